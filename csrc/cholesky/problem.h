@@ -1,0 +1,34 @@
+#pragma once
+
+#include "core/backend.h"
+#include "core/dtype.h"
+#include "core/view.h"
+
+namespace glass {
+
+inline constexpr int64_t kMaxCholeskyOrder = 64;
+
+// L = the lower Cholesky factor of A, with zeros above it. Only A's lower triangle is read, and its order is
+// between 1 and kMaxCholeskyOrder. `info` holds an int32 for each item: 0, or the order of the first leading
+// minor that is not positive definite.
+struct CholeskyProblem {
+  DType dtype{};
+  Batch batch;
+  View A, L, info;
+};
+
+// Solves L @ L.T @ out = B, where L is A's lower triangle if `factored`, and else A's Cholesky factor; an item
+// that has none gets NaN. No extent is 0, and A's order is at most kMaxCholeskyOrder.
+struct CholeskySolveProblem {
+  DType dtype{};
+  Batch batch;
+  View A, B, out;
+  bool factored = true;
+};
+
+void run_on_cpu(const CholeskyProblem& problem);
+void run_on_cuda(const CholeskyProblem& problem, CudaContext& context);
+void run_on_cpu(const CholeskySolveProblem& problem);
+void run_on_cuda(const CholeskySolveProblem& problem, CudaContext& context);
+
+}  // namespace glass

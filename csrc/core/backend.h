@@ -1,0 +1,43 @@
+// What the binding lends to the backends. Backends report faults by throwing standard exceptions.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+
+struct CUstream_st;
+
+namespace glass {
+
+// Runs body(begin, end) over [0, count) on PyTorch's intra-op threads, in pieces of at least `grain`.
+void parallel_for(int64_t count, int64_t grain, const std::function<void(int64_t, int64_t)>& body);
+int thread_count();
+
+// What plans may know of a GPU.
+struct DeviceLimits {
+  int multiprocessors = 0;
+  int shared_bytes_per_block = 0;  // the opt-in maximum
+  int architecture = 0;            // that our code for this device was compiled for: 90 for sm_90
+};
+
+// Cached after the first call. `device` must be current. Throws if the build has no code for it.
+const DeviceLimits& cuda_device_limits(int device);
+
+// One operator call's use of the current GPU.
+class CudaContext {
+ public:
+  CudaContext(CUstream_st* current_stream, const DeviceLimits& limits) : stream(current_stream), device(limits) {}
+  CudaContext(const CudaContext&) = delete;
+  CudaContext& operator=(const CudaContext&) = delete;
+
+  // Uninitialised memory, valid for all work queued on `stream` while this context lives.
+  virtual void* workspace(size_t bytes) = 0;
+
+  CUstream_st* const stream;
+  const DeviceLimits& device;
+
+ protected:
+  ~CudaContext() = default;
+};
+
+}  // namespace glass
