@@ -1,0 +1,16 @@
+// What lets one body compile both as CUDA and as plain C++17.
+#pragma once
+
+#ifdef __CUDACC__
+#define GLASS_HOST_DEVICE __host__ __device__ __forceinline__
+#define GLASS_DEVICE __device__ __forceinline__
+#else
+#define GLASS_HOST_DEVICE inline
+#endif
+
+// Host compilers warn about the pragma, so only the device pass sees it.
+#ifdef __CUDA_ARCH__
+#define GLASS_UNROLL _Pragma("unroll")
+#else
+#define GLASS_UNROLL
+#endif
