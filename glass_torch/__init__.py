@@ -1,0 +1,54 @@
+"""Small-matrix linear algebra for PyTorch. Importing this package registers ``torch.ops.glass.*``."""
+
+from glass_torch import _library
+from glass_torch._library import BuildInfo, build_info, get_include
+from glass_torch._segments import check_segments
+from glass_torch.ops import (
+    cholesky,
+    cholesky_ex,
+    cholesky_solve,
+    gemv,
+    gemv_,
+    gemv_indexed,
+    gemv_segmented,
+    gemv_segmented_,
+    ger,
+    ger_,
+    matmul,
+    solve_spd,
+    transpose,
+    trmv,
+    trmv_,
+    trsm,
+    trsv,
+    trsv_,
+)
+
+_library.load()
+
+__version__ = build_info().version
+
+__all__ = [
+    "BuildInfo",
+    "build_info",
+    "check_segments",
+    "cholesky",
+    "cholesky_ex",
+    "cholesky_solve",
+    "gemv",
+    "gemv_",
+    "gemv_indexed",
+    "gemv_segmented",
+    "gemv_segmented_",
+    "ger",
+    "ger_",
+    "get_include",
+    "matmul",
+    "solve_spd",
+    "transpose",
+    "trmv",
+    "trmv_",
+    "trsm",
+    "trsv",
+    "trsv_",
+]
