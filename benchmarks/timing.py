@@ -1,0 +1,111 @@
+"""The clocks behind every figure. All times are in microseconds."""
+
+import functools
+import itertools
+import statistics
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+import torch
+
+Call = Callable[[], object]
+
+# Sampling aims at this much time, within these counts.
+_BUDGET_US = 20_000
+_FEWEST_SAMPLES = 5
+_MOST_SAMPLES = 50
+# The host stays ahead of calls this slow, so a graph would change nothing, and not all can be captured.
+_SLOWEST_CAPTURED_US = 1_000
+
+
+class CaptureError(RuntimeError):
+    """A failed capture, after which PyTorch's allocator cannot be trusted in this process."""
+
+
+@functools.cache
+def _side_stream(device: torch.device) -> torch.cuda.Stream:
+    return torch.cuda.Stream(device)
+
+
+@contextmanager
+def capturable(device: torch.device) -> Iterator[None]:
+    """Puts the work inside on the stream that is captured, as cuBLAS's workspace and autograd require."""
+    if device.type != "cuda":
+        yield
+        return
+    torch.cuda.synchronize(device)
+    with torch.cuda.stream(_side_stream(device)):
+        yield
+
+
+def device_time(calls: Sequence[Call], device: torch.device) -> float:
+    """The median time of one of ``calls``, which are run in turn; on CUDA, as replays of one graph.
+
+    Call it inside :func:`capturable`.
+    """
+    estimate = min(_intervals([calls[0]] * 3, device))
+    if device.type != "cuda" or estimate > _SLOWEST_CAPTURED_US:
+        return _median_interval(calls, estimate, device)
+
+    graph = torch.cuda.CUDAGraph()
+    try:
+        with torch.cuda.graph(graph, stream=_side_stream(device)):
+            # Kept alive so that each result has memory of its own, rather than one buffer that stays in L2.
+            results = [call() for call in calls]
+    except RuntimeError as error:
+        raise CaptureError(f"cannot be captured: {error.__context__ or error}") from error
+    return _median_interval([graph.replay], estimate * len(calls), device) / len(results)
+
+
+def host_time(call: Call, device: torch.device, *, calls: int = 200, rounds: int = 9) -> float:
+    """The median wall-clock time of a call in a Python loop, including any wait for the device."""
+    samples = []
+    for _ in range(rounds):
+        start = time.perf_counter()
+        for _ in range(calls):
+            call()
+        if device.type == "cuda":
+            torch.cuda.synchronize(device)
+        samples.append((time.perf_counter() - start) * 1e6 / calls)
+    return statistics.median(samples)
+
+
+@functools.cache
+def copy_bandwidth(device: torch.device) -> float:
+    """The bytes read and written per second by a copy far larger than any cache."""
+    size = 10**9 if device.type == "cuda" else 10**9 // 4
+    source = torch.rand(size // 4, device=device)
+    destination = torch.empty_like(source)
+
+    def copy() -> None:
+        destination.copy_(source)
+
+    # A GPU that was idle takes some tens of copies to reach its clocks.
+    intervals = _intervals([copy] * (100 if device.type == "cuda" else 8), device)
+    return 2 * size / statistics.median(intervals[len(intervals) // 2 :]) * 1e6
+
+
+def _median_interval(calls: Sequence[Call], estimate: float, device: torch.device) -> float:
+    count = min(max(round(_BUDGET_US / max(estimate, 1)), _FEWEST_SAMPLES), _MOST_SAMPLES)
+    # The first is dropped: it finds the queue empty, and a graph not yet uploaded.
+    schedule = list(itertools.islice(itertools.cycle(calls), count + 1))
+    return statistics.median(_intervals(schedule, device)[1:])
+
+
+def _intervals(calls: Sequence[Call], device: torch.device) -> list[float]:
+    """Runs the calls back to back, and returns how long the device spent on each."""
+    if device.type != "cuda":
+        stamps = [time.perf_counter()]
+        for call in calls:
+            call()
+            stamps.append(time.perf_counter())
+        return [(end - start) * 1e6 for start, end in itertools.pairwise(stamps)]
+
+    events = [torch.cuda.Event(enable_timing=True) for _ in range(len(calls) + 1)]
+    events[0].record()
+    for call, event in zip(calls, events[1:], strict=True):
+        call()
+        event.record()
+    events[-1].synchronize()
+    return [start.elapsed_time(end) * 1e3 for start, end in itertools.pairwise(events)]
