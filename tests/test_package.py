@@ -1,0 +1,154 @@
+import dataclasses
+import inspect
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from unittest import mock
+
+import pytest
+import torch
+
+import glass_torch
+from glass_torch import _library
+
+PACKAGE = Path(glass_torch.__file__).parent
+WRAPPERS = dict(inspect.getmembers(glass_torch.ops, inspect.isfunction))
+BUILD = glass_torch.BuildInfo("0.1.0", "2.11.0+cu130", "13.0", ["sm_90"], None)
+
+
+def python(*arguments, cwd=PACKAGE.parent):
+    return subprocess.run([sys.executable, *arguments], cwd=cwd, capture_output=True, text=True)
+
+
+def test_every_public_operator_has_an_exported_wrapper():
+    names = (name.partition("::") for name in torch._C._dispatch_get_all_op_names())
+    operators = {name for namespace, _, name in names if namespace == "glass" and not name.startswith("_")}
+    assert operators == set(WRAPPERS)
+    assert operators < set(glass_torch.__all__)
+
+
+@pytest.mark.parametrize("name", WRAPPERS)
+def test_wrapper_has_the_signature_of_its_schema(name):
+    schema = getattr(torch.ops.glass, name).default._schema
+    required = inspect.Parameter.empty
+    expected = [
+        (
+            argument.name,
+            argument.kwarg_only,
+            argument.default_value if argument.has_default_value() else required,
+        )
+        for argument in schema.arguments
+    ]
+    parameters = inspect.signature(WRAPPERS[name]).parameters.values()
+    assert [(p.name, p.kind is p.KEYWORD_ONLY, p.default) for p in parameters] == expected
+
+
+@pytest.mark.parametrize("name", WRAPPERS)
+def test_wrapper_passes_every_argument_on(name):
+    parameters = inspect.signature(WRAPPERS[name]).parameters.values()
+    positional = [p.name for p in parameters if p.kind is not p.KEYWORD_ONLY]
+    keywords = {p.name: p.name for p in parameters if p.kind is p.KEYWORD_ONLY}
+    with mock.patch.object(glass_torch.ops, "_glass") as namespace:
+        result = WRAPPERS[name](*positional, **keywords)
+    operator = getattr(namespace, name).default
+    operator.assert_called_once_with(*positional, **keywords)
+    assert result is operator.return_value
+
+
+def test_wrappers_trace_into_one_graph_for_all_batches():
+    graphs = []
+
+    def record(graph, _):
+        graphs.append(graph)
+        return graph
+
+    def model(A, x):
+        return glass_torch.trsv(A, glass_torch.gemv(A, x, alpha=2), unitriangular=True)
+
+    compiled = torch.compile(model, backend=record, fullgraph=True, dynamic=True)
+    for batch in 5, 7:
+        A, x = torch.randn(batch, 3, 3), torch.randn(batch, 3)
+        assert torch.equal(compiled(A, x), model(A, x))
+    assert len(graphs) == 1
+
+
+def test_build_info_describes_this_build():
+    info = glass_torch.build_info()
+    assert info.version == glass_torch.__version__
+    assert info.torch_version.split(".")[:2] == torch.__version__.split(".")[:2]
+    assert bool(info.cuda_version) == bool(info.cuda_architectures) != bool(info.cpu_only_reason)
+
+
+def test_get_include_holds_the_headers():
+    assert Path(glass_torch.get_include(), "glass.cuh").is_file()
+
+
+def test_import_leaves_cuda_and_the_compiler_alone():
+    code = (
+        "import sys, torch, glass_torch; print(torch.cuda.is_initialized(), 'torch._dynamo' in sys.modules)"
+    )
+    assert python("-c", code).stdout.split() == ["False", "False"]
+
+
+@pytest.mark.parametrize(
+    ("record", "message"),
+    [
+        (None, "has not been built"),
+        ({"torch_version": "1.13.1"}, f"against PyTorch 1.13.1, but this is PyTorch {torch.__version__}"),
+        ({}, "does not load under PyTorch"),
+    ],
+    ids=["not built", "another PyTorch", "damaged binary"],
+)
+def test_failed_import_says_why_and_how_to_rebuild(tmp_path, record, message):
+    copy = shutil.copytree(
+        PACKAGE, tmp_path / "glass_torch", ignore=shutil.ignore_patterns("_C.so", "*.json")
+    )
+    if record is not None:
+        (copy / "_C.so").touch()
+        (copy / "_build_info.json").write_text(
+            json.dumps(dataclasses.asdict(glass_torch.build_info()) | record)
+        )
+    last_line = python("-c", "import glass_torch", cwd=tmp_path).stderr.splitlines()[-1]
+    assert last_line.startswith("ImportError")
+    assert message in last_line
+    assert "make build" in last_line
+
+
+@pytest.mark.parametrize(("cuda", "message"), [("12.8", "uses CUDA 12.8"), (None, "has no CUDA")])
+def test_only_a_major_cuda_mismatch_is_refused(cuda, message):
+    _library._check_pytorch(BUILD, "2.11.1+cu131", "13.1")
+    with pytest.raises(ImportError, match=f"built with CUDA 13.0, but PyTorch 2.11.0 {message}"):
+        _library._check_pytorch(BUILD, "2.11.0", cuda)
+
+
+@pytest.mark.parametrize(
+    ("architecture", "expected"),
+    [
+        ("sm_80", [(8, 0), (8, 6)]),
+        ("sm_86", [(8, 6)]),
+        ("compute_86", [(8, 6), (9, 0), (12, 0)]),
+        ("compute_90a", [(9, 0)]),
+        ("sm_120", [(12, 0)]),
+    ],
+)
+def test_which_gpus_an_architecture_serves(architecture, expected):
+    capabilities = [(7, 5), (8, 0), (8, 6), (9, 0), (12, 0)]
+    assert [gpu for gpu in capabilities if _library._runs_on(architecture, *gpu)] == expected
+
+
+def test_gpu_without_code_is_named_beside_the_build(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (7, 5))
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda _: "Tesla T4")
+    with pytest.warns(UserWarning, match=r"built for sm_90 .*Tesla T4, sm_75.*TORCH_CUDA_ARCH_LIST=7\.5"):
+        _library._check_visible_gpus(BUILD)
+
+
+def test_demo():
+    demo = python("-m", "glass_torch")
+    assert demo.returncode == 0, demo.stdout + demo.stderr
+    on_gpu = torch.cuda.is_available() and glass_torch.build_info().cuda_version
+    assert ("on the GPU" if on_gpu else "on the CPU") in demo.stdout
+    assert demo.stdout.splitlines()[-1].startswith("the same, compiled")
