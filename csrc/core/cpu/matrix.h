@@ -1,0 +1,92 @@
+// One item of a view, with its type.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <memory>
+#include <new>
+
+#include "core/cpu/simd.h"
+#include "core/view.h"
+
+namespace glass::cpu {
+
+// A strided vector. That of an absent operand has null `data`, and so have its slices.
+template <class T>
+struct Line {
+  T* data = nullptr;
+  int64_t size = 0;
+  int64_t stride = 1;
+
+  T& operator[](int64_t i) const { return data[i * stride]; }
+
+  // At most `count` elements from `first` on.
+  Line slice(int64_t first, int64_t count) const {
+    return data ? Line{data + first * stride, std::min(count, size - first), stride} : Line{};
+  }
+};
+
+template <class T>
+struct Matrix {
+  T* data = nullptr;
+  int64_t rows = 0;
+  int64_t cols = 0;
+  int64_t row_stride = 0;
+  int64_t col_stride = 1;
+
+  T& operator()(int64_t i, int64_t j) const { return data[i * row_stride + j * col_stride]; }
+
+  Line<T> row(int64_t i) const { return data ? Line<T>{data + i * row_stride, cols, col_stride} : Line<T>{}; }
+  Line<T> column(int64_t j) const { return transposed().row(j); }
+  Matrix transposed() const { return {data, cols, rows, col_stride, row_stride}; }
+
+  // At most `count` rows or columns from `first` on.
+  Matrix row_block(int64_t first, int64_t count) const {
+    return {data + first * row_stride, std::min(count, rows - first), cols, row_stride, col_stride};
+  }
+  Matrix column_block(int64_t first, int64_t count) const {
+    return transposed().row_block(first, count).transposed();
+  }
+  Matrix diagonal_block(int64_t first, int64_t count) const {
+    return row_block(first, count).column_block(first, count);
+  }
+
+  // Read backwards, an upper triangle is a lower one.
+  Matrix rows_reversed() const { return {&(*this)(rows - 1, 0), rows, cols, -row_stride, col_stride}; }
+  Matrix reversed() const { return {&(*this)(rows - 1, cols - 1), rows, cols, -row_stride, -col_stride}; }
+};
+
+template <class T>
+GLASS_INLINE Matrix<T> matrix_at(const View& view, int64_t offset) {
+  if (view.data == nullptr) return {};
+  return {static_cast<T*>(view.data) + offset, view.rows, view.cols, view.row_stride, view.col_stride};
+}
+
+template <class T>
+GLASS_INLINE Matrix<T> matrix_of(const View& view, const Batch& batch, int64_t item) {
+  return matrix_at<T>(view, batch.offset(static_cast<uint32_t>(item), view.batch_strides));
+}
+
+template <class T>
+GLASS_INLINE Line<T> vector_of(const View& view, const Batch& batch, int64_t item) {
+  return matrix_of<T>(view, batch, item).column(0);
+}
+
+// Uninitialised memory that starts on a cache line.
+template <class T>
+class Scratch {
+ public:
+  explicit Scratch(int64_t count) : data_(static_cast<T*>(::operator new(count * sizeof(T), kAlignment))) {}
+
+  T* data() const { return data_.get(); }
+  T& operator[](int64_t i) const { return data()[i]; }
+
+ private:
+  static constexpr std::align_val_t kAlignment{kCacheLineBytes};
+  struct Release {
+    void operator()(T* data) const { ::operator delete(data, kAlignment); }
+  };
+  std::unique_ptr<T, Release> data_;
+};
+
+}  // namespace glass::cpu

@@ -1,0 +1,113 @@
+#include "core/cpu/product.h"
+
+#include "glass/detail/gemv.cuh"
+
+namespace glass::cpu {
+namespace {
+
+// Adds the upper half of a vector to the lower until it is narrow.
+template <class C, class V>
+GLASS_INLINE Vector<C, kNarrowCount<C>> fold(const V& wide) {
+  if constexpr (sizeof(V) == kNarrowBytes) {
+    return wide;
+  } else {
+    Vector<C, sizeof(V) / sizeof(C) / 2> halves[2];
+    store_bits(halves, wide);
+    return fold<C>(halves[0] + halves[1]);
+  }
+}
+
+// Zeroes all but the last `kept` lanes. Multiplying by 0 instead would turn an infinity into NaN.
+template <class C, class V>
+GLASS_INLINE V keep_last(const V& vector, int64_t kept) {
+  static constexpr int64_t kZerosThenOnes[] = {0, 0, 0, 0, 0, 0, 0, 0, -1, -1, -1, -1, -1, -1, -1, -1};
+  using Bits = Vector<int64_t, sizeof(V) / sizeof(int64_t)>;
+  const char* middle = reinterpret_cast<const char*>(kZerosThenOnes) + sizeof kZerosThenOnes / 2;
+  return bit_cast<V>(bit_cast<Bits>(vector) & load_bits<Bits>(middle - sizeof(V) + kept * sizeof(C)));
+}
+
+// For contiguous rows of at least kCount elements: dot products, a few rows at a time.
+template <int kCount, class T, class C>
+GLASS_INLINE void multiply_rows(const Matrix<T> A, const C* x, C* sums) {
+  constexpr int kRows = 4, kSide = kNarrowCount<C>;
+  const int64_t tail = A.cols % kCount, last = A.cols - kCount;
+  for (int64_t first = 0; first < A.rows; first += kRows) {
+    const T* rows[kRows];
+    for (int r = 0; r < kRows; ++r) rows[r] = &A(std::min(first + r, A.rows - 1), 0);
+
+    Vector<C, kCount> partial[kRows] = {};
+    for (int64_t j = 0; j <= last; j += kCount) {
+      for (int r = 0; r < kRows; ++r) partial[r] += load<kCount>(rows[r] + j) * load<kCount>(x + j);
+    }
+    if (tail > 0) {
+      for (int r = 0; r < kRows; ++r) {
+        partial[r] += keep_last<C>(load<kCount>(rows[r] + last) * load<kCount>(x + last), tail);
+      }
+    }
+
+    C totals[kRows];
+    for (int r = 0; r < kRows; r += kSide) {
+      Vector<C, kSide> square[kSide];
+      for (int k = 0; k < kSide; ++k) square[k] = fold<C>(partial[r + k]);
+      transpose_square(square);
+      for (int k = 1; k < kSide; ++k) square[0] += square[k];
+      store<kSide>(totals + r, square[0]);
+    }
+    if (first + kRows <= A.rows) {
+      std::memcpy(sums + first, totals, sizeof totals);
+    } else {
+      for (int r = 0; r < kRows - 1; ++r) sums[std::min(first + r, A.rows - 1)] = totals[r];
+    }
+  }
+}
+
+// For contiguous columns of at least kCount elements: their weighted sum, a few columns at a time.
+template <int kCount, class T, class C>
+GLASS_INLINE void multiply_columns(const Matrix<T> A, const C* x, C* sums) {
+  using V = Vector<C, kCount>;
+  constexpr int kColumns = 8;
+  const int64_t last = A.rows - kCount;
+  V last_sums = {};  // kept apart, as they may overlap the vector before
+
+  const auto add_columns = [&](int64_t first, auto columns) {
+    C weights[columns];
+    for (int c = 0; c < columns; ++c) weights[c] = x[first + c];
+    const auto weighted_sum = [&](int64_t i) {
+      const T* elements = A.data + first * A.col_stride + i;
+      V sum = weights[0] * load<kCount>(elements);
+      for (int c = 1; c < columns; ++c) sum += weights[c] * load<kCount>(elements + c * A.col_stride);
+      return sum;
+    };
+    for (int64_t i = 0; i < last; i += kCount) {
+      store<kCount>(sums + i, (first > 0 ? load<kCount>(sums + i) : V{}) + weighted_sum(i));
+    }
+    last_sums += weighted_sum(last);
+  };
+  int64_t first = 0;
+  for (; first + kColumns <= A.cols; first += kColumns) add_columns(first, Constant<kColumns>{});
+  for (; first < A.cols; ++first) add_columns(first, Constant<1>{});
+  store<kCount>(sums + last, last_sums);
+}
+
+}  // namespace
+
+template <class T>
+void multiply_block(const Matrix<T>& A, const Compute<T>* x, Compute<T>* sums) {
+  using C = Compute<T>;
+  if (A.col_stride == 1 && A.cols >= kNarrowCount<C>) {
+    with_vectors(A.cols * sizeof(C), [&](auto bytes) { multiply_rows<bytes / sizeof(C)>(A, x, sums); });
+  } else if (A.row_stride == 1 && A.rows >= kNarrowCount<C>) {
+    with_vectors(A.rows * sizeof(C), [&](auto bytes) { multiply_columns<bytes / sizeof(C)>(A, x, sums); });
+  } else {
+    detail::gemv<C>(
+        detail::ThreadScope{}, A.rows, A.cols, [A](int64_t i, int64_t j) { return load(&A(i, j)); },
+        [x](int64_t j) { return x[j]; }, [sums](int64_t i, C sum) { sums[i] = sum; });
+  }
+}
+
+template void multiply_block(const Matrix<float>&, const float*, float*);
+template void multiply_block(const Matrix<double>&, const double*, double*);
+template void multiply_block(const Matrix<Half>&, const float*, float*);
+template void multiply_block(const Matrix<BFloat16>&, const float*, float*);
+
+}  // namespace glass::cpu

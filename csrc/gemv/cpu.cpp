@@ -1,0 +1,155 @@
+#include <vector>
+
+#include "core/cpu/lanes.h"
+#include "core/cpu/product.h"
+#include "gemv/problem.h"
+#include "glass/detail/gemv.cuh"
+
+namespace glass::cpu {
+namespace {
+
+// Up to these many elements, a matrix is multiplied faster across the batch than along its own lines.
+constexpr int64_t kMaxLaneElements = 128;
+constexpr int64_t kMaxLaneTriangleElements = 32 * 32;
+
+// Row i of part(A) @ x, in `Sum`.
+template <class Sum, class Row, class Vector>
+GLASS_INLINE Sum row_product(Triangle part, int64_t i, int64_t cols, const Row& row, const Vector& x) {
+  const Range<int64_t> read = columns_in(part, i, cols);
+  const Sum sum = detail::dot<Sum>(read.begin, read.end, row, x);
+  return is_strict(part) ? sum + x(i) : sum;
+}
+
+template <class C>
+struct LaneKernel {
+  Triangle part;
+  C alpha, beta;
+
+  template <class L>
+  void operator()(Matrix<L> A, Matrix<L> x, Matrix<L> y, Matrix<L> out) const {
+    const auto product = [&](int64_t i, int64_t) {
+      return row_product<L>(
+          part, i, A.cols, [&](int64_t j) { return A(i, j); }, [&](int64_t j) { return x(j, 0); });
+    };
+    write_lanes(out, Triangle::Full, alpha, product, beta, y);
+  }
+};
+
+// sums += part(A) @ x, for a square A.
+template <class T, class C>
+void add_triangle_product(const Matrix<T>& A, Triangle part, Line<C> x, C* sums) {
+  if (A.rows <= TriangleHalves<T>::kSmallestOrder) {
+    for (int64_t i = 0; i < A.rows; ++i) {
+      sums[i] += row_product<C>(
+          part, i, A.cols, [&](int64_t j) { return load(&A(i, j)); }, [&](int64_t j) { return x[j]; });
+    }
+    return;
+  }
+  const TriangleHalves<T> halves(A, is_upper(part));
+  const Line<C> leading_x = x.slice(halves.leading_first, halves.leading.rows);
+  const Line<C> trailing_x = x.slice(halves.trailing_first, halves.trailing.rows);
+  add_triangle_product(halves.leading, part, leading_x, sums + halves.leading_first);
+  add_product(1, halves.rectangle, leading_x, sums + halves.trailing_first);
+  add_triangle_product(halves.trailing, part, trailing_x, sums + halves.trailing_first);
+}
+
+template <class T>
+void write_rows(const GemvProblem& problem, int64_t item, int64_t first, int64_t count,
+                const Compute<T>* sums) {
+  using C = Compute<T>;
+  write_scaled(vector_of<T>(problem.out, problem.batch, item).slice(first, count), C(problem.alpha), sums,
+               C(problem.beta), vector_of<T>(problem.y, problem.batch, item).slice(first, count));
+}
+
+// A task is a block of rows, or a slice of the block's columns when there are few blocks.
+template <class T>
+void multiply_full(const GemvProblem& problem) {
+  using C = Compute<T>;
+  const int64_t rows = problem.A.rows, cols = problem.A.cols;
+  const int64_t height = std::min(rows_per_task(matrix_at<T>(problem.A, 0)), rows);
+  const int64_t item_blocks = ceil_div(rows, height), blocks = problem.batch.count * item_blocks;
+  const int64_t width = ceil_div(cols, slice_count(blocks, height * cols)), slices = ceil_div(cols, width);
+
+  const auto multiply_slice = [&](int64_t item, int64_t block, int64_t slice, C* sums) {
+    const Matrix<T> A = matrix_of<T>(problem.A, problem.batch, item);
+    multiply(A.row_block(block * height, height).column_block(slice * width, width),
+             vector_of<T>(problem.x, problem.batch, item).slice(slice * width, width), sums);
+  };
+
+  if (slices == 1) {
+    return run_tasks(blocks, height * cols, [&](int64_t begin, int64_t end) {
+      C sums[kMaxProductRows];
+      for_each_pair(begin, end, item_blocks, [&](int64_t item, int64_t block) {
+        multiply_slice(item, block, 0, sums);
+        write_rows<T>(problem, item, block * height, height, sums);
+      });
+    });
+  }
+
+  std::vector<C> partial_sums(blocks * slices * height);
+  run_tasks(blocks * slices, height * width, [&](int64_t begin, int64_t end) {
+    for_each_pair(begin, end, slices, [&](int64_t block, int64_t slice) {
+      multiply_slice(block / item_blocks, block % item_blocks, slice,
+                     &partial_sums[(block * slices + slice) * height]);
+    });
+  });
+  for (int64_t block = 0; block < blocks; ++block) {
+    const C* sums = add_slices(&partial_sums[block * slices * height], slices, height);
+    write_rows<T>(problem, block / item_blocks, block % item_blocks * height, height, sums);
+  }
+}
+
+// A task is a block of rows of one item; blocks run in parallel when the items do not.
+template <class T>
+void multiply_triangles(const GemvProblem& problem) {
+  using C = Compute<T>;
+  constexpr int64_t kHeight = 256;
+  const int64_t order = problem.A.rows, blocks = ceil_div(order, kHeight);
+
+  const auto multiply_block_row = [&](int64_t item, int64_t first, Line<C> x) {
+    const Matrix<T> rows = matrix_of<T>(problem.A, problem.batch, item).row_block(first, kHeight);
+    const int64_t begin = is_upper(problem.part) ? first + rows.rows : 0;
+    const int64_t count = is_upper(problem.part) ? order - begin : first;
+    C sums[kHeight];
+    std::fill_n(sums, rows.rows, C(0));
+    if (count > 0) multiply(rows.column_block(begin, count), x.slice(begin, count), sums);
+    add_triangle_product(rows.column_block(first, kHeight), problem.part, x.slice(first, kHeight), sums);
+    write_rows<T>(problem, item, first, kHeight, sums);
+  };
+
+  run_items(problem.batch.count, blocks, order * order / 2, [&](int64_t begin, int64_t end) {
+    const Scratch<C> x(order);  // a copy, as `out` may be x
+    for (int64_t item = begin; item < end; ++item) {
+      widen(vector_of<T>(problem.x, problem.batch, item), x.data());
+      run_tasks(blocks, kHeight * order / 2, [&](int64_t first_task, int64_t end_task) {
+        for (int64_t task = first_task; task < end_task; ++task) {
+          // Long and short rows alternate, which gives each thread an equal share.
+          const int64_t block = task % 2 == 0 ? task / 2 : blocks - 1 - task / 2;
+          multiply_block_row(item, block * kHeight, {x.data(), order});
+        }
+      });
+    }
+  });
+}
+
+template <class T>
+void gemv(const GemvProblem& problem) {
+  using C = Compute<T>;
+  const bool full = problem.part == Triangle::Full;
+  if (problem.batch.count >= kFewestLaneItems &&
+      problem.A.rows * problem.A.cols <= (full ? kMaxLaneElements : kMaxLaneTriangleElements)) {
+    const LaneKernel<C> kernel{problem.part, C(problem.alpha), C(problem.beta)};
+    multiply_groups<T>(problem.batch, problem.A, problem.x, problem.y, problem.out, kernel);
+  } else if (full) {
+    multiply_full<T>(problem);
+  } else {
+    multiply_triangles<T>(problem);
+  }
+}
+
+}  // namespace
+}  // namespace glass::cpu
+
+void glass::run_on_cpu(const GemvProblem& problem) {
+  cpu::with_element_type(problem.dtype, [&](auto tag) { cpu::gemv<typename decltype(tag)::type>(problem); });
+}

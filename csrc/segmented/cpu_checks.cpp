@@ -1,0 +1,139 @@
+#include "segmented/cpu_checks.h"
+
+#include <algorithm>
+#include <mutex>
+#include <stdexcept>
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include "core/cpu/tasks.h"
+
+namespace glass::cpu {
+namespace {
+
+std::string describe(const SegmentedView& operand, int64_t segment) {
+  return std::string(operand.name) + "[" + std::to_string(segment) +
+         "] = " + std::to_string(operand.index[segment]);
+}
+
+// The first segment that `is_bad`, or `segments` if none is.
+template <class Predicate>
+int64_t find_segment(int64_t segments, const Predicate& is_bad) {
+  int64_t first = segments;
+  std::mutex mutex;
+  run_tasks(segments, 1, [&](int64_t segment, int64_t end) {
+    while (segment < end && !is_bad(segment)) ++segment;
+    if (segment == end) return;
+    const std::lock_guard lock(mutex);
+    first = std::min(first, segment);
+  });
+  return first;
+}
+
+void check_range(const SegmentedProblem& problem, const SegmentedView& operand) {
+  if (!is_read(operand) || (operand.index.data == nullptr && problem.segments <= operand.limit)) return;
+  const bool may_skip = problem.addressing == Addressing::Rows;
+  const int64_t lowest = may_skip ? -1 : 0, limit = operand.limit;
+  const int64_t segment = find_segment(problem.segments, [lowest, limit, index = operand.index](int64_t k) {
+    return index[k] < lowest || index[k] >= limit;
+  });
+  if (segment == problem.segments) return;
+  const std::string valid = limit > 0 ? "it must be from 0 to " + std::to_string(limit - 1)
+                                      : "the operand is too short for any segment";
+  throw std::out_of_range(describe(operand, segment) + " is out of range for segment " +
+                          std::to_string(segment) + ": " + valid + (may_skip ? " (-1 skips a segment)" : ""));
+}
+
+// What one segment covers, counted as its index counts: `runs` runs of `length`, `pitch` apart.
+struct Footprint {
+  int64_t runs = 1, length = 1, pitch = 0;
+
+  Footprint(const SegmentedProblem& problem, const SegmentedView& operand) {
+    if (problem.addressing == Addressing::Rows || operand.step == 0) return;
+    const View lines = operand.view.is_row_major() ? operand.view : operand.view.transposed();
+    runs = lines.rows;
+    length = lines.cols;
+    pitch = lines.row_stride / operand.step;
+  }
+
+  int64_t span() const { return (runs - 1) * pitch + length; }
+};
+
+struct Run {
+  int64_t begin, segment;
+
+  bool operator<(const Run& other) const {
+    return std::tie(begin, segment) < std::tie(other.begin, other.segment);
+  }
+};
+
+std::vector<Run> sorted_output_runs(const SegmentedProblem& problem, const Footprint& footprint) {
+  std::vector<Run> runs;
+  runs.reserve(problem.segments * footprint.runs);
+  for (int64_t segment = 0; segment < problem.segments; ++segment) {
+    const int64_t index = problem.out.index[segment];
+    if (index < 0) continue;
+    for (int64_t run = 0; run < footprint.runs; ++run)
+      runs.push_back({index + run * footprint.pitch, segment});
+  }
+  if (!std::is_sorted(runs.begin(), runs.end())) std::sort(runs.begin(), runs.end());
+  return runs;
+}
+
+void check_outputs_are_disjoint(const SegmentedProblem& problem) {
+  const SegmentedView& out = problem.out;
+  const Footprint footprint(problem, out);
+  const int64_t span = footprint.span();
+  if (out.index.data == nullptr && span == 1) return;
+  // Outputs in ascending order, the usual case, need no sort.
+  const auto crowds_next = [span, index = out.index](int64_t k) { return index[k] + span > index[k + 1]; };
+  if (find_segment(problem.segments - 1, crowds_next) == problem.segments - 1) return;
+
+  const std::vector<Run> runs = sorted_output_runs(problem, footprint);
+  const auto clash = std::adjacent_find(runs.begin(), runs.end(), [&](const Run& run, const Run& next) {
+    return run.begin + footprint.length > next.begin;
+  });
+  if (clash == runs.end()) return;
+  const auto [first, second] = std::minmax(clash[0].segment, clash[1].segment);
+  throw std::invalid_argument("the outputs of segments " + std::to_string(first) + " and " +
+                              std::to_string(second) + " overlap (" + describe(out, first) + ", " +
+                              describe(out, second) + ", length " + std::to_string(footprint.length) +
+                              "): make them disjoint, or pass accumulate=True to add them up");
+}
+
+}  // namespace
+
+void check_segments(const SegmentedProblem& problem, std::initializer_list<const SegmentedView*> inputs) {
+  for (const SegmentedView* input : inputs) check_range(problem, *input);
+  check_range(problem, problem.out);
+  if (!problem.accumulate) check_outputs_are_disjoint(problem);
+}
+
+void check_read_is_not_written(const SegmentedProblem& problem, const SegmentedView& x) {
+  const SegmentedView& out = problem.out;
+  const bool same_type = !problem.accumulate || problem.dtype == compute_dtype(problem.dtype);
+  if (!is_read(x) || !same_type || x.step != out.step) return;
+
+  // Where x's index 0 lies among out's indices.
+  const int64_t step_bytes = std::max<int64_t>(out.step, 1) * size_of(problem.dtype);
+  const auto distance = reinterpret_cast<intptr_t>(x.view.data) - reinterpret_cast<intptr_t>(out.view.data);
+  const int64_t shift = distance / step_bytes;
+  const Footprint read(problem, x), written(problem, out);
+  const bool buffers_meet = shift < out.limit - 1 + written.span() && shift + x.limit - 1 + read.span() > 0;
+  if (distance % step_bytes != 0 || !buffers_meet) return;
+
+  const std::vector<Run> runs = sorted_output_runs(problem, written);
+  for (int64_t segment = 0; segment < problem.segments; ++segment) {
+    if (x.index[segment] < 0) continue;
+    const int64_t begin = shift + x.index[segment];
+    const auto run = std::lower_bound(runs.begin(), runs.end(), Run{begin - written.length + 1, 0});
+    if (run == runs.end() || run->begin >= begin + read.length) continue;
+    throw std::invalid_argument("x and y are one buffer, and segment " + std::to_string(segment) + " (" +
+                                describe(x, segment) + ") reads an element that segment " +
+                                std::to_string(run->segment) + " (" + describe(out, run->segment) +
+                                ") writes: put them in separate calls, or pass a copy of x");
+  }
+}
+
+}  // namespace glass::cpu

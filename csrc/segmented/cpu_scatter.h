@@ -1,0 +1,183 @@
+// Threads the segments of a problem, and brings their values to `out`.
+//
+// The unit of work is a piece: a block of one segment's outputs in one batch item. A Kernel has
+//   height(), width()     the largest piece, of at most kMaxPieceElements
+//   work()                what one costs
+//   prefetch(segment)     a hint that this segment comes soon
+//   select(item)          the batch item of the calls that follow
+//   compute(segment, top, left, rows, cols, values)
+//                         the piece's values, row by row; false if the segment adds nothing
+// A piece's shape refers to out's matrix, transposed if that makes its rows the longer run of memory.
+#pragma once
+
+#include <vector>
+
+#include "core/cpu/lines.h"
+#include "core/cpu/tasks.h"
+#include "segmented/problem.h"
+
+namespace glass::cpu {
+
+inline constexpr int64_t kMaxPieceElements = 2048;
+
+struct Piece {
+  int64_t segment, top, left, rows, cols;
+};
+
+template <class Kernel>
+class Scatter {
+ public:
+  using T = typename Kernel::Element;
+  using C = Compute<T>;
+
+  Scatter(const SegmentedProblem& problem, const View& out, const Kernel& kernel)
+      : problem_(problem),
+        out_(out),
+        kernel_(kernel),
+        pieces_across_(ceil_div(out.cols, kernel.width())),
+        segment_pieces_(ceil_div(out.rows, kernel.height()) * pieces_across_),
+        item_pieces_(problem.segments * segment_pieces_),
+        result_pieces_(problem.batch.terms * item_pieces_),
+        results_(problem.batch.count / problem.batch.terms),
+        extent_((problem.out.limit - 1) * problem.out.step + span(out.rows, out.cols)) {}
+
+  void run() const {
+    if (!problem_.accumulate) return overwrite();
+    if (problem_.out.limit <= 0) return;  // every segment is skipped
+    // Private sums must be few beside the work that goes into them, and fit the workspace.
+    constexpr int64_t kWorkPerSum = 16, kWorkspaceSums = (16 << 20) / sizeof(double);
+    const int64_t work = result_pieces_ * kernel_.work();
+    const int64_t room = kWorkspaceSums / extent_ / std::min(results_, kEnoughTasks);
+    const int64_t slices = std::min({slice_count(results_, work), work / (kWorkPerSum * extent_), room});
+    // One slice for each of a few results would leave threads idle, which windows do not.
+    constexpr int64_t kFewestTasks = 8;
+    if (slices > 0 && slices * results_ >= std::min(kFewestTasks, work / kTaskWork))
+      return add_in_slices(slices);
+    add_in_windows();
+  }
+
+ private:
+  int64_t span(int64_t rows, int64_t cols) const {
+    return (rows - 1) * out_.row_stride + (cols - 1) * out_.col_stride + 1;
+  }
+
+  template <class Stored>
+  Stored* out_of(int64_t item) const {
+    return out_.item<Stored>(problem_.batch, static_cast<uint32_t>(item));
+  }
+
+  // Calls visit(kernel, item, piece, position) for the pieces numbered [begin, end), where `position` is that
+  // of the piece's first element in the item's `out`.
+  template <class Visit>
+  void for_each_piece(int64_t begin, int64_t end, const Visit& visit) const {
+    constexpr int64_t kLookAhead = 16;
+    Kernel kernel = kernel_;
+    const int64_t height = kernel.height(), width = kernel.width();
+    for (int64_t item = begin / item_pieces_; item * item_pieces_ < end; ++item) {
+      kernel.select(item);
+      const int64_t first = std::max<int64_t>(begin - item * item_pieces_, 0);
+      const int64_t last = std::min(end - item * item_pieces_, item_pieces_);
+      for_each_pair(first, last, segment_pieces_, [&](int64_t segment, int64_t part) {
+        if (segment + kLookAhead < problem_.segments) kernel.prefetch(segment + kLookAhead);
+        const int64_t index = problem_.out.index[segment];
+        if (index < 0) return;
+        const int64_t top = part == 0 ? 0 : part / pieces_across_ * height;
+        const int64_t left = part == 0 ? 0 : part % pieces_across_ * width;
+        const Piece piece{segment, top, left, std::min(height, out_.rows - top),
+                          std::min(width, out_.cols - left)};
+        visit(kernel, item, piece,
+              index * problem_.out.step + top * out_.row_stride + left * out_.col_stride);
+      });
+    }
+  }
+
+  void overwrite() const {
+    run_tasks(problem_.batch.count * item_pieces_, kernel_.work(), [&](int64_t begin, int64_t end) {
+      C values[kMaxPieceElements];
+      for_each_piece(begin, end,
+                     [&](const Kernel& kernel, int64_t item, const Piece& piece, int64_t position) {
+                       if (!kernel.compute(piece, values)) std::fill_n(values, piece.rows * piece.cols, C(0));
+                       T* out = out_of<T>(item) + position;
+                       for (int64_t i = 0; i < piece.rows; ++i) {
+                         write_scaled(Line<T>{out + i * out_.row_stride, piece.cols, out_.col_stride}, 1,
+                                      values + i * piece.cols);
+                       }
+                     });
+    });
+  }
+
+  // Adds the pieces numbered [begin, end), in that order, to the positions of `sums` that lie in `window`.
+  template <class Sum>
+  void add_pieces(int64_t begin, int64_t end, Range<int64_t> window, Sum* sums) const {
+    C values[kMaxPieceElements];
+    const int64_t row_stride = out_.row_stride, col_stride = out_.col_stride;
+    for_each_piece(begin, end, [&](const Kernel& kernel, int64_t, const Piece& piece, int64_t position) {
+      const int64_t past = position + span(piece.rows, piece.cols);
+      if (past <= window.begin || position >= window.end || !kernel.compute(piece, values)) return;
+      const bool inside = position >= window.begin && past <= window.end;
+      for (int64_t i = 0; i < piece.rows; ++i, position += row_stride) {
+        const C* row = values + i * piece.cols;
+        if (inside && col_stride == 1) {
+          for (int64_t j = 0; j < piece.cols; ++j) sums[position + j] += row[j];
+        } else {
+          for (int64_t j = 0, at = position; j < piece.cols; ++j, at += col_stride) {
+            if (at >= window.begin && at < window.end) sums[at] += row[j];
+          }
+        }
+      }
+    });
+  }
+
+  // For many segments into few outputs: each slice of a result's pieces has sums of its own, in double
+  // precision so that millions of terms lose nothing.
+  void add_in_slices(int64_t slices) const {
+    const int64_t length = ceil_div(result_pieces_, slices);
+    // Only what segments added is written: a strided `out` has gaps that are not ours.
+    constexpr double kUntouched = -0.0;
+    const auto write = [&](int64_t result, const double* sums) {
+      C* out = out_of<C>(result * problem_.batch.terms);
+      for (int64_t at = 0; at < extent_; ++at) {
+        if (bit_cast<uint64_t>(sums[at]) != bit_cast<uint64_t>(kUntouched)) out[at] = C(out[at] + sums[at]);
+      }
+    };
+
+    const Scratch<double> partial_sums(slices > 1 ? results_ * slices * extent_ : 0);
+    run_tasks(results_ * slices, length * kernel_.work(), [&](int64_t begin, int64_t end) {
+      const Scratch<double> own_sums(slices > 1 ? 0 : extent_);
+      for_each_pair(begin, end, slices, [&](int64_t result, int64_t slice) {
+        double* sums = slices > 1 ? &partial_sums[(result * slices + slice) * extent_] : own_sums.data();
+        std::fill_n(sums, extent_, kUntouched);
+        const int64_t first = result * result_pieces_;
+        add_pieces(first + slice * length, first + std::min((slice + 1) * length, result_pieces_),
+                   {0, extent_}, sums);
+        if (slices == 1) write(result, sums);
+      });
+    });
+    for (int64_t result = 0; slices > 1 && result < results_; ++result) {
+      write(result, add_slices(&partial_sums[result * slices * extent_], slices, extent_));
+    }
+  }
+
+  // For many outputs: each thread owns a window of `out`, and takes every piece that reaches into it. An
+  // element gets its terms in the segments' order wherever the windows end.
+  void add_in_windows() const {
+    const int64_t work = result_pieces_ * kernel_.work();
+    const int64_t windows =
+        std::clamp<int64_t>(work / kTaskWork, 1, ceil_div<int64_t>(thread_count(), results_));
+    const int64_t size = ceil_div(extent_, windows);
+    run_tasks(results_ * windows, work / windows, [&](int64_t begin, int64_t end) {
+      for_each_pair(begin, end, windows, [&](int64_t result, int64_t window) {
+        add_pieces(result * result_pieces_, (result + 1) * result_pieces_,
+                   {window * size, (window + 1) * size}, out_of<C>(result * problem_.batch.terms));
+      });
+    });
+  }
+
+  const SegmentedProblem& problem_;
+  const View out_;
+  const Kernel kernel_;
+  const int64_t pieces_across_, segment_pieces_, item_pieces_, result_pieces_, results_;
+  const int64_t extent_;  // of one item's `out`, in elements of memory
+};
+
+}  // namespace glass::cpu

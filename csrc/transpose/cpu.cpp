@@ -1,0 +1,127 @@
+#include <algorithm>
+
+#include "core/cpu/matrix.h"
+#include "core/cpu/tasks.h"
+#include "transpose/problem.h"
+
+namespace glass::cpu {
+namespace {
+
+// The one element size that has no integer type.
+struct TwoWords {
+  uint64_t low, high;
+};
+
+template <class Word>
+GLASS_INLINE void copy_elements(Matrix<Word> in, Matrix<Word> out) {
+  if (in.rows > in.cols) {
+    in = in.transposed();
+    out = out.transposed();
+  }
+  for (int64_t i = 0; i < in.rows; ++i) {
+#pragma GCC unroll 4
+    for (int64_t j = 0; j < in.cols; ++j) std::memcpy(&out(i, j), &in(i, j), sizeof(Word));
+  }
+}
+
+// For contiguous columns in `in`. The last square in each direction overlaps the one before.
+template <class Word>
+GLASS_INLINE void copy_squares(const Matrix<Word> in, const Matrix<Word> out) {
+  constexpr int kSide = kNarrowCount<Word>;
+  using V = Vector<Word, kSide>;
+  for (int64_t next_row = 0; next_row < in.rows; next_row += kSide) {
+    const int64_t i = std::min(next_row, in.rows - kSide);
+    for (int64_t next_col = 0; next_col < in.cols; next_col += kSide) {
+      const int64_t j = std::min(next_col, in.cols - kSide);
+      V square[kSide];
+      for (int k = 0; k < kSide; ++k) square[k] = load_bits<V>(in.data + (j + k) * in.col_stride + i);
+      transpose_square(square);
+      for (int k = 0; k < kSide; ++k) store_bits(out.data + (i + k) * out.row_stride + j, square[k]);
+    }
+  }
+}
+
+template <class Word>
+GLASS_INLINE void copy_tile(const Matrix<Word>& in, const Matrix<Word>& out) {
+  if constexpr (kNarrowCount < Word >> 1) {
+    if (in.row_stride == 1 && std::min(in.rows, in.cols) >= kNarrowCount<Word>) return copy_squares(in, out);
+  }
+  if (in.col_stride == 1 && in.cols * sizeof(Word) >= kCacheLineBytes) {
+    for (int64_t i = 0; i < in.rows; ++i) std::memcpy(&out(i, 0), &in(i, 0), in.cols * sizeof(Word));
+  } else {
+    copy_elements(in, out);
+  }
+}
+
+// For matrices too small to hold a square: one loop over a table is cheaper than two short ones.
+template <class Word>
+void permute_items(const TransposeProblem& problem) {
+  const int64_t size = problem.in.rows * problem.in.cols;
+  const Scratch<int64_t> sources(size);
+  for (int64_t k = 0; k < size; ++k) {
+    sources[k] = k / problem.in.cols * problem.in.row_stride + k % problem.in.cols * problem.in.col_stride;
+  }
+  run_tasks(problem.batch.count, size, [&](int64_t begin, int64_t end) {
+    const TransposeProblem local = problem;  // stores cannot alias a copy
+    const int64_t* const table = sources.data();
+    for (int64_t item = begin, count = size; item < end; ++item) {
+      const Word* in = local.in.item<Word>(local.batch, item);
+      Word* out = local.out.item<Word>(local.batch, item);
+#pragma GCC unroll 4
+      for (int64_t k = 0; k < count; ++k) std::memcpy(out + k, in + table[k], sizeof(Word));
+    }
+  });
+}
+
+template <class Word>
+void copy_tiles(const TransposeProblem& problem) {
+  constexpr int64_t kTileSide = 64, kTileElements = kTileSide * kTileSide;
+  const int64_t rows = problem.in.rows, cols = problem.in.cols;
+  // A skinny matrix gets longer tiles, and so does one whose rows need only be copied.
+  const int64_t least_height = problem.in.col_stride == 1 ? 1 : std::min(rows, kTileSide);
+  const int64_t width = std::min(cols, kTileElements / least_height);
+  const int64_t height = std::min(rows, kTileElements / width);
+  const int64_t tiles_across = ceil_div(cols, width), tiles = ceil_div(rows, height) * tiles_across;
+
+  run_tasks(problem.batch.count * tiles, height * width, [&](int64_t begin, int64_t end) {
+    for_each_pair(begin, end, tiles, [&](int64_t item, int64_t tile) {
+      Matrix<Word> in = matrix_of<Word>(problem.in, problem.batch, item);
+      Matrix<Word> out = matrix_of<Word>(problem.out, problem.batch, item);
+      if (tiles > 1) {
+        const int64_t top = tile / tiles_across * height, left = tile % tiles_across * width;
+        in = in.row_block(top, height).column_block(left, width);
+        out = out.row_block(top, height).column_block(left, width);
+      }
+      copy_tile(in, out);
+    });
+  });
+}
+
+template <class Word>
+void transpose(const TransposeProblem& problem) {
+  constexpr int64_t kMaxTableSize = 256;
+  const int64_t rows = problem.in.rows, cols = problem.in.cols;
+  if (rows == 0 || cols == 0) return;
+  const bool has_squares =
+      problem.in.row_stride == 1 && std::min(rows, cols) >= std::max(kNarrowCount<Word>, 4);
+  if (!has_squares && rows * cols <= kMaxTableSize) return permute_items<Word>(problem);
+  copy_tiles<Word>(problem);
+}
+
+}  // namespace
+}  // namespace glass::cpu
+
+void glass::run_on_cpu(const TransposeProblem& problem) {
+  switch (problem.element_bytes) {
+    case 1:
+      return cpu::transpose<uint8_t>(problem);
+    case 2:
+      return cpu::transpose<uint16_t>(problem);
+    case 4:
+      return cpu::transpose<uint32_t>(problem);
+    case 8:
+      return cpu::transpose<uint64_t>(problem);
+    default:
+      return cpu::transpose<cpu::TwoWords>(problem);
+  }
+}

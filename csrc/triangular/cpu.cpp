@@ -1,0 +1,87 @@
+#include "core/cpu/product.h"
+#include "triangular/cpu_solver.h"
+#include "triangular/problem.h"
+
+namespace glass::cpu {
+namespace {
+
+// The largest orders that are solved in lanes, for one right-hand side and for several.
+constexpr int64_t kMaxLaneVectorOrder = 32;
+constexpr int64_t kMaxLaneOrder = 64;
+
+struct Substitution {
+  Triangle part;
+
+  template <class Operand>
+  void prepare(const Operand&) const {}
+
+  template <class Element, class Unknown>
+  void operator()(Matrix<Element> A, Matrix<Unknown> X) const {
+    substitute(A, part, X);
+  }
+};
+
+// x = solve(part(A), x). The rectangles of a large triangle are threaded.
+template <class T, class C>
+void solve_by_halves(const Matrix<T>& A, Triangle part, C* x) {
+  constexpr int64_t kSmallest = TriangleHalves<T>::kSmallestOrder;
+  if (A.rows <= kSmallest) {
+    const Matrix<T> L = is_upper(part) ? A.reversed() : A;
+    const Line<C> unknowns = is_upper(part) ? Line<C>{x + A.rows - 1, A.rows, -1} : Line<C>{x, A.rows};
+    return detail::substitute(
+        detail::ThreadScope{}, A.rows, [L](int64_t i, int64_t j) { return load(&L(i, j)); },
+        [unknowns](int64_t i) -> C& { return unknowns[i]; }, is_strict(part));
+  }
+  const TriangleHalves<T> halves(A, is_upper(part));
+  const Matrix<T>& rectangle = halves.rectangle;
+  const Line<C> solved{x + halves.leading_first, rectangle.cols};
+  C* const unsolved = x + halves.trailing_first;
+
+  solve_by_halves(halves.leading, part, solved.data);
+  if (rectangle.rows * rectangle.cols <= kTaskWork) {
+    add_product(-1, rectangle, solved, unsolved);
+  } else {
+    constexpr int64_t kShortestColumn = 512;
+    const int64_t height = std::min(rows_per_task(rectangle), kShortestColumn);
+    run_tasks(ceil_div(rectangle.rows, height), height * rectangle.cols, [&](int64_t begin, int64_t end) {
+      for (int64_t first = begin * height; first < end * height; first += height) {
+        add_product(-1, rectangle.row_block(first, height), solved, unsolved + first);
+      }
+    });
+  }
+  solve_by_halves(halves.trailing, part, unsolved);
+}
+
+template <class T>
+void solve_column_by_column(const SolveProblem& problem) {
+  using C = Compute<T>;
+  // About the order from which one solve can keep another thread busy.
+  constexpr int64_t kOrderPerThread = 512;
+  const int64_t order = problem.A.rows, cols = problem.B.cols;
+  run_items(problem.batch.count * cols, order / kOrderPerThread, order * order / 2,
+            [&](int64_t begin, int64_t end) {
+              const Scratch<C> x(order);
+              for_each_pair(begin, end, cols, [&](int64_t item, int64_t column) {
+                widen(matrix_of<T>(problem.B, problem.batch, item).column(column), x.data());
+                solve_by_halves(matrix_of<T>(problem.A, problem.batch, item), problem.part, x.data());
+                write_scaled(matrix_of<T>(problem.out, problem.batch, item).column(column), 1, x.data());
+              });
+            });
+}
+
+template <class T>
+void solve(const SolveProblem& problem) {
+  const bool fills_lanes = problem.batch.count >= kFewestLaneItems || problem.B.cols > 1;
+  if (fills_lanes && problem.A.rows <= (problem.B.cols > 1 ? kMaxLaneOrder : kMaxLaneVectorOrder)) {
+    solve_in_lanes<T>(problem, Substitution{problem.part});
+  } else {
+    solve_column_by_column<T>(problem);
+  }
+}
+
+}  // namespace
+}  // namespace glass::cpu
+
+void glass::run_on_cpu(const SolveProblem& problem) {
+  cpu::with_element_type(problem.dtype, [&](auto tag) { cpu::solve<typename decltype(tag)::type>(problem); });
+}

@@ -1,0 +1,94 @@
+// Runs a batch of small solves in lanes, for any method that factors A and then substitutes.
+//
+// A Method has prepare(A), which may overwrite A, and operator()(A, X), which overwrites X with the solution.
+// Both take A with one item in each lane, or as a plain matrix that all of X's lanes share.
+#pragma once
+
+#include "core/cpu/lanes.h"
+#include "core/cpu/lines.h"
+#include "glass/detail/trsv.cuh"
+
+namespace glass::cpu {
+
+// X = solve(part(A), X).
+template <class Element, class Unknown>
+GLASS_INLINE void substitute(Matrix<Element> A, Triangle part, Matrix<Unknown> X) {
+  if (is_upper(part)) {
+    A = A.reversed();
+    X = X.rows_reversed();
+  }
+  detail::substitute_columns(detail::ThreadScope{}, X.rows, X.cols, A, X, is_strict(part));
+}
+
+// Each lane is an item.
+template <class T, class Problem, class Method>
+void solve_across_items(const Problem& problem, const Method& method) {
+  const int64_t work = problem.A.rows * problem.A.rows * problem.B.cols;
+  run_groups<T>(problem.batch, work, [&](int64_t begin, int64_t end) {
+    Group<T> A(problem.A), X(problem.out);
+    for (int64_t first = begin; first < end; first += kLaneCount<T>) {
+      A.load(problem.A, problem.batch, first);
+      X.load(problem.B, problem.batch, first);
+      method.prepare(A.matrices());
+      with_lanes(method, A.matrices(), X.matrices());
+      X.store(problem.out, problem.batch, first);
+    }
+  });
+}
+
+template <class C, class Method>
+void solve_with_shared_matrix(const Method& method, const Matrix<C>& A, const Interleaved<C>& X) {
+  with_lanes([&](auto lanes) { method(A, lanes); }, X);
+}
+
+// Each lane is a column of B.
+template <class T, class Problem, class Method>
+void solve_across_columns(const Problem& problem, const Method& method) {
+  using C = Compute<T>;
+  constexpr int kLanes = kLaneCount<T>;
+  const int64_t order = problem.A.rows, cols = problem.B.cols, groups = ceil_div<int64_t>(cols, kLanes);
+  View b = problem.B, out = problem.out;
+  b.cols = out.cols = 1;
+
+  const auto column_offsets = [&](const View& view, int64_t item, int64_t group) {
+    const int64_t item_offset = problem.batch.offset(static_cast<uint32_t>(item), view.batch_strides);
+    typename Group<T>::Offsets offsets;
+    for (int lane = 0; lane < kLanes; ++lane) {
+      offsets[lane] = item_offset + std::min(group * kLanes + lane, cols - 1) * view.col_stride;
+    }
+    return offsets;
+  };
+
+  run_tasks(problem.batch.count * groups, order * (order + kLanes), [&](int64_t begin, int64_t end) {
+    const Scratch<C> buffer(order * order);
+    Matrix<C> A;
+    Group<T> X(out);
+    for_each_pair(begin, end, groups, [&](int64_t item, int64_t group) {
+      if (group == 0 || A.data == nullptr) {
+        const Matrix<T> stored = matrix_of<T>(problem.A, problem.batch, item);
+        A = problem.A.is_row_major() ? widen(stored, buffer.data())
+                                     : widen(stored.transposed(), buffer.data()).transposed();
+        method.prepare(A);
+      }
+      X.load(b, column_offsets(b, item, group));
+      solve_with_shared_matrix(method, A, X.matrices());
+      X.store(out, column_offsets(out, item, group));
+    });
+  });
+}
+
+template <class T, class Problem, class Method>
+void solve_in_lanes(const Problem& problem, const Method& method) {
+  // With more elements than this, a group's operands leave the first-level cache.
+  constexpr int64_t kCachedElements = 640;
+  const int64_t order = problem.A.rows, cols = problem.B.cols;
+  const bool columns_fill_lanes = 2 * cols > kLaneCount<T>;
+  if (problem.batch.count < kFewestLaneItems ||
+      (columns_fill_lanes && order * (order + cols) > kCachedElements)) {
+    solve_across_columns<T>(problem, method);
+  } else {
+    solve_across_items<T>(problem, method);
+  }
+}
+
+}  // namespace glass::cpu
