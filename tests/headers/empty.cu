@@ -1,0 +1,1 @@
+// The translation unit into which each header is included by itself.
