@@ -1,0 +1,59 @@
+"""A test that takes `device` runs on the CPU, and on CUDA if possible. `-k cuda` selects the CUDA half."""
+
+import os
+
+import pytest
+import torch
+
+# cuBLAS needs this in deterministic mode, from its first call.
+os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+pytest.register_assert_rewrite("optable.case")
+
+
+def _can_use_cuda():
+    if not torch.cuda.is_available():
+        return False
+    import glass_torch
+
+    return glass_torch.build_info().cuda_version is not None
+
+
+HAS_CUDA = _can_use_cuda()
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "cuda: needs a GPU and a CUDA build")
+    config.addinivalue_line("markers", "slow: takes many seconds, so parallel runs start it first")
+
+
+def pytest_report_header():
+    return f"torch {torch.__version__} on the CPU" + (
+        f" and {torch.cuda.get_device_name()}" if HAS_CUDA else " only"
+    )
+
+
+def pytest_generate_tests(metafunc):
+    if "device" in metafunc.fixturenames:
+        metafunc.parametrize("device", ["cpu", "cuda"] if HAS_CUDA else ["cpu"])
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and not HAS_CUDA:
+        pytest.skip("needs a GPU and a CUDA build")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    """`--dist worksteal` deals each worker a consecutive share: put the slow tests first in theirs."""
+    workers = getattr(config, "workerinput", {}).get("workercount", 1)
+    if workers == 1:
+        return
+    slow = [item for item in items if item.get_closest_marker("slow")]
+    quick = [item for item in items if not item.get_closest_marker("slow")]
+    dealt = []
+    for worker in range(workers):
+        head = slow[worker::workers]
+        room = max((len(items) - len(dealt)) // (workers - worker) - len(head), 0)
+        dealt += head + quick[:room]
+        del quick[:room]
+    items[:] = dealt + quick

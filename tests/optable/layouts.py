@@ -1,0 +1,76 @@
+"""Ways to lay a tensor out in memory, each inside a larger buffer of guard values."""
+
+import math
+
+import torch
+
+# Elements on each side of a buffer: enough to catch a stray wide access, and a multiple of every alignment.
+MARGIN = 128
+INDEX_GUARD = 2**30
+
+
+def _transposed(layout):
+    def swapped(new, shape):
+        if len(shape) < 2:
+            return layout(new, shape)
+        return layout(new, (*shape[:-2], shape[-1], shape[-2])).mT
+
+    return swapped
+
+
+def _contiguous(new, shape):
+    return new(shape)
+
+
+def _padded(new, shape):
+    """A wider leading dimension that keeps every row aligned."""
+    return new((*shape[:-1], shape[-1] // 8 * 8 + 8))[..., : shape[-1]]
+
+
+def _block(new, shape):
+    larger = new((*shape[:-2], *(extent + 3 for extent in shape[-2:])))
+    return larger[(..., *(slice(1, extent + 1) for extent in shape[-2:]))]
+
+
+def _steps(new, shape):
+    larger = new((*shape[:-3], *(2 * extent for extent in shape[-3:])))
+    return larger[(..., *(slice(None, None, 2) for _ in shape[-3:]))]
+
+
+def _misaligned(new, shape):
+    return new((math.prod(shape) + 1,))[1:].view(shape)
+
+
+def _reversed(new, shape):
+    """The batch is innermost, and no two of its dimensions can be merged."""
+    return new(shape[::-1]).permute(*reversed(range(len(shape))))
+
+
+LAYOUTS = {
+    "contiguous": _contiguous,
+    "mT": _transposed(_contiguous),
+    "padded": _padded,
+    "padded_mT": _transposed(_padded),
+    "block": _block,
+    "steps": _steps,
+    "misaligned": _misaligned,
+    "reversed": _reversed,
+}
+
+
+def place(tensor, device, layout="contiguous", guard=None):
+    """Copies `tensor` to `device`. Expanded dimensions stay so. By default a stray read meets NaN."""
+    if guard is None:
+        guard = math.nan if tensor.is_floating_point() else INDEX_GUARD
+
+    def new(shape):
+        buffer = torch.full((math.prod(shape) + 2 * MARGIN,), guard, dtype=tensor.dtype, device=device)
+        return buffer[MARGIN:-MARGIN].view(shape)
+
+    stored = tensor[tuple(slice(None) if stride else slice(1) for stride in tensor.stride())]
+    return LAYOUTS[layout](new, tuple(stored.shape)).copy_(stored).expand(tensor.shape).detach()
+
+
+def whole_buffer(tensor):
+    """Every element of the storage under `tensor`, guards included."""
+    return tensor.new_empty(0).set_(tensor.untyped_storage())

@@ -1,0 +1,54 @@
+"""Batches past a grid's limits, and thousands of problems that are not tiny."""
+
+import pytest
+import torch
+from optable import OPERATORS
+from optable.case import Case
+from optable.harness import DTYPES, for_each, over
+from optable.repeats import RepeatedCase, crowds
+from optable.triangular import CHOLESKY_SOLVE, SOLVE_SPD, TRSM, TRSV
+
+
+@over("op", OPERATORS)
+def test_more_items_than_a_grid_dimension_holds(op, device):
+    shapes = [(2, 65_537), (2, 131_073), (5, 65_537), (5, 131_073)]
+    cases = (
+        RepeatedCase(op, op.variant(n, turn), count, torch.float32, device)
+        for turn, (n, count) in enumerate(shapes)
+    )
+    for_each(cases, Case.check_forward_and_backward)
+
+
+@pytest.mark.cuda
+@over("dtype", DTYPES)
+@over("op", OPERATORS)
+def test_enough_problems_to_fill_the_device(op, dtype):
+    try:
+        for_each(crowds(op, dtype, "cuda"), Case.check_forward_and_backward)
+    finally:
+        torch.cuda.empty_cache()
+
+
+@over("op", [TRSM, CHOLESKY_SOLVE, SOLVE_SPD])
+def test_over_half_a_million_right_hand_sides(op, device):
+    """PyTorch's batched triangular solve has been silently wrong here."""
+    Case(op, op.variants(2, 530_000)[0].batched(2), torch.float32, device).check_forward()
+
+
+@pytest.mark.cuda
+@over("op, batch", [(TRSM, 9), (CHOLESKY_SOLVE, 2), (SOLVE_SPD, 2), (TRSV, 2)])
+def test_over_half_a_million_right_hand_sides_of_a_large_matrix(op, batch):
+    """The same, at an order that may be handed to ATen. A few right-hand sides are repeated."""
+    period, repeats, n = 13, 41_000, 65
+    if op is TRSV:
+        name, dim, sample = "b", 1, op.variant(n).batched(batch, period, A=(batch, 1))
+    else:
+        name, dim, sample = "B", 2, op.variants(n, period - n)[0].batched(batch)
+    case = Case(op, sample, torch.float32, "cuda")
+    arguments = case.arguments()
+    arguments[name] = arguments[name].repeat([repeats if each == dim else 1 for each in range(3)])
+    result = op(**arguments).unflatten(dim, (repeats, period))
+    case.bounds.check(result.amin(dim), "the least of the repeats")
+    case.bounds.check(result.amax(dim), "the greatest of the repeats")
+    del arguments, result
+    torch.cuda.empty_cache()

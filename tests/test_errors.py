@@ -1,0 +1,135 @@
+"""A bad call raises before it writes, and its message names the operator and the argument."""
+
+import re
+
+import pytest
+import torch
+from optable import OPERATORS, WITH_TWINS
+from optable.case import Case
+from optable.harness import for_each, over
+from optable.row import Refusal
+from optable.segments import GEMV_INDEXED, GEMV_SEGMENTED
+
+ENTRY_POINTS = [(op, "") for op in OPERATORS] + [(op, "_") for op in WITH_TWINS]
+ERRORS = (RuntimeError, TypeError, ValueError, IndexError)
+
+
+def check_refusals(op, suffix, device, refusals, errors=ERRORS):
+    case = Case(op, op.tiny[0].batched(2), torch.float32, device)
+    by_name = {refusal.what: refusal for refusal in refusals}
+
+    def check(what):
+        good = case.arguments(poison=False)
+        with pytest.raises(errors) as raised:
+            (op.in_place if suffix else op)(**good | by_name[what].change(**good))
+        message = str(raised.value)
+        assert op.name in message, f"the operator is not named in: {message}"
+        assert re.search(by_name[what].pattern, message), f"no {by_name[what].pattern} in: {message}"
+        for name, original in case.inputs.items():
+            assert torch.equal(good[name].cpu(), original), f"{name} was written"
+
+    for_each(by_name, check)
+
+
+def replacing(name, what, change, detail=""):
+    """A refusal of `change(argument)`, whose message has the argument's name, and `detail`."""
+    pattern = rf"(?s)(?=.*\b{name}\b)(?=.*({detail}))"
+    return Refusal(f"{name} {what}", lambda **good: {name: change(good[name])}, pattern)
+
+
+@over("op, suffix", ENTRY_POINTS)
+def test_wrong_shapes(op, suffix, device):
+    operands = op.tiny[0].operands
+    refusals = list(op.refusals)
+    for name in operands:
+        refusals.append(replacing(name, "has too few dimensions", lambda x: x[0, 0]))
+        if len(operands) > 1:
+            refusals.append(replacing(name, "has another batch", lambda x: torch.cat([x, x[:1]]), r"\b3\b"))
+        # Any length suits a flat buffer, any shape suits transpose, and B may have any number of columns.
+        if op is not GEMV_SEGMENTED and op.name != "transpose":
+            dim = -2 if name == "B" else -1
+            refusals.append(replacing(name, "is too long", lambda x, dim=dim: torch.cat([x, x], dim)))
+    check_refusals(op, suffix, device, refusals)
+
+
+@over("op, suffix", [entry for entry in ENTRY_POINTS if entry[0].name != "transpose"])
+def test_wrong_types(op, suffix, device):
+    names = list(op.tiny[0].operands)
+
+    def all_as(dtype, pattern):
+        return Refusal(f"all {dtype}", lambda **good: {name: good[name].to(dtype) for name in names}, pattern)
+
+    refusals = [
+        all_as(torch.int64, "Long|int64"),
+        all_as(torch.bool, "[Bb]ool"),
+        all_as(torch.complex64, "[Cc]omplex"),
+        all_as(torch.float8_e4m3fn, "[Ff]loat8"),
+    ]
+    if len(names) > 1:
+        refusals += [replacing(name, "is float64", torch.Tensor.double, "Double|float64") for name in names]
+    check_refusals(op, suffix, device, refusals)
+
+
+@over("op, suffix", ENTRY_POINTS)
+def test_sparse_operands(op, suffix, device):
+    names = op.tiny[0].operands
+    refusals = [
+        Refusal(name, replacing(name, "", torch.Tensor.to_sparse).change, "[Ss]parse") for name in names
+    ]
+    check_refusals(op, suffix, device, refusals)
+
+
+@pytest.mark.cuda
+@over("op, suffix", [entry for entry in ENTRY_POINTS if len(entry[0].tiny[0].operands) > 1])
+def test_operands_on_different_devices(op, suffix):
+    names = [*op.tiny[0].operands, *op.tiny[0].indices]
+    check_refusals(
+        op, suffix, "cuda", [replacing(name, "is on the CPU", torch.Tensor.cpu, "cpu") for name in names]
+    )
+
+
+INDEXING_ENTRY_POINTS = over("op, suffix", [(GEMV_SEGMENTED, ""), (GEMV_SEGMENTED, "_"), (GEMV_INDEXED, "")])
+
+
+@INDEXING_ENTRY_POINTS
+def test_malformed_indices(op, suffix, device):
+    changes = {
+        "is floating": torch.Tensor.float,
+        "is int16": torch.Tensor.short,
+        "has two dimensions": lambda index: index[None],
+        "has no dimension": lambda index: index[0],
+        "is shorter than the others": lambda index: index[1:],
+    }
+    refusals = [
+        replacing(name, what, change) for name in op.tiny[0].indices for what, change in changes.items()
+    ]
+    check_refusals(op, suffix, device, refusals)
+
+
+def with_last(value):
+    return lambda index: torch.cat([index[:-1].long(), torch.tensor([value])])
+
+
+@INDEXING_ENTRY_POINTS
+def test_indices_out_of_range_on_the_host(op, suffix):
+    sample, refusals = op.tiny[0], []
+    for name, index in sample.indices.items():
+        if op is GEMV_SEGMENTED:
+            # Each buffer ends with its last run.
+            below, above = -1, int(index.max()) + 1
+        else:
+            below, above = -2, sample.operands[{"a": "A"}.get(name[0], name[0])].core[0]
+        # The last two are small again if they are narrowed, or multiplied by a stride.
+        for value in (below, above, 2**63 - 1, -(2**63), 2**32, 2**62):
+            refusals.append(replacing(name, f"holds {value}", with_last(value), str(value)))
+    check_refusals(op, suffix, "cpu", refusals, IndexError)
+
+
+@over("suffix", ["", "_"])
+def test_overlapping_outputs_on_the_host(suffix):
+    def overlapping_by(count):
+        return replacing(
+            "y_offsets", f"overlap by {count}", lambda index: index.new_tensor([0, 6, 3 - count])
+        )
+
+    check_refusals(GEMV_SEGMENTED, suffix, "cpu", [overlapping_by(1), overlapping_by(3)])

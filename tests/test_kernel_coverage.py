@@ -1,0 +1,58 @@
+"""The table's samples launch every kernel in csrc/, so the other tests check them all."""
+
+import itertools
+import re
+from pathlib import Path
+
+import pytest
+import torch
+from optable import OPERATORS
+from optable.case import differentiate
+from optable.harness import cases, deterministic_algorithms
+from optable.repeats import crowds
+from torch.profiler import ProfilerActivity, profile
+
+SOURCES = Path(__file__).parents[1] / "csrc"
+
+
+def kernels_defined_in(source):
+    """Without parameters a kernel can do no work: it exists only for its attributes."""
+    code = re.sub(r"//[^\n]*", "", source)
+    code = re.sub(r"__launch_bounds__\s*\((?:[^()]|\([^()]*\))*\)", "", code)
+    return set(re.findall(r"__global__\s+void\s+(\w+)\s*\(\s*[^\s)]", code))
+
+
+def all_kernels():
+    return {name: path for path in SOURCES.rglob("*.cu*") for name in kernels_defined_in(path.read_text())}
+
+
+def test_the_scan_finds_every_kernel_under_a_name_of_its_own():
+    sources = [re.sub(r"//[^\n]*", "", path.read_text()) for path in SOURCES.rglob("*.cu*")]
+    definitions = sum(len(re.findall(r"__global__(?!\s+void\s+\w+\(\))", source)) for source in sources)
+    assert len(all_kernels()) == definitions > 0
+
+
+def launch(case):
+    arguments = case.arguments(poison=False)
+    cotangent = torch.ones_like(case.op(**arguments))
+    for deterministic in (False, True) if case.op.sums_into_shared_outputs else (False,):
+        with deterministic_algorithms(deterministic):
+            differentiate(case.op, arguments, case.names, cotangent)
+
+
+@pytest.mark.cuda
+@pytest.mark.slow
+def test_the_samples_launch_every_kernel():
+    missing = all_kernels()
+    for dtype, op in itertools.product((torch.float32, torch.bfloat16, torch.float64), OPERATORS):
+        with profile(activities=[ProfilerActivity.CUDA]) as recording:
+            for case in itertools.chain(cases(op, op.samples, dtype, "cuda"), crowds(op, dtype, "cuda")):
+                launch(case)
+            torch.cuda.synchronize()
+        names = {event.name() for event in recording.profiler.kineto_results.events()}
+        launched = set(re.findall(r"\w+", " ".join(name for name in names if "glass" in name)))
+        missing = {name: path for name, path in missing.items() if name not in launched}
+        if not missing:
+            break
+    torch.cuda.empty_cache()
+    assert not missing, f"never launched: {[f'{name} in {path.name}' for name, path in missing.items()]}"
