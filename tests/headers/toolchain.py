@@ -35,7 +35,16 @@ def run(*command):
 
 
 def host_compiler():
-    return [os.environ.get("CXX", "g++"), "-std=c++17", "-Wall", "-Wextra", "-Werror", "-x", "c++"]
+    return [
+        os.environ.get("CXX", "g++"),
+        "-std=c++17",
+        "-Wall",
+        "-Wextra",
+        "-Werror",
+        "-pthread",
+        "-x",
+        "c++",
+    ]
 
 
 def cuda_compiler():

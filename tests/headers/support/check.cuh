@@ -1,4 +1,7 @@
 // Runs a case on a team, at each of the team's launch shapes.
+//
+// nvcc builds a test program for the device's teams, and a host compiler builds the same source for the
+// host's.
 #pragma once
 
 #include <algorithm>
@@ -9,7 +12,14 @@
 #include "batch.h"
 #include "case.h"
 #include "report.h"
-#include "teams.cuh"
+
+#ifdef __CUDACC__
+#include "device_teams.cuh"
+#else
+#include "host_teams.h"
+#endif
+
+#define UNPARENTHESISE(...) __VA_ARGS__
 
 /// Set by --quick, for runs under compute-sanitizer.
 inline bool first_launch_only = false;
@@ -101,7 +111,8 @@ Outcomes<T> check(const Case& test, Body body) {
 template <class Team, class T>
 Outcomes<T> check(const Case& test, void (*body)(typename Team::Group, Operands<T>)) {
   Batch<T> batch(test, 1);
-  body({}, operands_at(batch.memory.data(), batch.layout, test.parameters));
+  const Operands<T> operands = operands_at(batch.memory.data(), batch.layout, test.parameters);
+  Team::run([=](typename Team::Group group) { body(group, operands); });
   batch.verify(describe<T>(test, Team::name()));
   return {batch.memory};
 }

@@ -1,21 +1,10 @@
 // The ways in which a block's threads are split into teams that each take one problem.
-//
-// nvcc builds a test program for all of them. A host compiler builds the same source for the thread scope.
 #pragma once
 
 #include <cstdint>
+#include <glass-cgrps.cuh>
 #include <string>
 #include <vector>
-
-#ifdef __CUDACC__
-#include <glass-cgrps.cuh>
-#else
-#include <glass.cuh>
-#endif
-
-#define UNPARENTHESISE(...) __VA_ARGS__
-
-#ifdef __CUDACC__
 
 namespace cg = cooperative_groups;
 
@@ -128,28 +117,3 @@ void for_all_teams(Visit visit) {
   visit(Tile<16>{}, float{});
   visit(Coalesced{}, float{});
 }
-
-#else
-
-struct Host {
-  struct Group {
-    void sync() const {}
-  };
-  static std::string name() { return "host"; }
-};
-
-#define ON_TEAM []([[maybe_unused]] typename Team::Group group, Operands<T> p)
-#define CALL(routine, options, ...) glass::thread::routine<UNPARENTHESISE options>(__VA_ARGS__)
-
-template <class Visit>
-void for_main_teams(Visit visit) {
-  visit(Host{}, float{});
-  visit(Host{}, double{});
-}
-
-template <class Visit>
-void for_all_teams(Visit visit) {
-  for_main_teams(visit);
-}
-
-#endif  // __CUDACC__
