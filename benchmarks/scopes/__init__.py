@@ -1,0 +1,1 @@
+"""Which scope of the device headers is fastest at which size."""
