@@ -79,12 +79,13 @@ void factor_across_items(const CholeskyProblem& problem) {
 template <class T>
 void factor_one_by_one(const CholeskyProblem& problem) {
   const int64_t order = problem.A.rows;
+  constexpr Compute<T> kOne = 1;
   const Scratch<Compute<T>> buffer(order * order);
   for (uint32_t item = 0; item < problem.batch.count; ++item) {
     const auto L = widen(matrix_of<T>(problem.A, problem.batch, item), buffer.data());
     factor(L);
-    const Matrix<T> out = matrix_of<T>(problem.L, problem.batch, item);
-    for (int64_t i = 0; i < order; ++i) write_kept(out.row(i), {0, i + 1}, 1, &L(i, 0), 0, {});
+    write(matrix_of<T>(problem.L, problem.batch, item),
+          {{&kOne, order, 0}, L.data, order, 0, {}, Triangle::Lower});
     *problem.info.item<int32_t>(problem.batch, item) = first_bad_minor(L);
   }
 }

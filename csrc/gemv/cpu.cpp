@@ -57,8 +57,8 @@ template <class T>
 void write_rows(const GemvProblem& problem, int64_t item, int64_t first, int64_t count,
                 const Compute<T>* sums) {
   using C = Compute<T>;
-  write_scaled(vector_of<T>(problem.out, problem.batch, item).slice(first, count), C(problem.alpha), sums,
-               C(problem.beta), vector_of<T>(problem.y, problem.batch, item).slice(first, count));
+  write(vector_of<T>(problem.out, problem.batch, item).slice(first, count), C(problem.alpha), sums,
+        C(problem.beta), vector_of<T>(problem.y, problem.batch, item).slice(first, count));
 }
 
 // A task is a block of rows, or a slice of the block's columns when there are few blocks.

@@ -6,7 +6,7 @@ namespace glass::cpu {
 namespace {
 
 // Rows shorter than this are written faster across the batch than one by one.
-constexpr int64_t kShortestRow = 16;
+constexpr int64_t kShortestRow = 6;
 constexpr int64_t kMaxLaneElements = 256;
 
 template <class C>
@@ -33,27 +33,25 @@ GerProblem transposed(GerProblem problem) {
 template <class T>
 void update_rows(const GerProblem& problem) {
   using C = Compute<T>;
-  constexpr int64_t kMaxWidth = 4096;
+  constexpr int64_t kMaxSide = 4096;
   // If A runs across the rows, a narrow tile keeps its cache lines until the next rows use them.
   const bool crosswise = problem.A.data && !problem.A.is_row_major();
   const int64_t rows = problem.out.rows, cols = problem.out.cols;
-  const int64_t width = std::min(cols, crosswise ? 64 : kMaxWidth);
-  const int64_t height = std::min(rows, kTaskWork / width);
-  const int64_t tiles_across = ceil_div(cols, width), tiles = ceil_div(rows, height) * tiles_across;
+  const int64_t width = std::min(cols, crosswise ? 64 : kMaxSide);
+  const int64_t height = std::min({rows, kTaskWork / width, kMaxSide});
+  const Tiling tiling(rows, cols, height, width);
 
-  run_tasks(problem.batch.count * tiles, height * width, [&](int64_t begin, int64_t end) {
-    C buffer[kMaxWidth];
-    for_each_pair(begin, end, tiles, [&](int64_t item, int64_t tile) {
-      const int64_t top = tile / tiles_across * height, left = tile % tiles_across * width;
-      const Matrix<T> A = matrix_of<T>(problem.A, problem.batch, item);
-      const Matrix<T> out = matrix_of<T>(problem.out, problem.batch, item);
-      const Line<T> x = vector_of<T>(problem.x, problem.batch, item);
-      const C* y = as_dense(vector_of<T>(problem.y, problem.batch, item).slice(left, width), buffer);
-      for (int64_t i = top; i < std::min(top + height, rows); ++i) {
-        const Range<int64_t> kept = columns_in(problem.keep, i, cols);
-        write_kept(out.row(i).slice(left, width), {kept.begin - left, kept.end - left},
-                   C(problem.alpha) * load(&x[i]), y, C(problem.beta), A.row(i).slice(left, width));
-      }
+  run_tasks(problem.batch.count * tiling.count(), height * width, [&](int64_t begin, int64_t end) {
+    C scales[kMaxSide], buffer[kMaxSide];
+    for_each_pair(begin, end, tiling.count(), [&](int64_t item, int64_t index) {
+      const Tile tile = tiling[index];
+      const Line<T> x = vector_of<T>(problem.x, problem.batch, item).slice(tile.top, tile.rows);
+      const Line<T> y = vector_of<T>(problem.y, problem.batch, item).slice(tile.left, tile.cols);
+      for (int64_t i = 0; i < x.size; ++i) scales[i] = C(problem.alpha) * load(&x[i]);
+      const Matrix<T> A = matrix_of<T>(problem.A, problem.batch, item).block(tile);
+      write(
+          matrix_of<T>(problem.out, problem.batch, item).block(tile),
+          {{scales, x.size}, as_dense(y, buffer), 0, C(problem.beta), A, problem.keep, tile.top - tile.left});
     });
   });
 }
@@ -66,7 +64,7 @@ void ger(const GerProblem& problem) {
     const LaneKernel<C> kernel{problem.keep, C(problem.alpha), C(problem.beta)};
     multiply_groups<T>(problem.batch, problem.x, problem.y, problem.A, problem.out, kernel);
   } else {
-    update_rows<T>(cols < kShortestRow / 2 && rows > cols ? transposed(problem) : problem);
+    update_rows<T>(cols < kNarrowCount<C> && rows > cols ? transposed(problem) : problem);
   }
 }
 

@@ -8,8 +8,9 @@
 namespace glass::cpu {
 namespace {
 
-// Up to this many multiplications, a product is faster across the batch than along its own rows.
-constexpr int64_t kMaxLaneProducts = 8 * 8 * 8;
+// With shorter rows than this, a product is faster across the batch than along them.
+constexpr int64_t kShortestRow = 8;
+constexpr int64_t kMaxLaneElements = 512;  // of A
 
 template <class C>
 struct LaneKernel {
@@ -26,40 +27,49 @@ struct LaneKernel {
   }
 };
 
-// out = A @ B, a tile of sums in registers at a time. B and out have contiguous rows of at least kCount
-// elements. A tile that would cross an edge repeats rows and columns instead.
+// The columns of out = A @ B from `left` on that kVectors vectors span, a tile of sums in registers at a
+// time. B and out have contiguous rows. A tile that would cross an edge repeats rows and columns instead.
 template <int kCount, int kVectors, class C>
-GLASS_INLINE void multiply_tiles(const Matrix<C> A, const Matrix<C> B, const Matrix<C> out) {
+GLASS_INLINE void multiply_panel(const Matrix<C> A, const Matrix<C> B, const Matrix<C> out, int64_t left) {
   constexpr int kRows = 4;
+  const int64_t last = std::min<int64_t>(left + (kVectors - 1) * kCount, out.cols - kCount);
+  const auto column = [&](int v) { return v == kVectors - 1 ? last : left + v * kCount; };
   for (int64_t top = 0; top < out.rows; top += kRows) {
     int64_t rows[kRows];
     for (int r = 0; r < kRows; ++r) rows[r] = std::min(top + r, out.rows - 1);
-    for (int64_t left = 0; left < out.cols; left += kVectors * kCount) {
-      int64_t cols[kVectors];
-      for (int v = 0; v < kVectors; ++v) cols[v] = std::min(left + v * kCount, out.cols - kCount);
 
-      Vector<C, kCount> sums[kRows][kVectors] = {};
-      for (int64_t k = 0; k < A.cols; ++k) {
-        for (int v = 0; v < kVectors; ++v) {
-          const auto b = load<kCount>(B.data + k * B.row_stride + cols[v]);
-          for (int r = 0; r < kRows; ++r) sums[r][v] += A(rows[r], k) * b;
-        }
+    Vector<C, kCount> sums[kRows][kVectors] = {};
+    for (int64_t k = 0; k < A.cols; ++k) {
+      for (int v = 0; v < kVectors; ++v) {
+        const auto b = load<kCount>(B.data + k * B.row_stride + column(v));
+        for (int r = 0; r < kRows; ++r) sums[r][v] += A(rows[r], k) * b;
       }
-      for (int r = 0; r < kRows; ++r) {
-        for (int v = 0; v < kVectors; ++v)
-          store<kCount>(out.data + rows[r] * out.row_stride + cols[v], sums[r][v]);
-      }
+    }
+    for (int r = 0; r < kRows; ++r) {
+      for (int v = 0; v < kVectors; ++v)
+        store<kCount>(out.data + rows[r] * out.row_stride + column(v), sums[r][v]);
     }
   }
 }
 
 template <class C>
 void multiply_dense(const Matrix<C>& A, const Matrix<C>& B, const Matrix<C>& out) {
-  if (out.cols < kNarrowCount<C>) return multiply_tiles<1, 1>(A, B, out);
+  if (out.cols < kNarrowCount<C>) {
+    for (int64_t left = 0; left < out.cols; ++left) multiply_panel<1, 1>(A, B, out, left);
+    return;
+  }
   with_vectors(out.cols * sizeof(C), [&](auto bytes) {
     constexpr int kCount = bytes / sizeof(C);
-    if (out.cols == kCount) return multiply_tiles<kCount, 1>(A, B, out);
-    multiply_tiles<kCount, 2>(A, B, out);
+    constexpr int kWidest = bytes == 64 ? 4 : 2;  // what the registers hold
+    int64_t left = 0;
+    for (; out.cols - left > (kWidest - 1) * kCount; left += kWidest * kCount) {
+      multiply_panel<kCount, kWidest>(A, B, out, left);
+    }
+    if (kWidest > 2 && out.cols - left > kCount) {
+      multiply_panel<kCount, 2>(A, B, out, left);
+      left += 2 * kCount;
+    }
+    if (left < out.cols) multiply_panel<kCount, 1>(A, B, out, left);
   });
 }
 
@@ -83,9 +93,11 @@ class Multiplier {
   void write(int64_t item) const {
     const Matrix<T> addend = matrix_of<T>(problem_.C, problem_.batch, item);
     const Matrix<T> out = matrix_of<T>(problem_.out, problem_.batch, item);
-    for (int64_t i = 0; i < out.rows; ++i) {
-      write_kept(out.row(i), columns_in(problem_.keep, i, out.cols), C(problem_.alpha),
-                 product() + i * out.cols, C(problem_.beta), addend.row(i));
+    const C alpha = C(problem_.alpha), beta = C(problem_.beta);
+    if (problem_.keep == Triangle::Full && out.is_dense() && addend.is_dense()) {
+      cpu::write(out.flattened().row(0), alpha, product(), beta, addend.flattened().row(0));
+    } else {
+      cpu::write(out, {{&alpha, out.rows, 0}, product(), out.cols, beta, addend, problem_.keep});
     }
   }
 
@@ -164,9 +176,8 @@ void matmul(const MatmulProblem& problem) {
   using C = Compute<T>;
   if (problem.batch.terms > 1) return sum_products<T>(problem);
 
-  const int64_t products = problem.A.rows * problem.A.cols * problem.B.cols;
-  if (problem.batch.count >= kFewestLaneItems &&
-      (products <= kMaxLaneProducts || problem.B.cols < kNarrowCount<C>)) {
+  if (problem.batch.count >= kFewestLaneItems && problem.B.cols < kShortestRow &&
+      problem.A.rows * problem.A.cols <= kMaxLaneElements) {
     const LaneKernel<C> kernel{problem.keep, C(problem.alpha), C(problem.beta)};
     return multiply_groups<T>(problem.batch, problem.A, problem.B, problem.C, problem.out, kernel);
   }

@@ -10,34 +10,39 @@ namespace {
 template <class T>
 class Input {
  public:
-  explicit Input(const SegmentedView& operand) : operand_(operand), is_read_(is_read(operand)) {}
+  explicit Input(const SegmentedView& operand)
+      : view_(operand.view), indices_(operand.index), step_(operand.step) {
+    if (is_read(operand)) first_ = matrix_at<T>(view_, 0);
+  }
+
+  bool is_present() const { return first_.data != nullptr; }
 
   void select(const Batch& batch, int64_t item) {
-    if (is_read_) first_ = matrix_of<T>(operand_.view, batch, item);
+    if (is_present()) first_.data = view_.item<T>(batch, static_cast<uint32_t>(item));
   }
 
   // The segment's matrix. It has null `data` if the operand is absent or empty, or the segment is skipped.
   GLASS_INLINE Matrix<T> operator[](int64_t segment) const {
-    const int64_t index = is_read_ ? operand_.index[segment] : -1;
+    const int64_t index = is_present() ? indices_[segment] : -1;
     Matrix<T> matrix = first_;
-    matrix.data = index < 0 ? nullptr : matrix.data + index * operand_.step;
+    matrix.data = index < 0 ? nullptr : matrix.data + index * step_;
     return matrix;
   }
 
   // The hardware cannot guess where an index points, but follows a long run once it has begun.
   GLASS_INLINE void prefetch(int64_t segment) const {
     constexpr int64_t kLine = kCacheLineBytes / sizeof(T), kMostElements = 16 * kLine;
-    if (operand_.index.data == nullptr) return;
-    const T* data = (*this)[segment].data;
-    if (data == nullptr) return;
-    const int64_t last = std::min(first_.rows * first_.cols, kMostElements) - 1;
-    for (int64_t at = 0; at < last; at += kLine) __builtin_prefetch(data + at);
-    __builtin_prefetch(data + last);
+    if (indices_.data == nullptr || !is_present()) return;
+    const int64_t first = indices_[segment] * step_;
+    const int64_t last = first + std::min(first_.rows * first_.cols, kMostElements) - 1;
+    for (int64_t at = first; at < last; at += kLine) cpu::prefetch(first_.data, at);
+    cpu::prefetch(first_.data, last);
   }
 
  private:
-  const SegmentedView& operand_;
-  const bool is_read_;
+  const View& view_;
+  const IndexList indices_;
+  const int64_t step_;
   Matrix<T> first_;
 };
 
@@ -56,12 +61,11 @@ class GemvKernel {
         s_(problem.s),
         s_scale_(problem.s_scale) {}
 
-  int64_t height() const { return 1; }
-  int64_t width() const {
-    return std::min(
-        {problem_.out.view.rows, rows_per_task(matrix_at<T>(problem_.A.view, 0)), kMaxPieceElements});
+  Tiling tiling() const {
+    const int64_t width = std::min(rows_per_task(matrix_at<T>(problem_.A.view, 0)), kMaxPieceElements);
+    return {1, problem_.out.view.rows, 1, width};
   }
-  int64_t work() const { return width() * (problem_.A.view.cols + 1); }
+  int64_t work() const { return tiling().tile_size() * (problem_.A.view.cols + 1); }
 
   void select(int64_t item) {
     for (Input<T>* input : {&A_, &x_, &y_, &s_, &s_scale_}) input->select(problem_.batch, item);
@@ -72,22 +76,23 @@ class GemvKernel {
     x_.prefetch(segment);
   }
 
-  bool compute(const Piece& piece, C* values) const {
-    const Matrix<T> A = A_[piece.segment], x = x_[piece.segment];
-    const Matrix<T> y = y_[piece.segment], s = s_[piece.segment], s_scale = s_scale_[piece.segment];
+  GLASS_INLINE bool compute(int64_t segment, const Tile& tile, C* values) const {
+    const bool has_addend = y_.is_present() || s_.is_present();
+    const Matrix<T> A = A_[segment], x = x_[segment];
     if (A.data && x.data) {
-      multiply(A.row_block(piece.left, piece.cols), x.column(0), values);
+      multiply(A.row_block(tile.left, tile.cols), x.column(0), values);
       const C alpha = C(problem_.alpha);
-      for (int64_t i = 0; alpha != 1 && i < piece.cols; ++i) values[i] *= alpha;
+      for (int64_t i = 0; alpha != 1 && i < tile.cols; ++i) values[i] *= alpha;
     } else {
-      if (!y.data && !s.data) return false;
-      std::fill_n(values, piece.cols, C(0));
+      if (!has_addend) return false;
+      std::fill_n(values, tile.cols, C(0));
     }
     const auto add = [&](C scale, const Matrix<T>& vector) {
-      for (int64_t i = 0; i < piece.cols; ++i) values[i] += scale * load(&vector(piece.left + i, 0));
+      for (int64_t i = 0; vector.data && i < tile.cols; ++i)
+        values[i] += scale * load(&vector(tile.left + i, 0));
     };
-    if (y.data) add(C(problem_.beta), y);
-    if (s.data && s_scale.data) add(load(s_scale.data), s);
+    if (y_.is_present()) add(C(problem_.beta), y_[segment]);
+    if (const T* scale = s_scale_[segment].data) add(load(scale), s_[segment]);
     return true;
   }
 
@@ -104,9 +109,12 @@ class GerKernel {
 
   explicit GerKernel(const SegmentedGerProblem& problem) : problem_(problem), x_(problem.x), y_(problem.y) {}
 
-  int64_t height() const { return std::min(problem_.out.view.rows, kMaxPieceElements / width()); }
-  int64_t width() const { return std::min(problem_.out.view.cols, kMaxPieceElements); }
-  int64_t work() const { return height() * width(); }
+  Tiling tiling() const {
+    const View& out = problem_.out.view;
+    const int64_t width = std::min(out.cols, kMaxPieceElements);
+    return {out.rows, out.cols, kMaxPieceElements / width, width};
+  }
+  int64_t work() const { return tiling().tile_size(); }
 
   void select(int64_t item) {
     x_.select(problem_.batch, item);
@@ -118,14 +126,14 @@ class GerKernel {
     y_.prefetch(segment);
   }
 
-  bool compute(const Piece& piece, C* values) const {
-    const Matrix<T> x = x_[piece.segment], y = y_[piece.segment];
+  GLASS_INLINE bool compute(int64_t segment, const Tile& tile, C* values) const {
+    const Matrix<T> x = x_[segment], y = y_[segment];
     if (!x.data || !y.data) return false;
     C buffer[kMaxPieceElements];
-    const C* row = as_dense(y.column(0).slice(piece.left, piece.cols), buffer);
-    for (int64_t i = 0; i < piece.rows; ++i, values += piece.cols) {
-      const C scale = C(problem_.alpha) * load(&x(piece.top + i, 0));
-      for (int64_t j = 0; j < piece.cols; ++j) values[j] = scale * row[j];
+    const C* row = as_dense(y.column(0).slice(tile.left, tile.cols), buffer);
+    for (int64_t i = 0; i < tile.rows; ++i, values += tile.cols) {
+      const C scale = C(problem_.alpha) * load(&x(tile.top + i, 0));
+      for (int64_t j = 0; j < tile.cols; ++j) values[j] = scale * row[j];
     }
     return true;
   }

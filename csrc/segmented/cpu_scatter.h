@@ -1,13 +1,11 @@
 // Threads the segments of a problem, and brings their values to `out`.
 //
-// The unit of work is a piece: a block of one segment's outputs in one batch item. A Kernel has
-//   height(), width()     the largest piece, of at most kMaxPieceElements
-//   work()                what one costs
-//   prefetch(segment)     a hint that this segment comes soon
-//   select(item)          the batch item of the calls that follow
-//   compute(segment, top, left, rows, cols, values)
-//                         the piece's values, row by row; false if the segment adds nothing
-// A piece's shape refers to out's matrix, transposed if that makes its rows the longer run of memory.
+// The unit of work is a piece: a tile of one segment's output in one batch item. A Kernel has
+//   tiling()                        how an output is cut, into tiles of at most kMaxPieceElements
+//   work()                          what a piece costs
+//   select(item)                    the batch item of the calls that follow
+//   prefetch(segment)               a hint that this segment comes soon
+//   compute(segment, tile, values)  the piece's values, row by row; false if the segment is skipped
 #pragma once
 
 #include <vector>
@@ -21,7 +19,9 @@ namespace glass::cpu {
 inline constexpr int64_t kMaxPieceElements = 2048;
 
 struct Piece {
-  int64_t segment, top, left, rows, cols;
+  int64_t segment;
+  Tile tile;
+  int64_t position;  // of its first element in the item's `out`
 };
 
 template <class Kernel>
@@ -34,9 +34,8 @@ class Scatter {
       : problem_(problem),
         out_(out),
         kernel_(kernel),
-        pieces_across_(ceil_div(out.cols, kernel.width())),
-        segment_pieces_(ceil_div(out.rows, kernel.height()) * pieces_across_),
-        item_pieces_(problem.segments * segment_pieces_),
+        tiling_(kernel.tiling()),
+        item_pieces_(problem.segments * tiling_.count()),
         result_pieces_(problem.batch.terms * item_pieces_),
         results_(problem.batch.count / problem.batch.terms),
         extent_((problem.out.limit - 1) * problem.out.step + span(out.rows, out.cols)) {}
@@ -66,27 +65,25 @@ class Scatter {
     return out_.item<Stored>(problem_.batch, static_cast<uint32_t>(item));
   }
 
-  // Calls visit(kernel, item, piece, position) for the pieces numbered [begin, end), where `position` is that
-  // of the piece's first element in the item's `out`.
-  template <class Visit>
-  void for_each_piece(int64_t begin, int64_t end, const Visit& visit) const {
+  // Calls visit(kernel, piece, out) for the pieces numbered [begin, end), where `out` is the piece's item.
+  template <class Stored, class Visit>
+  GLASS_INLINE void for_each_piece(int64_t begin, int64_t end, const Visit& visit) const {
     constexpr int64_t kLookAhead = 16;
     Kernel kernel = kernel_;
-    const int64_t height = kernel.height(), width = kernel.width();
+    const IndexList indices = problem_.out.index;
     for (int64_t item = begin / item_pieces_; item * item_pieces_ < end; ++item) {
       kernel.select(item);
+      Stored* const out = out_of<Stored>(item);
       const int64_t first = std::max<int64_t>(begin - item * item_pieces_, 0);
       const int64_t last = std::min(end - item * item_pieces_, item_pieces_);
-      for_each_pair(first, last, segment_pieces_, [&](int64_t segment, int64_t part) {
+      for_each_pair(first, last, tiling_.count(), [&](int64_t segment, int64_t part) {
         if (segment + kLookAhead < problem_.segments) kernel.prefetch(segment + kLookAhead);
-        const int64_t index = problem_.out.index[segment];
+        const int64_t index = indices[segment];
         if (index < 0) return;
-        const int64_t top = part == 0 ? 0 : part / pieces_across_ * height;
-        const int64_t left = part == 0 ? 0 : part % pieces_across_ * width;
-        const Piece piece{segment, top, left, std::min(height, out_.rows - top),
-                          std::min(width, out_.cols - left)};
-        visit(kernel, item, piece,
-              index * problem_.out.step + top * out_.row_stride + left * out_.col_stride);
+        const Tile tile = tiling_[part];
+        const int64_t position =
+            index * problem_.out.step + tile.top * out_.row_stride + tile.left * out_.col_stride;
+        visit(kernel, Piece{segment, tile, position}, out);
       });
     }
   }
@@ -94,15 +91,15 @@ class Scatter {
   void overwrite() const {
     run_tasks(problem_.batch.count * item_pieces_, kernel_.work(), [&](int64_t begin, int64_t end) {
       C values[kMaxPieceElements];
-      for_each_piece(begin, end,
-                     [&](const Kernel& kernel, int64_t item, const Piece& piece, int64_t position) {
-                       if (!kernel.compute(piece, values)) std::fill_n(values, piece.rows * piece.cols, C(0));
-                       T* out = out_of<T>(item) + position;
-                       for (int64_t i = 0; i < piece.rows; ++i) {
-                         write_scaled(Line<T>{out + i * out_.row_stride, piece.cols, out_.col_stride}, 1,
-                                      values + i * piece.cols);
-                       }
-                     });
+      for_each_piece<T>(begin, end, [&](const Kernel& kernel, const Piece& piece, T* item) {
+        const Matrix<T> out{item + piece.position, piece.tile.rows, piece.tile.cols, out_.row_stride,
+                            out_.col_stride};
+        if (!kernel.compute(piece.segment, piece.tile, values))
+          std::fill_n(values, out.rows * out.cols, C(0));
+        for (int64_t i = 0; i < out.rows; ++i) {
+          for (int64_t j = 0; j < out.cols; ++j) store(&out(i, j), values[i * out.cols + j]);
+        }
+      });
     });
   }
 
@@ -111,16 +108,19 @@ class Scatter {
   void add_pieces(int64_t begin, int64_t end, Range<int64_t> window, Sum* sums) const {
     C values[kMaxPieceElements];
     const int64_t row_stride = out_.row_stride, col_stride = out_.col_stride;
-    for_each_piece(begin, end, [&](const Kernel& kernel, int64_t, const Piece& piece, int64_t position) {
-      const int64_t past = position + span(piece.rows, piece.cols);
-      if (past <= window.begin || position >= window.end || !kernel.compute(piece, values)) return;
+    for_each_piece<C>(begin, end, [&](const Kernel& kernel, const Piece& piece, C*) {
+      const Tile& tile = piece.tile;
+      int64_t position = piece.position;
+      const int64_t past = position + span(tile.rows, tile.cols);
+      if (past <= window.begin || position >= window.end || !kernel.compute(piece.segment, tile, values))
+        return;
       const bool inside = position >= window.begin && past <= window.end;
-      for (int64_t i = 0; i < piece.rows; ++i, position += row_stride) {
-        const C* row = values + i * piece.cols;
+      for (int64_t i = 0; i < tile.rows; ++i, position += row_stride) {
+        const C* row = values + i * tile.cols;
         if (inside && col_stride == 1) {
-          for (int64_t j = 0; j < piece.cols; ++j) sums[position + j] += row[j];
+          for (int64_t j = 0; j < tile.cols; ++j) sums[position + j] += row[j];
         } else {
-          for (int64_t j = 0, at = position; j < piece.cols; ++j, at += col_stride) {
+          for (int64_t j = 0, at = position; j < tile.cols; ++j, at += col_stride) {
             if (at >= window.begin && at < window.end) sums[at] += row[j];
           }
         }
@@ -176,7 +176,8 @@ class Scatter {
   const SegmentedProblem& problem_;
   const View out_;
   const Kernel kernel_;
-  const int64_t pieces_across_, segment_pieces_, item_pieces_, result_pieces_, results_;
+  const Tiling tiling_;
+  const int64_t item_pieces_, result_pieces_, results_;
   const int64_t extent_;  // of one item's `out`, in elements of memory
 };
 

@@ -75,24 +75,17 @@ void permute_items(const TransposeProblem& problem) {
 
 template <class Word>
 void copy_tiles(const TransposeProblem& problem) {
-  constexpr int64_t kTileSide = 64, kTileElements = kTileSide * kTileSide;
+  constexpr int64_t kSide = 64;
   const int64_t rows = problem.in.rows, cols = problem.in.cols;
-  // A skinny matrix gets longer tiles, and so does one whose rows need only be copied.
-  const int64_t least_height = problem.in.col_stride == 1 ? 1 : std::min(rows, kTileSide);
-  const int64_t width = std::min(cols, kTileElements / least_height);
-  const int64_t height = std::min(rows, kTileElements / width);
-  const int64_t tiles_across = ceil_div(cols, width), tiles = ceil_div(rows, height) * tiles_across;
+  // A skinny matrix gets longer tiles, and rows that need only be copied get much longer ones.
+  const int64_t width = problem.in.col_stride == 1 ? kSide * kSide : rows < kSide / 4 ? 4 * kSide : kSide;
+  const Tiling tiling(rows, cols, cols < kSide / 4 ? 4 * kSide : kSide, width);
 
-  run_tasks(problem.batch.count * tiles, height * width, [&](int64_t begin, int64_t end) {
-    for_each_pair(begin, end, tiles, [&](int64_t item, int64_t tile) {
-      Matrix<Word> in = matrix_of<Word>(problem.in, problem.batch, item);
-      Matrix<Word> out = matrix_of<Word>(problem.out, problem.batch, item);
-      if (tiles > 1) {
-        const int64_t top = tile / tiles_across * height, left = tile % tiles_across * width;
-        in = in.row_block(top, height).column_block(left, width);
-        out = out.row_block(top, height).column_block(left, width);
-      }
-      copy_tile(in, out);
+  run_tasks(problem.batch.count * tiling.count(), tiling.tile_size(), [&](int64_t begin, int64_t end) {
+    for_each_pair(begin, end, tiling.count(), [&](int64_t item, int64_t index) {
+      const Tile tile = tiling[index];
+      copy_tile(matrix_of<Word>(problem.in, problem.batch, item).block(tile),
+                matrix_of<Word>(problem.out, problem.batch, item).block(tile));
     });
   });
 }

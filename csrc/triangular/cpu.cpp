@@ -64,7 +64,7 @@ void solve_column_by_column(const SolveProblem& problem) {
               for_each_pair(begin, end, cols, [&](int64_t item, int64_t column) {
                 widen(matrix_of<T>(problem.B, problem.batch, item).column(column), x.data());
                 solve_by_halves(matrix_of<T>(problem.A, problem.batch, item), problem.part, x.data());
-                write_scaled(matrix_of<T>(problem.out, problem.batch, item).column(column), 1, x.data());
+                write(matrix_of<T>(problem.out, problem.batch, item).column(column), 1, x.data());
               });
             });
 }

@@ -17,25 +17,45 @@ GLASS_INLINE void copy(T* memory, Compute<T>* buffer) {
   }
 }
 
-// Copies a contiguous line of each item, a square of items by elements at a time.
-template <Direction kDirection, class T>
-GLASS_INLINE void copy_squares(Line<T> line, const Offsets<T>& offsets, Compute<T>* buffer) {
-  constexpr int kSide = kNarrowCount<Compute<T>>, kLanes = kLaneCount<T>;
+// Copies contiguous rows of at least kSide elements, a square of items by elements at a time.
+template <Direction kDirection, int kSide, class T>
+GLASS_INLINE void copy_squares(const Matrix<T> matrix, const Offsets<T>& offsets, Compute<T>* buffer) {
+  constexpr int kLanes = kLaneCount<T>;
+  // The hardware does not foresee this order, so each access asks for its twin in the next group.
+  const int64_t next_group = (offsets[1] - offsets[0]) * kLanes;
   for (int lane = 0; lane < kLanes; lane += kSide) {
-    T* items[kSide];
-    for (int k = 0; k < kSide; ++k) items[k] = line.data + offsets[lane + k];
-    for (int64_t next = 0; next < line.size; next += kSide) {
-      const int64_t first = std::min(next, line.size - kSide);  // the last square overlaps the one before
-      Compute<T>* elements = buffer + first * kLanes + lane;
-      Vector<Compute<T>, kSide> square[kSide];
-      if constexpr (kDirection == Direction::Load) {
-        for (int k = 0; k < kSide; ++k) square[k] = load<kSide>(items[k] + first);
-        transpose_square(square);
-        for (int k = 0; k < kSide; ++k) store<kSide>(elements + k * kLanes, square[k]);
-      } else {
-        for (int k = 0; k < kSide; ++k) square[k] = load<kSide>(elements + k * kLanes);
-        transpose_square(square);
-        for (int k = 0; k < kSide; ++k) store<kSide>(items[k] + first, square[k]);
+    for (int64_t i = 0; i < matrix.rows; ++i) {
+      for (int64_t next = 0; next < matrix.cols; next += kSide) {
+        const int64_t j = std::min(next, matrix.cols - kSide);  // the last square overlaps the one before
+        T* const memory = matrix.data + i * matrix.row_stride + j;
+        Compute<T>* const elements = buffer + (i * matrix.cols + j) * kLanes + lane;
+        Vector<Compute<T>, kSide> square[kSide];
+        if constexpr (kSide > kNarrowCount<Compute<T>>) {
+          for (int k = 0; k < kSide; ++k) prefetch(memory + offsets[lane + k], next_group);
+        }
+        if constexpr (kDirection == Direction::Load) {
+#pragma GCC unroll 16
+          for (int k = 0; k < kSide; ++k) square[k] = load<kSide>(memory + offsets[lane + k]);
+          transpose_square(square);
+          for (int k = 0; k < kSide; ++k) store<kSide>(elements + k * kLanes, square[k]);
+        } else {
+          for (int k = 0; k < kSide; ++k) square[k] = load<kSide>(elements + k * kLanes);
+          transpose_square(square);
+#pragma GCC unroll 16
+          for (int k = 0; k < kSide; ++k) store<kSide>(memory + offsets[lane + k], square[k]);
+        }
+      }
+    }
+  }
+}
+
+// Copies one element at a time, from kCount items at once: their offsets must be consecutive.
+template <Direction kDirection, int kCount, class T>
+GLASS_INLINE void copy_elements(const Matrix<T> matrix, const Offsets<T>& offsets, Compute<T>* buffer) {
+  for (int64_t i = 0; i < matrix.rows; ++i) {
+    for (int64_t j = 0; j < matrix.cols; ++j, buffer += kLaneCount<T>) {
+      for (int lane = 0; lane < kLaneCount<T>; lane += kCount) {
+        copy<kDirection, kCount>(&matrix(i, j) + offsets[lane], buffer + lane);
       }
     }
   }
@@ -52,28 +72,16 @@ GLASS_INLINE bool are_consecutive(const Offsets<T>& offsets) {
 // The buffer holds `matrix` row by row.
 template <Direction kDirection, class T>
 void copy_group(Matrix<T> matrix, const Offsets<T>& offsets, Compute<T>* buffer) {
-  constexpr int kSide = kNarrowCount<Compute<T>>, kLanes = kLaneCount<T>;
-  if (matrix.row_stride == matrix.cols * matrix.col_stride) {
-    matrix.cols *= std::exchange(matrix.rows, 1);
-  }
-  const bool consecutive = are_consecutive<T>(offsets);
-  for (int64_t i = 0; i < matrix.rows; ++i, buffer += matrix.cols * kLanes) {
-    const Line<T> line = matrix.row(i);
-    if (consecutive) {
-      for (int64_t j = 0; j < line.size; ++j) {
-        for (int lane = 0; lane < kLanes; lane += kSide) {
-          copy<kDirection, kSide>(&line[j] + offsets[0] + lane, buffer + j * kLanes + lane);
-        }
-      }
-    } else if (line.stride == 1 && line.size >= kSide) {
-      copy_squares<kDirection>(line, offsets, buffer);
-    } else {
-      for (int64_t j = 0; j < line.size; ++j) {
-        for (int lane = 0; lane < kLanes; ++lane) {
-          copy<kDirection, 1>(&line[j] + offsets[lane], buffer + j * kLanes + lane);
-        }
-      }
-    }
+  using C = Compute<T>;
+  if (matrix.is_dense()) matrix = matrix.flattened();
+  if (are_consecutive<T>(offsets)) {
+    with_vectors(kCacheLineBytes,
+                 [&](auto bytes) { copy_elements<kDirection, bytes / sizeof(C)>(matrix, offsets, buffer); });
+  } else if (matrix.col_stride == 1 && matrix.cols >= kNarrowCount<C>) {
+    with_vectors(matrix.cols * sizeof(C),
+                 [&](auto bytes) { copy_squares<kDirection, bytes / sizeof(C)>(matrix, offsets, buffer); });
+  } else {
+    copy_elements<kDirection, 1>(matrix, offsets, buffer);
   }
 }
 

@@ -24,7 +24,10 @@ class Lanes {
  public:
   Lanes() = default;
   GLASS_INLINE explicit Lanes(C value) {
-    for (Part& part : parts_) part = value - Part{};
+    // GCC makes one broadcast of this, but fills a wide vector's own constructor lane by lane.
+    C values[sizeof(Part) / sizeof(C)];
+    for (C& lane : values) lane = value;
+    for (Part& part : parts_) part = load_bits<Part>(values);
   }
 
   friend GLASS_INLINE Lanes operator+(const Lanes& a, const Lanes& b) {

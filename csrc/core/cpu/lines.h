@@ -1,4 +1,4 @@
-// Moving lines between their stored type and layout and dense arrays of the compute type.
+// Moving lines and matrices between their stored type and layout and dense arrays of the compute type.
 #pragma once
 
 #include "core/cpu/elements.h"
@@ -6,35 +6,14 @@
 
 namespace glass::cpu {
 
-// Calls visit(i, Constant<count>) over [0, size): for whole vectors if `contiguous`, and one by one for the
-// rest.
-template <class C, class Visit>
-GLASS_INLINE void for_each_vector(int64_t size, bool contiguous, const Visit& visit) {
-  with_vectors(contiguous ? size * sizeof(C) : 0, [size, contiguous, &visit](auto bytes) {
-    constexpr int kCount = bytes / sizeof(C);
-    const Visit local = visit;  // stores cannot alias a copy, so its captures stay in registers
-    const int64_t end = size;
-    int64_t i = 0;
-    if (contiguous) {
-      for (; i + kCount <= end; i += kCount) local(i, Constant<kCount>{});
-      for (; i + kNarrowCount<C> <= end; i += kNarrowCount<C>) local(i, Constant<kNarrowCount<C>>{});
-    }
-#pragma GCC unroll 1
-    for (; i < end; ++i) local(i, Constant<1>{});
-  });
-}
-
 template <class T>
-void widen(Line<T> from, Compute<T>* to) {
-  for_each_vector<Compute<T>>(from.size, from.stride == 1,
-                              [=](int64_t i, auto count) { store<count>(to + i, load<count>(&from[i])); });
-}
+void widen(Line<T> from, Compute<T>* to);
 
 // A row-major copy in `buffer`.
 template <class T>
 Matrix<Compute<T>> widen(const Matrix<T>& from, Compute<T>* buffer) {
-  if (from.col_stride == 1 && from.row_stride == from.cols) {
-    widen(Line<T>{from.data, from.rows * from.cols}, buffer);
+  if (from.is_dense()) {
+    widen(from.flattened().row(0), buffer);
   } else {
     for (int64_t i = 0; i < from.rows; ++i) widen(from.row(i), buffer + i * from.cols);
   }
@@ -51,28 +30,28 @@ GLASS_INLINE const Compute<T>* as_dense(Line<T> line, Compute<T>* buffer) {
   return buffer;
 }
 
-// out = alpha * values + beta * addend, without the second term if `addend` is absent. `out` may be `addend`.
+// The last step of an operator: out(i, j) = scales[i] * values[i * values_stride + j] + beta * addend(i, j)
+// inside `keep`, and 0 outside it. `addend` may be absent, or `out` itself.
 template <class T>
-void write_scaled(Line<T> out, Compute<T> alpha, const Compute<T>* values, Compute<T> beta = 0,
-                  Line<T> addend = {}) {
-  for_each_vector<Compute<T>>(out.size, out.stride == 1 && addend.stride == 1, [=](int64_t i, auto count) {
-    auto value = alpha * load<count>(values + i);
-    if (addend.data) value += beta * load<count>(&addend[i]);
-    store<count>(&out[i], value);
-  });
-}
+struct ScaledRows {
+  Line<const Compute<T>> scales;
+  const Compute<T>* values = nullptr;
+  int64_t values_stride = 0;
+  Compute<T> beta = 0;
+  Matrix<T> addend = {};
+  Triangle keep = Triangle::Full;
+  int64_t diagonal = 0;  // the column at which row 0 meets the diagonal that bounds `keep`
+};
 
-// write_scaled for the elements in `kept`, and 0 for the others.
 template <class T>
-void write_kept(Line<T> out, Range<int64_t> kept, Compute<T> alpha, const Compute<T>* values, Compute<T> beta,
-                Line<T> addend) {
-  const int64_t begin = std::clamp<int64_t>(kept.begin, 0, out.size);
-  const int64_t end = std::clamp(kept.end, begin, out.size);
-  for (int64_t i = 0; i < begin; ++i) out[i] = T{};
-  if (begin < end)
-    write_scaled(out.slice(begin, end - begin), alpha, values + begin, beta,
-                 addend.slice(begin, end - begin));
-  for (int64_t i = end; i < out.size; ++i) out[i] = T{};
+void write(const Matrix<T>& out, const ScaledRows<T>& rows);
+
+// out = alpha * values + beta * addend.
+template <class T>
+void write(Line<T> out, Compute<T> alpha, const Compute<T>* values, Compute<T> beta = 0,
+           Line<T> addend = {}) {
+  const auto as_row = [](Line<T> line) { return Matrix<T>{line.data, 1, line.size, 0, line.stride}; };
+  write(as_row(out), ScaledRows<T>{{&alpha, 1}, values, 0, beta, as_row(addend)});
 }
 
 }  // namespace glass::cpu

@@ -26,6 +26,34 @@ struct Line {
   }
 };
 
+struct Tile {
+  int64_t top, left, rows, cols;
+};
+
+// The tiles that cover a matrix, row by row. Those at its far edges may be smaller.
+class Tiling {
+ public:
+  Tiling(int64_t rows, int64_t cols, int64_t height, int64_t width)
+      : rows_(rows),
+        cols_(cols),
+        height_(std::min(height, rows)),
+        width_(std::min(width, cols)),
+        across_(ceil_div(cols, width)),
+        count_(ceil_div(rows, height) * across_) {}
+
+  int64_t count() const { return count_; }
+  int64_t tile_size() const { return height_ * width_; }
+
+  GLASS_INLINE Tile operator[](int64_t index) const {
+    if (index == 0) return {0, 0, height_, width_};  // spares a small matrix the division
+    const int64_t top = index / across_ * height_, left = index % across_ * width_;
+    return {top, left, std::min(height_, rows_ - top), std::min(width_, cols_ - left)};
+  }
+
+ private:
+  int64_t rows_, cols_, height_, width_, across_, count_;
+};
+
 template <class T>
 struct Matrix {
   T* data = nullptr;
@@ -40,15 +68,20 @@ struct Matrix {
   Line<T> column(int64_t j) const { return transposed().row(j); }
   Matrix transposed() const { return {data, cols, rows, col_stride, row_stride}; }
 
+  // Whether the rows follow on from each other, so that one long row can stand for them.
+  bool is_dense() const { return row_stride == cols * col_stride; }
+  Matrix flattened() const { return {data, 1, rows * cols, 0, col_stride}; }
+
+  Matrix block(const Tile& tile) const {
+    return {data ? &(*this)(tile.top, tile.left) : nullptr, tile.rows, tile.cols, row_stride, col_stride};
+  }
+
   // At most `count` rows or columns from `first` on.
   Matrix row_block(int64_t first, int64_t count) const {
-    return {data + first * row_stride, std::min(count, rows - first), cols, row_stride, col_stride};
+    return block({first, 0, std::min(count, rows - first), cols});
   }
   Matrix column_block(int64_t first, int64_t count) const {
-    return transposed().row_block(first, count).transposed();
-  }
-  Matrix diagonal_block(int64_t first, int64_t count) const {
-    return row_block(first, count).column_block(first, count);
+    return block({0, first, rows, std::min(count, cols - first)});
   }
 
   // Read backwards, an upper triangle is a lower one.

@@ -1,9 +1,9 @@
 #include "core/cpu/product.h"
 
-#include "glass/detail/gemv.cuh"
-
 namespace glass::cpu {
 namespace {
+
+constexpr int kColumnsAtOnce = 8;
 
 // Adds the upper half of a vector to the lower until it is narrow.
 template <class C, class V>
@@ -31,13 +31,17 @@ template <int kCount, class T, class C>
 GLASS_INLINE void multiply_rows(const Matrix<T> A, const C* x, C* sums) {
   constexpr int kRows = 4, kSide = kNarrowCount<C>;
   const int64_t tail = A.cols % kCount, last = A.cols - kCount;
+  const int64_t ahead = kRows * A.row_stride;  // the hardware is slow to pick up each new row
   for (int64_t first = 0; first < A.rows; first += kRows) {
     const T* rows[kRows];
     for (int r = 0; r < kRows; ++r) rows[r] = &A(std::min(first + r, A.rows - 1), 0);
 
     Vector<C, kCount> partial[kRows] = {};
     for (int64_t j = 0; j <= last; j += kCount) {
-      for (int r = 0; r < kRows; ++r) partial[r] += load<kCount>(rows[r] + j) * load<kCount>(x + j);
+      for (int r = 0; r < kRows; ++r) {
+        prefetch(rows[r] + j, ahead);
+        partial[r] += load<kCount>(rows[r] + j) * load<kCount>(x + j);
+      }
     }
     if (tail > 0) {
       for (int r = 0; r < kRows; ++r) {
@@ -61,11 +65,11 @@ GLASS_INLINE void multiply_rows(const Matrix<T> A, const C* x, C* sums) {
   }
 }
 
-// For contiguous columns of at least kCount elements: their weighted sum, a few columns at a time.
+// For contiguous columns of at least kCount elements, or any if that is 1: their weighted sum, a few at a
+// time.
 template <int kCount, class T, class C>
 GLASS_INLINE void multiply_columns(const Matrix<T> A, const C* x, C* sums) {
   using V = Vector<C, kCount>;
-  constexpr int kColumns = 8;
   const int64_t last = A.rows - kCount;
   V last_sums = {};  // kept apart, as they may overlap the vector before
 
@@ -73,7 +77,8 @@ GLASS_INLINE void multiply_columns(const Matrix<T> A, const C* x, C* sums) {
     C weights[columns];
     for (int c = 0; c < columns; ++c) weights[c] = x[first + c];
     const auto weighted_sum = [&](int64_t i) {
-      const T* elements = A.data + first * A.col_stride + i;
+      const T* elements = A.data + first * A.col_stride + (kCount > 1 ? i : i * A.row_stride);
+      for (int c = 0; kCount > 1 && c < columns; ++c) prefetch(elements, (c + columns) * A.col_stride);
       V sum = weights[0] * load<kCount>(elements);
       for (int c = 1; c < columns; ++c) sum += weights[c] * load<kCount>(elements + c * A.col_stride);
       return sum;
@@ -84,7 +89,8 @@ GLASS_INLINE void multiply_columns(const Matrix<T> A, const C* x, C* sums) {
     last_sums += weighted_sum(last);
   };
   int64_t first = 0;
-  for (; first + kColumns <= A.cols; first += kColumns) add_columns(first, Constant<kColumns>{});
+  for (; first + kColumnsAtOnce <= A.cols; first += kColumnsAtOnce)
+    add_columns(first, Constant<kColumnsAtOnce>{});
   for (; first < A.cols; ++first) add_columns(first, Constant<1>{});
   store<kCount>(sums + last, last_sums);
 }
@@ -98,10 +104,10 @@ void multiply_block(const Matrix<T>& A, const Compute<T>* x, Compute<T>* sums) {
     with_vectors(A.cols * sizeof(C), [&](auto bytes) { multiply_rows<bytes / sizeof(C)>(A, x, sums); });
   } else if (A.row_stride == 1 && A.rows >= kNarrowCount<C>) {
     with_vectors(A.rows * sizeof(C), [&](auto bytes) { multiply_columns<bytes / sizeof(C)>(A, x, sums); });
+  } else if (A.cols >= kColumnsAtOnce) {
+    multiply_columns<1>(A, x, sums);
   } else {
-    detail::gemv<C>(
-        detail::ThreadScope{}, A.rows, A.cols, [A](int64_t i, int64_t j) { return load(&A(i, j)); },
-        [x](int64_t j) { return x[j]; }, [sums](int64_t i, C sum) { sums[i] = sum; });
+    multiply_scalars(A, Line<const C>{x, A.cols}, sums);
   }
 }
 

@@ -1,15 +1,22 @@
 // The product of one matrix and one vector, on one thread.
 #pragma once
 
-#include <cstdlib>
-
 #include "core/cpu/lines.h"
 #include "core/cpu/tasks.h"
+#include "glass/detail/gemv.cuh"
 
 namespace glass::cpu {
 
 // The most rows that one call of `multiply` takes.
 inline constexpr int64_t kMaxProductRows = 2048;
+
+// sums = A @ x, one element at a time.
+template <class T, class X>
+GLASS_INLINE void multiply_scalars(const Matrix<T> A, Line<X> x, Compute<T>* sums) {
+  detail::gemv<Compute<T>>(
+      detail::ThreadScope{}, A.rows, A.cols, [A](int64_t i, int64_t j) { return load(&A(i, j)); },
+      [x](int64_t j) { return load(&x[j]); }, [sums](int64_t i, Compute<T> sum) { sums[i] = sum; });
+}
 
 // sums = A @ x, each sum formed in one pass.
 template <class T>
@@ -27,20 +34,31 @@ int64_t rows_per_task(const Matrix<T>& A) {
   return std::min(round_up<int64_t>(ceil_div(kTaskWork, std::max<int64_t>(A.cols, 1)), 16), kMaxProductRows);
 }
 
+// The longest rows that are summed in one pass. Along a contiguous row, each lane has a sum of its own.
+inline constexpr int64_t kLongestSum = 256, kLongestSumInLanes = 4096;
+
 // sums = A @ x. Long rows are halved, so that rounding errors grow with the logarithm of their length.
 template <class T, class X>
-void multiply(const Matrix<T>& A, Line<X> x, Compute<T>* sums) {
-  // Along a contiguous row, each lane has a partial sum of its own.
-  constexpr int64_t kLongestSum = 256, kLongestSumInLanes = 4096;
+void multiply_by_halves(const Matrix<T>& A, Line<X> x, Compute<T>* sums) {
+  Compute<T> buffer[std::max(kLongestSumInLanes, kMaxProductRows)];
   if (A.cols <= (has_contiguous_rows(A) ? kLongestSumInLanes : kLongestSum)) {
-    Compute<T> buffer[kLongestSumInLanes];
     return multiply_block(A, as_dense(x, buffer), sums);
   }
   const int64_t half = round_up(A.cols / 2, kLongestSum / 2);
-  Compute<T> rest[kMaxProductRows];
-  multiply(A.column_block(0, half), x.slice(0, half), sums);
-  multiply(A.column_block(half, A.cols), x.slice(half, A.cols), rest);
-  for (int64_t i = 0; i < A.rows; ++i) sums[i] += rest[i];
+  multiply_by_halves(A.column_block(0, half), x.slice(0, half), sums);
+  multiply_by_halves(A.column_block(half, A.cols), x.slice(half, A.cols), buffer);
+  for (int64_t i = 0; i < A.rows; ++i) sums[i] += buffer[i];
+}
+
+// sums = A @ x.
+template <class T, class X>
+GLASS_INLINE void multiply(const Matrix<T>& A, Line<X> x, Compute<T>* sums) {
+  constexpr int64_t kTiny = 3;  // less work than a call
+  if (A.rows <= kTiny && A.cols <= kTiny) return multiply_scalars(A, x, sums);
+  if constexpr (std::is_floating_point_v<X>) {
+    if (x.stride == 1 && A.cols <= kLongestSum) return multiply_block(A, x.data, sums);
+  }
+  multiply_by_halves(A, x, sums);
 }
 
 // sums += scale * A @ x, for any number of rows.
@@ -66,12 +84,12 @@ struct TriangleHalves {
   static constexpr int64_t kSmallestOrder = 8;  // a triangle up to this order is not cut
 
   TriangleHalves(const Matrix<T>& A, bool upper) {
-    const int64_t size = round_up(A.rows / 2, kSmallestOrder);
-    leading_first = upper ? A.rows - size : 0;
+    const int64_t size = round_up(A.rows / 2, kSmallestOrder), rest = A.rows - size;
+    leading_first = upper ? rest : 0;
     trailing_first = upper ? 0 : size;
-    leading = A.diagonal_block(leading_first, size);
-    trailing = A.diagonal_block(trailing_first, A.rows - size);
-    rectangle = A.row_block(trailing_first, trailing.rows).column_block(leading_first, size);
+    leading = A.block({leading_first, leading_first, size, size});
+    trailing = A.block({trailing_first, trailing_first, rest, rest});
+    rectangle = A.block({trailing_first, leading_first, rest, size});
   }
 };
 

@@ -64,30 +64,54 @@ GLASS_INLINE To convert(const From& value) {
   }
 }
 
-// Alternates the lanes of a and b, from lane kFirst of each.
-template <size_t kFirst, class V, size_t... kLane>
-GLASS_INLINE V zip(V a, V b, std::index_sequence<kLane...>) {
+// A hint, so the address may lie outside any object.
+template <class T>
+GLASS_INLINE void prefetch(const T* address, int64_t elements_ahead) {
+  __builtin_prefetch(
+      reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(address) + elements_ahead * sizeof(T)));
+}
+
+// Within each run of kRun lanes, alternates units of kUnit lanes from the same half of a and of b.
+template <size_t kUnit, size_t kRun, size_t kHalf, class V, size_t... kLane>
+GLASS_INLINE V zip(const V& a, const V& b, std::index_sequence<kLane...>) {
+  constexpr auto source = [](size_t lane) {
+    const size_t unit = lane % kRun / kUnit;
+    return lane / kRun * kRun + kHalf * kRun / 2 + unit / 2 * kUnit + lane % kUnit +
+           unit % 2 * sizeof...(kLane);
+  };
 #ifdef __clang__
-  return __builtin_shufflevector(a, b, (kFirst + kLane / 2 + kLane % 2 * sizeof...(kLane))...);
+  return __builtin_shufflevector(a, b, source(kLane)...);
 #else
-  return __builtin_shuffle(a, b, decltype(a == b){(kFirst + kLane / 2 + kLane % 2 * sizeof...(kLane))...});
+  return __builtin_shuffle(a, b, decltype(a == b){Constant<source(kLane)>::value...});
 #endif
 }
 
-// Transposes the square matrix that has these rows.
+// Transposes the squares of units that the runs of rows[0], rows[kUnit], ... make.
+template <size_t kUnit, size_t kRun, class V>
+GLASS_INLINE void transpose_units(V* rows) {
+  constexpr size_t kSide = kRun / kUnit;
+  constexpr auto kLanes = std::make_index_sequence<sizeof(V) / sizeof(V{}[0])>{};
+#pragma GCC unroll 4
+  for (size_t round = kSide; round > 1; round /= 2) {
+    V zipped[kSide];
+    for (size_t i = 0; i < kSide / 2; ++i) {
+      const V &a = rows[i * kUnit], &b = rows[(i + kSide / 2) * kUnit];
+      zipped[2 * i] = zip<kUnit, kRun, 0>(a, b, kLanes);
+      zipped[2 * i + 1] = zip<kUnit, kRun, 1>(a, b, kLanes);
+    }
+    for (size_t i = 0; i < kSide; ++i) rows[i * kUnit] = zipped[i];
+  }
+}
+
+// Transposes the square matrix that has these rows: narrow blocks first, as shuffles within one are cheaper.
 template <class V, size_t kCount>
 GLASS_INLINE void transpose_square(V (&rows)[kCount]) {
-  if constexpr (kCount > 1) {
-    constexpr auto kLanes = std::make_index_sequence<kCount>{};
+  constexpr size_t kBlock = kCount * kNarrowBytes / sizeof(V);
 #pragma GCC unroll 4
-    for (size_t round = kCount; round > 1; round /= 2) {
-      V zipped[kCount];
-      for (size_t i = 0; i < kCount / 2; ++i) {
-        zipped[2 * i] = zip<0>(rows[i], rows[i + kCount / 2], kLanes);
-        zipped[2 * i + 1] = zip<kCount / 2>(rows[i], rows[i + kCount / 2], kLanes);
-      }
-      for (size_t i = 0; i < kCount; ++i) rows[i] = zipped[i];
-    }
+  for (size_t first = 0; first < kCount; first += kBlock) transpose_units<1, kBlock>(rows + first);
+  if constexpr (kCount > kBlock) {
+#pragma GCC unroll 4
+    for (size_t first = 0; first < kBlock; ++first) transpose_units<kBlock, kCount>(rows + first);
   }
 }
 

@@ -7,6 +7,7 @@
 
 #include "core/arithmetic.h"
 #include "core/backend.h"
+#include "core/cpu/simd.h"
 
 namespace glass::cpu {
 
@@ -48,7 +49,7 @@ Sum* add_slices(Sum* sums, int64_t slices, int64_t size) {
 
 // Calls visit(outer, inner) for the tasks numbered outer * inners + inner in [begin, end).
 template <class Visit>
-void for_each_pair(int64_t begin, int64_t end, int64_t inners, const Visit& visit) {
+GLASS_INLINE void for_each_pair(int64_t begin, int64_t end, int64_t inners, const Visit& visit) {
   int64_t outer = begin / inners, inner = begin % inners;
   for (int64_t task = begin; task < end; ++task) {
     visit(outer, inner);
