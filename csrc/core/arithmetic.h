@@ -54,4 +54,27 @@ class Divisor {
   uint32_t shift_ = 0;
 };
 
+// The same for operands of any size, at the cost of a real division for the rare ones from 2^31 up.
+class WideDivisor {
+ public:
+  struct Result {
+    int64_t quotient, remainder;
+  };
+
+  WideDivisor() = default;
+  explicit constexpr WideDivisor(int64_t value) : value_(value), narrow_(value <= INT32_MAX ? value : 1) {}
+
+  GLASS_HOST_DEVICE constexpr int64_t value() const { return value_; }
+
+  GLASS_HOST_DEVICE Result divide(int64_t dividend) const {
+    if ((dividend | value_) > INT32_MAX) return {dividend / value_, dividend % value_};
+    const auto [quotient, remainder] = narrow_.divide(static_cast<uint32_t>(dividend));
+    return {quotient, remainder};
+  }
+
+ private:
+  int64_t value_ = 1;
+  Divisor narrow_;
+};
+
 }  // namespace glass

@@ -10,10 +10,12 @@ namespace glass {
 // A launch covers at most this many batch dimensions and items; for_each_batch splits anything larger.
 inline constexpr int kMaxBatchRank = 6;
 inline constexpr int64_t kMaxBatchCount = INT32_MAX;
+// A backend may add one dimension of its own.
+inline constexpr int kBatchCapacity = kMaxBatchRank + 1;
 
 // In elements, innermost dimension first; 0 where an operand is broadcast.
 struct BatchStrides {
-  int64_t of[kMaxBatchRank] = {};
+  int64_t of[kBatchCapacity] = {};
 };
 
 // The batch dimensions that all operands of a problem share, innermost first.
@@ -23,9 +25,10 @@ struct Batch {
   // The innermost dimensions may be summed over: each run of `terms` consecutive items then makes one
   // result, whose strides along those dimensions are 0.
   uint32_t terms = 1;
-  Divisor sizes[kMaxBatchRank];
+  Divisor sizes[kBatchCapacity];
 
   GLASS_HOST_DEVICE int64_t offset(uint32_t item, const BatchStrides& strides) const {
+    if (rank == 1) return item * strides.of[0];
     int64_t offset = 0;
     int dim = 0;
 #ifdef __CUDA_ARCH__

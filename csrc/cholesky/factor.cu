@@ -1,0 +1,37 @@
+#include "cholesky/factorization.cuh"
+#include "cholesky/plan.h"
+
+namespace glass::gpu {
+namespace {
+
+template <class T>
+GLASS_DEVICE int first_failed_minor(const SharedMatrix<T>& L, int n) {
+  if (L(n - 1, n - 1) > T(0)) return 0;
+  int order = 1;
+  while (L(order - 1, order - 1) > T(0)) ++order;
+  return order;
+}
+
+template <class T>
+__global__ void __launch_bounds__(kMaxThreads)
+    cholesky_kernel(const __grid_constant__ Batch batch, const __grid_constant__ CholeskyPlan plan, const __grid_constant__ View info) {
+  const ItemRun run = items_of_block(batch.count, plan.items_per_block);
+  const int n = plan.A.tile.rows;
+  const SharedItems<T> A = stage_widened<T>(plan.A, batch, run);
+  finish_staging();
+  factor_staged(A, plan.access, n, run.count, plan.items_at_once);
+  for (int item = threadIdx.x; item < run.count; item += blockDim.x) {
+    *info.item<int32_t>(batch, run.first + item) = first_failed_minor(A[item], n);
+  }
+  unstage_narrowed(A, plan.L, batch, run);
+}
+
+}  // namespace
+}  // namespace glass::gpu
+
+void glass::run_on_cuda(const CholeskyProblem& problem, CudaContext& context) {
+  const gpu::CholeskyPlan plan = gpu::plan_cholesky(problem, context.device);
+  gpu::with_compute_type(problem.dtype, [&](auto tag) {
+    gpu::launch(gpu::cholesky_kernel<typename decltype(tag)::type>, plan.launch, context, problem.batch, plan, problem.info);
+  });
+}

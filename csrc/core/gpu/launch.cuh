@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <stdexcept>
+#include <string>
+
+#include "core/gpu/launch_size.h"
+
+namespace glass::gpu {
+
+inline void check(cudaError_t status) {
+  if (status != cudaSuccess) throw std::runtime_error(std::string("CUDA error: ") + cudaGetErrorString(status));
+}
+
+__device__ __forceinline__ char* shared_memory() {
+  extern __shared__ __align__(kPackBytes) char bytes[];
+  return bytes;
+}
+
+template <class... Parameters>
+void launch(void (*kernel)(Parameters...), const LaunchSize& size, CudaContext& context,
+            const Parameters&... arguments) {
+  constexpr int kSharedBytesWithoutOptIn = 48 * 1024;
+  if (size.blocks > INT32_MAX) throw std::length_error("the problem needs more than 2^31 thread blocks");
+  if (size.shared_bytes > kSharedBytesWithoutOptIn) {
+    // Always the same value, so that host threads launching different sizes cannot lower each other's limit.
+    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                               context.device.shared_bytes_per_block));
+  }
+  kernel<<<static_cast<unsigned>(size.blocks), size.threads, size.shared_bytes, context.stream>>>(arguments...);
+  check(cudaGetLastError());
+}
+
+inline void fill_bytes(void* memory, int byte, size_t count, CudaContext& context) {
+  check(cudaMemsetAsync(memory, byte, count, context.stream));
+}
+
+}  // namespace glass::gpu

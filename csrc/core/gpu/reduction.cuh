@@ -1,0 +1,87 @@
+// Sums across threads and across blocks. Their order is fixed by the plan, so results are reproducible.
+#pragma once
+
+#include "core/gpu/launch.cuh"
+#include "core/gpu/scalars.cuh"
+
+namespace glass::gpu {
+
+inline constexpr unsigned kAllLanes = ~0u;
+
+// The shared memory that sum_over_team needs.
+template <class T>
+constexpr int team_sum_bytes(int values) {
+  return values * kMaxThreads / kWarpSize * sizeof(T);
+}
+
+// Adds up `values` over each aligned run of `team` threads, a power of two. The whole block calls it, once.
+template <class T, int kCount>
+GLASS_DEVICE void sum_over_team(T (&values)[kCount], int team) {
+  for (int distance = min(team, kWarpSize) / 2; distance > 0; distance /= 2) {
+#pragma unroll
+    for (T& value : values) value += __shfl_xor_sync(kAllLanes, value, distance);
+  }
+  if (team <= kWarpSize) return;
+  T* of_warps = reinterpret_cast<T*>(shared_memory());
+  const int warp = threadIdx.x / kWarpSize;
+  const int warps = team / kWarpSize;
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) {
+    if (threadIdx.x % kWarpSize == 0) of_warps[warp * kCount + i] = values[i];
+    values[i] = 0;
+  }
+  __syncthreads();
+  for (int other = 0; other < warps; ++other) {
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) values[i] += of_warps[((warp & -warps) + other) * kCount + i];
+  }
+}
+
+// A thread's place when teams of `team` threads, a power of two, take one task each.
+struct TeamMember {
+  int64_t task;
+  int rank;
+};
+
+GLASS_DEVICE TeamMember team_member(int team) {
+  const int64_t thread = int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
+  return {thread >> (__ffs(team) - 1), static_cast<int>(threadIdx.x) & (team - 1)};
+}
+
+// Sums that are split over several blocks: part p of sum s is data[p * sums + s].
+template <class T>
+struct PartialSums {
+  T* data = nullptr;
+  int64_t sums = 0;
+  int parts = 0;
+
+  static PartialSums allocate(int64_t sums, int parts, CudaContext& context) {
+    return {static_cast<T*>(context.workspace(sums * parts * sizeof(T))), sums, parts};
+  }
+
+  GLASS_DEVICE T& operator()(int part, int64_t sum) const { return data[part * sums + sum]; }
+};
+
+template <class T, class Store>
+__global__ void __launch_bounds__(kMaxThreads)
+    finish_sums_kernel(const PartialSums<T> partials, const int team, const __grid_constant__ Store store) {
+  const auto [index, rank] = team_member(team);
+  T sum[1] = {};
+  if (index < partials.sums) {
+#pragma unroll 4
+    for (int part = rank; part < partials.parts; part += team) sum[0] += partials(part, index);
+  }
+  sum_over_team(sum, team);
+  if (index < partials.sums && rank == 0) store(index, sum[0]);
+}
+
+// Calls `store(s, total)` on the device for each sum.
+template <class T, class Store>
+void finish_sums(const PartialSums<T>& partials, const Store& store, CudaContext& context) {
+  constexpr int kPartsPerThread = 4;  // one round of loads: this kernel is all latency
+  const auto team = static_cast<int>(std::min<int64_t>(next_power_of_two(partials.parts / kPartsPerThread), kMaxThreads));
+  const LaunchSize size{ceil_div<int64_t>(partials.sums * team, kMaxThreads), kMaxThreads, team_sum_bytes<T>(1)};
+  launch(finish_sums_kernel<T, Store>, size, context, partials, team, store);
+}
+
+}  // namespace glass::gpu

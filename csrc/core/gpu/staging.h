@@ -1,0 +1,208 @@
+// Small problems are staged: a block copies a run of consecutive items into shared memory with wide, coalesced
+// accesses, and computes there in whatever order suits the algorithm. This file plans those copies.
+#pragma once
+
+#include <algorithm>
+
+#include "core/dtype.h"
+#include "core/gpu/launch_size.h"
+
+namespace glass::gpu {
+
+// Enough to keep a dozen blocks on a multiprocessor, so that some are always loading while others compute.
+inline constexpr int kStagedBytes = 16 * 1024;
+inline constexpr int kStagedThreads = 128;
+
+// Where a block keeps its items of one operand. Pitches count elements.
+struct Tile {
+  int offset = 0;  // in bytes
+  int rows = 0, cols = 0;
+  int item_pitch = 0;  // 0 if all items are one matrix, which is then staged once
+  int row_pitch = 0, col_pitch = 0;
+  int element_bytes = 0;
+  int matrix_bytes = 0;
+  int alignment = kPackBytes;  // of the first item
+
+  int bytes_per_item() const { return item_pitch * element_bytes; }
+
+  Tile transposed() const {
+    Tile result = *this;
+    std::swap(result.rows, result.cols);
+    std::swap(result.row_pitch, result.col_pitch);
+    return result;
+  }
+
+  // The widest access, in bytes, by which all rows can be walked from end to end.
+  int row_access_bytes() const {
+    if (col_pitch != 1) return element_bytes;
+    return common_alignment({alignment, bytes_per_item(), cols * int64_t{element_bytes},
+                             rows > 1 ? row_pitch * int64_t{element_bytes} : 0});
+  }
+};
+
+// The kernels that multiply in registers work in quads, of four elements.
+inline constexpr int kQuad = 4;
+
+// How they can read a tile.
+enum class Access : uint8_t { Elements, RowQuads, ColumnQuads };
+
+inline Access access_to(const Tile& tile) {
+  const auto rows_are_quads = [](const Tile& rows) {
+    return rows.cols % kQuad == 0 && rows.row_access_bytes() >= std::min(kQuad * rows.element_bytes, kPackBytes);
+  };
+  if (rows_are_quads(tile)) return Access::RowQuads;
+  return rows_are_quads(tile.transposed()) ? Access::ColumnQuads : Access::Elements;
+}
+
+// How a tile is copied from or to global memory. A line is a row or a column, whichever is denser there.
+struct Transfer {
+  void* data = nullptr;
+  BatchStrides batch_strides;
+  int64_t line_stride = 0, element_stride = 0;
+  int item_pitch = 0, line_pitch = 0, element_pitch = 0;
+  int item_elements = 0;
+  // Both sides are one dense run with the same order, so no index need be taken apart.
+  bool flat = false;
+  // Otherwise lines move in chunks of this many elements, and chunks outside `part` are skipped.
+  int chunk = 1;
+  Divisor chunks_per_item, chunks_per_line;
+  Triangle part = Triangle::Full;  // with lines as rows
+  // The solvers keep 16-bit operands as float32 in shared memory; this is then the type in global memory.
+  DType converted_from = DType::Float32;
+};
+
+struct Staged {
+  Tile tile;
+  Transfer transfer;
+};
+
+// Which pitches neighbouring threads step by. Those are kept an odd number of packs long, which makes pack
+// accesses conflict-free and bounds the conflicts of scalar ones at four.
+struct Padding {
+  bool lines = false;
+  bool items = false;
+};
+
+inline Tile lay_out(const View& view, int element_bytes, Padding padding, bool shared_by_batch) {
+  const auto padded = [&](int pitch, bool wanted) {
+    return wanted && pitch * element_bytes % (2 * kPackBytes) == 0 ? pitch + kPackBytes / element_bytes : pitch;
+  };
+  const bool row_major = view.is_row_major();
+  const View by_line = row_major ? view : view.transposed();
+  Tile tile;
+  tile.rows = static_cast<int>(by_line.rows);
+  tile.cols = static_cast<int>(by_line.cols);
+  tile.element_bytes = element_bytes;
+  tile.col_pitch = 1;
+  tile.row_pitch = padded(tile.cols, padding.lines);
+  const int pitch = padded(tile.rows * tile.row_pitch, padding.items);
+  tile.item_pitch = shared_by_batch ? 0 : pitch;
+  tile.matrix_bytes = pitch * element_bytes;
+  return row_major ? tile : tile.transposed();
+}
+
+// Lines up to this long are copied whole: memory is fetched in pieces of this size anyway.
+inline constexpr int kFetchBytes = 64;
+
+// `max_chunk_bytes` is for items whose alignment the batch strides do not tell.
+inline Transfer plan_transfer(const View& view, const Batch& batch, const Tile& tile,
+                              Triangle part = Triangle::Full, int max_chunk_bytes = kPackBytes) {
+  const bool row_major = view.is_row_major();
+  View global = row_major ? view : view.transposed();
+  Tile local = row_major ? tile : tile.transposed();
+  const int bytes = tile.element_bytes;
+  const auto chunk_bytes = [&] {
+    return std::max(bytes, std::min({row_access_bytes(global, batch, bytes), local.row_access_bytes(), max_chunk_bytes}));
+  };
+
+  Transfer transfer;
+  // Skipping needs the indices of every chunk, which for single elements costs more than it saves.
+  if (global.cols * bytes > kFetchBytes && chunk_bytes() >= tune("SKIP_CHUNK", 8)) {
+    transfer.part = row_major ? part : transposed(part);
+  }
+  const bool dense_lines = global.cols == 1 || (global.col_stride == 1 && local.col_pitch == 1);
+  const bool dense = transfer.part == Triangle::Full && dense_lines &&
+                     (global.rows == 1 || (global.row_stride == global.cols && local.row_pitch == local.cols));
+  if (dense) {
+    global.cols = local.cols *= local.rows;
+    global.rows = local.rows = 1;
+    global.col_stride = local.col_pitch = 1;
+  }
+  transfer.data = view.data;
+  transfer.batch_strides = view.batch_strides;
+  transfer.line_stride = global.row_stride;
+  transfer.element_stride = global.col_stride;
+  transfer.item_pitch = tile.item_pitch;
+  transfer.line_pitch = local.row_pitch;
+  transfer.element_pitch = local.col_pitch;
+  transfer.item_elements = local.rows * local.cols;
+  transfer.flat = dense && (tile.item_pitch == 0 || tile.item_pitch == local.cols) &&
+                  batch.has_uniform_stride(view.batch_strides, tile.item_pitch);
+  transfer.chunk = chunk_bytes() / bytes;
+  transfer.chunks_per_line = Divisor(local.cols / transfer.chunk);
+  transfer.chunks_per_item = Divisor(transfer.item_elements / transfer.chunk);
+  return transfer;
+}
+
+// A transfer between `dtype` in global memory and its compute type in the tile.
+inline Transfer plan_converting_transfer(const View& view, DType dtype, const Batch& batch, const Tile& tile,
+                                         Triangle part = Triangle::Full) {
+  if (dtype == compute_dtype(dtype)) return plan_transfer(view, batch, tile, part);
+  Transfer transfer = plan_transfer(view, batch, tile, part, /*max_chunk_bytes=*/0);
+  transfer.flat = false;
+  transfer.converted_from = dtype;
+  return transfer;
+}
+
+// A flat tile starts at the same offset from a pack boundary as its source, so that any source moves in packs.
+inline Staged mirror_alignment(Tile tile, const Transfer& transfer) {
+  if (transfer.flat) {
+    tile.alignment = common_alignment({reinterpret_cast<intptr_t>(transfer.data), tile.bytes_per_item()});
+  }
+  return {tile, transfer};
+}
+
+enum class Use : uint8_t { Read, Overwritten };
+
+inline Staged plan_staging(const View& view, int element_bytes, const Batch& batch, Padding padding,
+                           Use use = Use::Read, Triangle part = Triangle::Full) {
+  const bool shared = use == Use::Read && batch.count > 1 && batch.is_shared(view.batch_strides);
+  const Tile tile = lay_out(view, element_bytes, padding, shared);
+  return mirror_alignment(tile, plan_transfer(view, batch, tile, part));
+}
+
+inline Staged plan_widened_staging(const View& view, DType dtype, const Batch& batch, Padding padding,
+                                   Use use, Triangle part = Triangle::Full) {
+  Staged staged = plan_staging(view, size_of(compute_dtype(dtype)), batch, padding, use, part);
+  if (dtype == compute_dtype(dtype)) return staged;
+  staged.tile.alignment = kPackBytes;
+  return {staged.tile, plan_converting_transfer(view, dtype, batch, staged.tile, part)};
+}
+
+// Gives each tile its offset, after the first `reserved` bytes, and returns the bytes used in all.
+inline int place(std::initializer_list<Tile*> tiles, int items, int reserved = 0) {
+  int end = round_up(reserved, kPackBytes);
+  for (Tile* tile : tiles) {
+    tile->offset = end;
+    const int mirror_slack = tile->alignment < kPackBytes ? kPackBytes : 0;
+    end += round_up(tile->matrix_bytes + (items - 1) * tile->bytes_per_item(), kPackBytes) + mirror_slack;
+  }
+  return end;
+}
+
+// As many items as fit `budget`, but few enough that a small batch still spreads over the whole GPU.
+inline int items_per_block(int64_t count, int bytes_per_item, const DeviceLimits& device, int budget = kStagedBytes) {
+  const int64_t fitting = tune("STAGED_BYTES", budget) / std::max(bytes_per_item, 4);
+  const int64_t spread = ceil_div<int64_t>(count, tune("SPREAD", 2) * device.multiprocessors);
+  int64_t items = std::max<int64_t>(1, std::min(fitting, spread));
+  // Whole sectors at the ends of each block's runs, so that two blocks never fetch or write the same one.
+  if (items >= 32) items -= items % 8;
+  return static_cast<int>(items);
+}
+
+// Enough threads for `tasks`, and never so few that staging is slow.
+inline int staged_threads(int64_t tasks) {
+  return tune("STAGED_THREADS", static_cast<int>(std::clamp<int64_t>(round_up<int64_t>(tasks, kWarpSize), kStagedThreads, kMaxThreads)));
+}
+
+}  // namespace glass::gpu

@@ -1,0 +1,180 @@
+// Which kernel computes a gemv, and at what size.
+#pragma once
+
+#include <algorithm>
+
+#include "core/gpu/staging.h"
+#include "gemv/problem.h"
+
+namespace glass::gpu {
+
+enum class GemvKernel : uint8_t {
+  Staged,        // small matrices, through shared memory, a thread per result
+  StagedSlices,  // the same for a tall matrix with short rows, cut into slices
+  Rows,          // row-major, straight from global memory, a team of threads along each row
+  Columns,       // column-major, likewise, with threads down the columns
+};
+
+// A thread of the staged kernel sums a whole row, so longer rows would leave most of its block idle.
+inline constexpr int64_t kMaxStagedColumns = 128;
+
+inline bool moves_in_packs(const View& A, const Batch& batch, int element_bytes) {
+  return row_access_bytes(A.is_row_major() ? A : A.transposed(), batch, element_bytes) == kPackBytes;
+}
+
+inline bool suits_staging(const View& A, int element_bytes, bool in_packs) {
+  // Staging moves any dense matrix in packs, which the direct kernels do only if its lines are aligned.
+  const int64_t limit = in_packs ? tune("GEMV_STAGED_PACKS", kStagedBytes) : tune("GEMV_STAGED_ODD", 2 * kStagedBytes);
+  return A.cols <= kMaxStagedColumns && A.rows * A.cols * element_bytes <= limit;
+}
+
+inline GemvKernel direct_gemv_kernel(const View& A) {
+  return A.is_row_major() ? GemvKernel::Rows : GemvKernel::Columns;
+}
+
+inline GemvKernel choose_gemv_kernel(const GemvProblem& problem) {
+  const View& A = problem.A;
+  const int bytes = size_of(problem.dtype);
+  const bool in_packs = moves_in_packs(A, problem.batch, bytes);
+  if (suits_staging(A, bytes, in_packs)) return GemvKernel::Staged;
+  const bool short_rows = A.cols * bytes < (in_packs ? tune("GEMV_SLICE_PACKS", kFetchBytes) : 4 * kFetchBytes);
+  if (A.is_row_major() && short_rows && problem.part == Triangle::Full && A.rows * A.cols * bytes > kStagedBytes) return GemvKernel::StagedSlices;
+  return direct_gemv_kernel(A);
+}
+
+inline int64_t rows_per_slice(const GemvProblem& problem) {
+  return kStagedBytes / (problem.A.cols * size_of(problem.dtype)) / kWarpSize * kWarpSize;
+}
+
+// Neighbouring threads take neighbouring rows, and then neighbouring items.
+inline Padding matrix_padding(const View& A) { return {A.is_row_major(), !A.is_row_major()}; }
+inline Padding vector_padding(const View& A) { return {false, A.rows < 8}; }
+
+inline bool multiplies_in_packs(const Tile& A, const Tile& x) {
+  return A.row_access_bytes() == kPackBytes && x.transposed().row_access_bytes() == kPackBytes;
+}
+
+struct StagedGemvPlan {
+  LaunchSize launch;
+  int items_per_block = 0;
+  Staged A, x;
+  Divisor rows;
+  bool in_packs = false;
+};
+
+inline StagedGemvPlan plan_staged_gemv(const GemvProblem& problem, const DeviceLimits& device) {
+  const int bytes = size_of(problem.dtype);
+  const Batch& batch = problem.batch;
+  StagedGemvPlan plan;
+  plan.A = plan_staging(problem.A, bytes, batch, matrix_padding(problem.A), Use::Read, problem.part);
+  plan.x = plan_staging(problem.x, bytes, batch, vector_padding(problem.A));
+  plan.rows = Divisor(problem.A.rows);
+  plan.in_packs = multiplies_in_packs(plan.A.tile, plan.x.tile);
+  // Results are not staged, but with a shared matrix they are most of a block's work.
+  const int item_bytes = std::max(plan.A.tile.bytes_per_item(), plan.A.tile.rows * bytes) + plan.x.tile.bytes_per_item();
+  plan.items_per_block = items_per_block(batch.count, item_bytes, device);
+  plan.launch = {ceil_div<int64_t>(batch.count, plan.items_per_block), tune("STAGED_THREADS", kStagedThreads),
+                 place({&plan.A.tile, &plan.x.tile}, plan.items_per_block)};
+  return plan;
+}
+
+// All that the direct kernels know of a problem beside where its items are.
+struct GemvShape {
+  int64_t items = 0;
+  int64_t rows = 0, cols = 0;
+  int64_t row_stride = 0, col_stride = 0, x_stride = 0;
+  Triangle part = Triangle::Full;
+};
+
+inline GemvShape gemv_shape(int64_t items, const View& A, const View& x, Triangle part = Triangle::Full) {
+  return {items, A.rows, A.cols, A.row_stride, A.col_stride, x.row_stride, part};
+}
+
+// When results are too few to fill the GPU, each sum is cut into parts that different blocks add up.
+struct ColumnSplit {
+  WideDivisor parts;
+  int64_t cols_per_part = 0;
+};
+
+inline ColumnSplit split_columns(int64_t cols, int64_t cols_per_step, int64_t threads, const DeviceLimits& device) {
+  // A second launch costs about as much as this many dependent rounds of loads.
+  constexpr int64_t kMinStepsToSplit = 16;
+  constexpr int64_t kMinStepsPerPart = 8;
+  const int64_t steps = ceil_div(cols, cols_per_step);
+  const int64_t wanted = saturating_threads(device) * tune("SPLIT_PERCENT", 100) / 100 / threads;
+  const int64_t parts = steps < kMinStepsToSplit ? 1 : std::clamp<int64_t>(wanted, 1, steps / kMinStepsPerPart);
+  const int64_t cols_per_part = std::max<int64_t>(1, ceil_div(steps, parts)) * cols_per_step;
+  return {WideDivisor(std::max<int64_t>(1, ceil_div(cols, cols_per_part))), cols_per_part};
+}
+
+// Rows that a team takes at once: they share its loads of x, and keep as many loads of A in flight.
+inline constexpr int kRowsPerTeam = 4;
+
+struct RowsPlan {
+  LaunchSize launch;
+  int team = 1;
+  int64_t tasks = 0;
+  WideDivisor row_groups;
+  ColumnSplit split;
+  bool in_packs = false;  // for items that start on a pack boundary
+};
+
+inline RowsPlan plan_rows(const GemvShape& shape, int element_bytes, const DeviceLimits& device) {
+  const int pack = kPackBytes / element_bytes;
+  const int64_t packs = next_power_of_two(ceil_div<int64_t>(shape.cols, pack));
+  RowsPlan plan;
+  plan.in_packs = shape.col_stride == 1 && (shape.rows == 1 || shape.row_stride % pack == 0);
+  plan.row_groups = WideDivisor(ceil_div<int64_t>(shape.rows, kRowsPerTeam));
+  const int64_t groups = shape.items * plan.row_groups.value();
+  // A few steps for each thread pay for its set-up, but a team should still read whole cache lines.
+  const int64_t widest = std::min<int64_t>(packs, tune("ROWS_WIDEST", kMaxThreads));
+  int64_t team = std::min(widest, std::max<int64_t>(packs / tune("ROWS_STEPS", 4), tune("ROWS_NARROWEST", 8)));
+  while (team < widest && groups * team < saturating_threads(device)) team *= 2;
+  plan.team = static_cast<int>(team);
+  plan.split = split_columns(shape.cols, team * pack, groups * team, device);
+  plan.tasks = groups * plan.split.parts.value();
+  const int threads = std::max(plan.team, tune("ROWS_THREADS", kMaxThreads / 2));
+  plan.launch = {ceil_div<int64_t>(plan.tasks * team, threads), threads, 0};
+  return plan;
+}
+
+struct ColumnsPlan {
+  LaunchSize launch;
+  // A team is `width` threads, each with a pack of rows, times `depth` that take turns at the columns.
+  Divisor width, team;
+  int depth = 1;
+  int teams_per_block = 1;
+  int64_t tasks = 0;
+  WideDivisor strips;
+  ColumnSplit split;
+  bool in_packs = false;  // for items that start on a pack boundary
+};
+
+inline ColumnsPlan plan_columns(const GemvShape& shape, DType dtype, const DeviceLimits& device) {
+  const int pack = kPackBytes / size_of(dtype);
+  const int64_t packs = ceil_div<int64_t>(shape.rows, pack);
+  // Eight columns a thread pay for its set-up, unless there is too little work to fill the GPU anyway.
+  const bool plenty = shape.items * packs * shape.cols >= 8 * saturating_threads(device);
+  const int64_t deepest = std::max<int64_t>(1, shape.cols / (plenty ? tune("COLUMNS_STEPS", 8) : 2));
+  const int64_t widest = std::max<int64_t>(plenty ? tune("COLUMNS_WIDTH", kWarpSize) : 8, kMaxThreads / next_power_of_two(deepest));
+  const int64_t strips = ceil_div(packs, widest);
+  const int64_t width = strips == 1 ? packs : round_up<int64_t>(ceil_div(packs, strips), 2);
+
+  ColumnsPlan plan;
+  plan.in_packs = shape.row_stride == 1 && shape.rows % pack == 0 && (shape.cols == 1 || shape.col_stride % pack == 0);
+  plan.depth = static_cast<int>(std::min(deepest, kMaxThreads / width));
+  const auto team = static_cast<int>(width * plan.depth);
+  plan.width = Divisor(width);
+  plan.team = Divisor(team);
+  plan.teams_per_block = kMaxThreads / team;
+  plan.strips = WideDivisor(ceil_div(packs, width));
+  const int64_t teams = shape.items * plan.strips.value();
+  plan.split = split_columns(shape.cols, plan.depth, teams * team, device);
+  plan.tasks = teams * plan.split.parts.value();
+  const int threads = plan.teams_per_block * team;
+  plan.launch = {ceil_div<int64_t>(plan.tasks, plan.teams_per_block), threads,
+                 threads * pack * size_of(compute_dtype(dtype))};
+  return plan;
+}
+
+}  // namespace glass::gpu

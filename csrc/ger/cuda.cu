@@ -1,0 +1,135 @@
+#include "core/gpu/slices.h"
+#include "core/gpu/staging.cuh"
+#include "ger/plan.h"
+
+namespace glass::gpu {
+namespace {
+
+// One element of the result. `a` is ignored where the problem has no A.
+template <class T>
+struct Update {
+  Compute<T> alpha, beta;
+  bool has_addend;
+
+  GLASS_DEVICE explicit Update(const GerProblem& problem)
+      : alpha(problem.alpha), beta(problem.beta), has_addend(problem.A.data != nullptr) {}
+
+  GLASS_DEVICE T operator()(T a, T x, T y, bool kept) const {
+    Compute<T> value = alpha * widen(x) * widen(y);
+    if (has_addend) value += beta * widen(a);
+    return convert<T>(kept ? value : Compute<T>(0));
+  }
+};
+
+template <class T>
+__global__ void __launch_bounds__(kMaxThreads)
+    ger_staged_kernel(const __grid_constant__ GerProblem problem, const __grid_constant__ StagedGerPlan plan) {
+  const Update<T> update(problem);
+  const ItemRun run = items_of_block(problem.batch.count, plan.items_per_block);
+  const SharedItems<T> x = stage<T>(plan.x, problem.batch, run);
+  const SharedItems<T> y = stage<T>(plan.y, problem.batch, run);
+  const SharedItems<T> result = update.has_addend ? stage<T>(plan.result, problem.batch, run) : reserve<T>(plan.result, run);
+  finish_staging();
+
+  const int cols = plan.result.tile.cols;
+  const int step = plan.threads_per_row.value();
+  for (uint32_t task = threadIdx.x; task < run.count * plan.rows.value() * step; task += blockDim.x) {
+    const auto [item_and_first, row] = plan.rows.divide(task);
+    const auto [item, first] = plan.threads_per_row.divide(item_and_first);
+    const Range<int> kept = columns_in<int>(problem.keep, row, cols);
+    const T left = x[item].data[row];
+    const T* right = y[item].data;
+    const SharedMatrix<T> matrix = result[item];
+#pragma unroll 2
+    for (int col = first; col < cols; col += step) {
+      T& element = matrix(row, col);
+      element = update(update.has_addend ? element : T{}, left, right[col], kept.begin <= col && col < kept.end);
+    }
+  }
+  unstage(result, plan.out, problem.batch, run);
+}
+
+template <class T, int kPack>
+__global__ void __launch_bounds__(kMaxThreads)
+    ger_direct_kernel(const __grid_constant__ GerProblem problem, const DirectGerPlan plan) {
+  using Elements = Pack<T, kPack>;
+  constexpr int kRows = ger_rows_per_thread(kPack);
+  const int64_t task = int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
+  if (task >= plan.tasks) return;
+  const auto [item_and_group, pack] = plan.packs_per_row.divide(task);
+  const auto [item, group] = plan.row_groups.divide(item_and_group);
+  const int64_t row = group * kRows, col = pack * kPack;
+  const int rows = static_cast<int>(min(problem.out.rows - row, int64_t{kRows}));
+  const auto corner = [&, item = item](const View& view, int64_t i, int64_t j) {
+    return view.item<T>(problem.batch, item) + i * view.row_stride + j * view.col_stride;
+  };
+
+  // Every load comes before the first store, which may be to A.
+  const Update<T> update(problem);
+  Elements values[kRows] = {};
+  if (update.has_addend) {
+    const T* A = corner(problem.A, row, col);
+#pragma unroll
+    for (int r = 0; r < kRows; ++r) {
+      if (r < rows) values[r] = Elements::load(A + r * problem.A.row_stride);
+    }
+  }
+  const T* x = corner(problem.x, row, 0);
+  const T* y = corner(problem.y, col, 0);
+  const Elements right = plan.y_in_packs ? Elements::load(y) : Elements::gather(y, problem.y.row_stride);
+  T left[kRows] = {};
+#pragma unroll
+  for (int r = 0; r < kRows; ++r) {
+    if (r < rows) left[r] = x[r * problem.x.row_stride];
+  }
+
+  // Only the distance from the diagonal matters, and only when it is small.
+  const int below = static_cast<int>(max(min(row - col, int64_t{INT16_MAX}), int64_t{INT16_MIN}));
+  const int skip = is_strict(problem.keep) ? 1 : 0;
+  const int lowest = is_lower(problem.keep) ? skip - below : -kPack;
+  const int highest = is_upper(problem.keep) ? -skip - below : kRows;
+  T* out = corner(problem.out, row, col);
+#pragma unroll
+  for (int r = 0; r < kRows; ++r) {
+#pragma unroll
+    for (int i = 0; i < kPack; ++i) values[r][i] = update(values[r][i], left[r], right[i], lowest <= r - i && r - i <= highest);
+    if (r < rows) values[r].store(out + r * problem.out.row_stride);
+  }
+}
+
+template <class T>
+void launch_staged(const GerProblem& problem, CudaContext& context) {
+  const StagedGerPlan plan = plan_staged_ger(problem, context.device);
+  launch(ger_staged_kernel<T>, plan.launch, context, problem, plan);
+}
+
+template <class T, int kPack>
+void launch_direct(const GerProblem& problem, CudaContext& context) {
+  const DirectGerPlan plan = plan_direct_ger(problem, kPack);
+  launch(ger_direct_kernel<T, kPack>, plan.launch, context, problem, plan);
+}
+
+template <class T>
+void launch_ger(const GerProblem& problem, CudaContext& context) {
+  switch (choose_ger_kernel(problem)) {
+    case GerKernel::Staged:
+      return launch_staged<T>(problem, context);
+    case GerKernel::StagedSlices:
+      return for_each_slicing(problem, sizeof(T), Axis::Rows, rows_per_slice(problem),
+                              {&GerProblem::A, &GerProblem::x, &GerProblem::out}, {&GerProblem::y},
+                              [&](const GerProblem& slices) { launch_staged<T>(slices, context); });
+    case GerKernel::Packs:
+      return launch_direct<T, kPackSize<T>>(problem, context);
+    case GerKernel::Elements:
+      return launch_direct<T, 1>(problem, context);
+  }
+}
+
+}  // namespace
+}  // namespace glass::gpu
+
+void glass::run_on_cuda(const GerProblem& problem, CudaContext& context) {
+  gpu::with_type(problem.dtype, [&](auto tag) {
+    gpu::launch_ger<typename decltype(tag)::type>(gpu::with_row_major_result(problem), context);
+  });
+}

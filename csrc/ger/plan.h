@@ -1,0 +1,94 @@
+// Which kernel computes a rank-one update, and at what size.
+#pragma once
+
+#include <utility>
+
+#include "core/gpu/staging.h"
+#include "ger/problem.h"
+
+namespace glass::gpu {
+
+enum class GerKernel : uint8_t {
+  Staged,        // small matrices, built in shared memory and written out in packs
+  StagedSlices,  // the same for a tall matrix with short rows, cut into slices
+  Packs,         // straight to global memory, a thread for a pack of each of a few rows
+  Elements,      // the same with single elements, for rows that are not aligned
+};
+
+// The kernels write along rows, so a column-major result is computed as its transpose.
+inline GerProblem with_row_major_result(GerProblem problem) {
+  if (problem.out.is_row_major()) return problem;
+  problem.A = problem.A.transposed();
+  problem.out = problem.out.transposed();
+  problem.keep = transposed(problem.keep);
+  std::swap(problem.x, problem.y);
+  return problem;
+}
+
+inline GerKernel choose_ger_kernel(const GerProblem& problem) {
+  const int bytes = size_of(problem.dtype);
+  const auto in_packs = [&](const View& view) {
+    return view.data == nullptr || row_access_bytes(view, problem.batch, bytes) == kPackBytes;
+  };
+  const bool aligned = in_packs(problem.out) && in_packs(problem.A);
+  const int64_t row_bytes = problem.out.cols * bytes;
+  // Each store of a direct kernel covers a piece of one row, and should fill its sectors.
+  if (aligned && row_bytes >= tune("GER_PACKS_ROW", kFetchBytes)) return GerKernel::Packs;
+  if (row_bytes > 8 * kFetchBytes) return GerKernel::Elements;
+  if (problem.out.rows * row_bytes <= 2 * kStagedBytes) return GerKernel::Staged;
+  return row_bytes < 4 * kFetchBytes && problem.keep == Triangle::Full ? GerKernel::StagedSlices : GerKernel::Elements;
+}
+
+inline int64_t rows_per_slice(const GerProblem& problem) {
+  return kStagedBytes / (problem.out.cols * size_of(problem.dtype)) / kWarpSize * kWarpSize;
+}
+
+struct StagedGerPlan {
+  LaunchSize launch;
+  int items_per_block = 0;
+  Staged x, y;
+  Staged result;  // starts as A, if there is one
+  Transfer out;
+  // A thread takes every `threads_per_row`-th element of one row.
+  Divisor rows, threads_per_row;
+};
+
+inline StagedGerPlan plan_staged_ger(const GerProblem& problem, const DeviceLimits& device) {
+  const int bytes = size_of(problem.dtype);
+  const Batch& batch = problem.batch;
+  StagedGerPlan plan;
+  plan.x = plan_staging(problem.x, bytes, batch, {});
+  plan.y = plan_staging(problem.y, bytes, batch, {});
+  plan.result = plan_staging(problem.A.data ? problem.A : problem.out, bytes, batch, {/*lines=*/true}, Use::Overwritten);
+  plan.out = plan_transfer(problem.out, batch, plan.result.tile);
+  plan.rows = Divisor(problem.out.rows);
+  plan.threads_per_row = Divisor(ceil_div<int64_t>(problem.out.cols, tune("GER_ROW_SHARE", 16)));
+  const int item_bytes = plan.x.tile.bytes_per_item() + plan.y.tile.bytes_per_item() + plan.result.tile.bytes_per_item();
+  plan.items_per_block = items_per_block(batch.count, item_bytes, device);
+  plan.launch = {ceil_div<int64_t>(batch.count, plan.items_per_block), tune("STAGED_THREADS", kStagedThreads),
+                 place({&plan.x.tile, &plan.y.tile, &plan.result.tile}, plan.items_per_block)};
+  return plan;
+}
+
+// Rows for each thread of a direct kernel: enough bytes in flight, and enough work to pay for its indices.
+GLASS_HOST_DEVICE constexpr int ger_rows_per_thread(int pack) { return pack == 1 ? 8 : 4; }
+
+struct DirectGerPlan {
+  LaunchSize launch;
+  int64_t tasks = 0;
+  WideDivisor packs_per_row, row_groups;
+  bool y_in_packs = false;
+};
+
+inline DirectGerPlan plan_direct_ger(const GerProblem& problem, int pack) {
+  DirectGerPlan plan;
+  plan.packs_per_row = WideDivisor(problem.out.cols / pack);
+  plan.row_groups = WideDivisor(ceil_div<int64_t>(problem.out.rows, ger_rows_per_thread(pack)));
+  plan.tasks = problem.batch.count * plan.row_groups.value() * plan.packs_per_row.value();
+  plan.y_in_packs = row_access_bytes(problem.y.transposed(), problem.batch, size_of(problem.dtype)) == kPackBytes;
+  const int threads = tune("GER_THREADS", kMaxThreads);
+  plan.launch = {ceil_div<int64_t>(plan.tasks, threads), threads, 0};
+  return plan;
+}
+
+}  // namespace glass::gpu

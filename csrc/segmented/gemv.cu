@@ -1,0 +1,96 @@
+#include "gemv/columns.cuh"
+#include "gemv/rows.cuh"
+#include "gemv/staged.cuh"
+#include "segmented/segments.cuh"
+
+namespace glass::gpu {
+namespace {
+
+// Items are the segments of the whole batch, end to end.
+template <class T>
+struct SegmentSource {
+  using Element = T;
+  SegmentedGemvProblem problem;
+  WideDivisor segments;
+  ResultWriter<T> write;
+
+  GLASS_DEVICE Segment segment_of(int64_t item) const {
+    const auto [batch_item, index] = segments.divide(item);
+    return {static_cast<uint32_t>(batch_item), index};
+  }
+
+  GLASS_DEVICE GemvOperands<T> operands(int64_t item) const {
+    if (problem.A.view.cols == 0) return {};
+    const Segment segment = segment_of(item);
+    const T* A = pointer_to<T>(problem, problem.A, segment);
+    const T* x = pointer_to<T>(problem, problem.x, segment);
+    return {x != nullptr ? A : nullptr, x};
+  }
+
+  GLASS_DEVICE void store(int64_t item, int64_t row, Compute<T> sum) const {
+    const Segment segment = segment_of(item);
+    const int64_t out = locate(problem, problem.out, segment);
+    if (out < 0) return;
+    Compute<T> value = static_cast<Compute<T>>(problem.alpha) * sum + scaled_addend<T>(problem, segment, row);
+    if (problem.y.view.data != nullptr) {
+      const T* y = pointer_to<T>(problem, problem.y, segment);
+      value += static_cast<Compute<T>>(problem.beta) * widen(y[row * problem.y.view.row_stride]);
+    }
+    write(out + row * problem.out.view.row_stride, value);
+  }
+};
+
+template <class T>
+__global__ void __launch_bounds__(kMaxThreads)
+    segmented_staged_kernel(const __grid_constant__ SegmentSource<T> source, const __grid_constant__ StagedSegmentsPlan plan) {
+  const SegmentedGemvProblem& problem = source.problem;
+  const int64_t first = int64_t{blockIdx.x} * plan.items_per_block;
+  const auto count = static_cast<int>(min(plan.items - first, int64_t{plan.items_per_block}));
+
+  auto* a_offsets = reinterpret_cast<int64_t*>(shared_memory());
+  int64_t* x_offsets = a_offsets + plan.items_per_block;
+  bool misaligned = false;
+  for (int item = threadIdx.x; item < count; item += blockDim.x) {
+    const Segment segment = source.segment_of(first + item);
+    const int64_t a = locate(problem, problem.A, segment), x = locate(problem, problem.x, segment);
+    a_offsets[item] = x < 0 ? -1 : a;
+    x_offsets[item] = x;
+    misaligned |= a >= 0 && (a & (plan.a_aligned.chunk - 1)) != 0;
+  }
+  const Transfer& a_transfer = __syncthreads_or(misaligned) ? plan.a_unaligned : plan.a_aligned;
+
+  const SharedItems<T> A = items_at<T>(plan.A), x = items_at<T>(plan.x);
+  stage_scattered(a_transfer, A.first.data, count, [&](uint32_t item) { return a_offsets[item]; });
+  stage_scattered(plan.x_transfer, x.first.data, count, [&](uint32_t item) { return x_offsets[item]; });
+  finish_staging();
+
+  for (uint32_t index = threadIdx.x; index < count * plan.rows.value(); index += blockDim.x) {
+    const auto [item, row] = plan.rows.divide(index);
+    const bool skipped = a_offsets[item] < 0;
+    source.store(first + item, row, skipped ? 0 : staged_row_product(A[item], x[item].data, row, plan.A.cols, Triangle::Full, plan.in_packs));
+  }
+}
+
+template <class T>
+void launch_segments(SegmentedKernel kernel, const SegmentSource<T>& source, CudaContext& context) {
+  const SegmentedGemvProblem& problem = source.problem;
+  const GemvShape shape = gemv_shape(problem.batch.count * problem.segments, problem.A.view, problem.x.view);
+  if (kernel == SegmentedKernel::Rows) return launch_gemv_rows<false>(source, shape, false, context);
+  if (kernel == SegmentedKernel::Columns) return launch_gemv_columns<false>(source, shape, problem.dtype, false, context);
+  const StagedSegmentsPlan plan = plan_staged_segments(problem, context.device);
+  launch(segmented_staged_kernel<T>, plan.launch, context, source, plan);
+}
+
+}  // namespace
+}  // namespace glass::gpu
+
+void glass::run_on_cuda(const SegmentedGemvProblem& problem, CudaContext& context) {
+  const gpu::SegmentedKernel kernel = gpu::choose_segmented_kernel(problem);
+  if (kernel == gpu::SegmentedKernel::Ordered) return gpu::launch_ordered(problem, context);
+  gpu::with_type(problem.dtype, [&](auto tag) {
+    using T = typename decltype(tag)::type;
+    gpu::with_result_writer<T>(problem, context, [&](const gpu::ResultWriter<T>& write) {
+      gpu::launch_segments(kernel, gpu::SegmentSource<T>{problem, WideDivisor(problem.segments), write}, context);
+    });
+  });
+}

@@ -1,0 +1,138 @@
+// Which kernel transposes, and at what size.
+#pragma once
+
+#include <algorithm>
+
+#include "core/gpu/staging.h"
+#include "transpose/problem.h"
+
+namespace glass::gpu {
+
+enum class TransposeKernel : uint8_t {
+  Staged,        // small matrices, whole, through shared memory
+  StagedSlices,  // the same for a skinny matrix, cut into slices along its length
+  Tiled,         // a block for each tile of a large matrix
+  Copy,          // the operand was stored transposed, so nothing need change places
+};
+
+// Below this a matrix would leave most of every tile empty.
+inline constexpr int64_t kMinTiledExtent = 48;
+
+inline TransposeKernel choose_transpose_kernel(const TransposeProblem& problem) {
+  const View& in = problem.in;
+  const int64_t bytes = in.rows * in.cols * problem.element_bytes;
+  if (in.is_row_major() == problem.out.is_row_major()) return TransposeKernel::Copy;
+  if (bytes <= tune("TRANSPOSE_STAGED", 2 * kStagedBytes)) return TransposeKernel::Staged;
+  return std::min(in.rows, in.cols) < kMinTiledExtent ? TransposeKernel::StagedSlices : TransposeKernel::Tiled;
+}
+
+inline int64_t slice_length(const TransposeProblem& problem) {
+  const int64_t line_bytes = std::min(problem.in.rows, problem.in.cols) * problem.element_bytes;
+  const int64_t per_fetch = 2 * kFetchBytes / problem.element_bytes;
+  return std::max<int64_t>(1, tune("STAGED_BYTES", kStagedBytes) / line_bytes / per_fetch) * per_fetch;
+}
+
+struct StagedTransposePlan {
+  LaunchSize launch;
+  int items_per_block = 0;
+  Staged in;
+  Divisor cols, item_elements;
+  bool dense = false;  // the result is one run, so that narrow elements can be written in words across rows
+};
+
+inline StagedTransposePlan plan_staged_transpose(const TransposeProblem& problem, const DeviceLimits& device) {
+  const int bytes = problem.element_bytes;
+  const View& out = problem.out;
+  StagedTransposePlan plan;
+  plan.in = plan_staging(problem.in, bytes, problem.batch, {/*lines=*/true});
+  plan.cols = Divisor(out.cols);
+  plan.item_elements = Divisor(out.rows * out.cols);
+  plan.dense = out.row_stride == out.cols && problem.batch.has_uniform_stride(out.batch_strides, out.rows * out.cols);
+  plan.items_per_block = items_per_block(problem.batch.count, plan.in.tile.matrix_bytes, device);
+  plan.launch = {ceil_div<int64_t>(problem.batch.count, plan.items_per_block), tune("STAGED_THREADS", kMaxThreads),
+                 place({&plan.in.tile}, plan.items_per_block)};
+  return plan;
+}
+
+// A tile is `lines` lines of the operand by `words` words of each. A word is an element, or 4 bytes of them.
+struct TileShape {
+  int lines, words;
+};
+
+GLASS_HOST_DEVICE constexpr TileShape transpose_tile(int element_bytes) {
+  // Both sides of a tile move in runs of at least 256 bytes, save for 1-byte elements' 128.
+  if (element_bytes == 1) return {256, 32};
+  if (element_bytes == 2) return {128, 64};
+  return element_bytes == 4 ? TileShape{64, 64} : element_bytes == 8 ? TileShape{64, 32} : TileShape{32, 32};
+}
+
+struct TiledTransposePlan {
+  LaunchSize launch;
+  WideDivisor tiles_across, tiles_down;  // of the result
+  bool reads_words = false, writes_words = false;
+};
+
+inline TiledTransposePlan plan_tiled_transpose(const TransposeProblem& problem) {
+  const int bytes = problem.element_bytes;
+  const int word_bytes = std::max(bytes, 4);
+  const TileShape tile = transpose_tile(bytes);
+  TiledTransposePlan plan;
+  plan.tiles_across = WideDivisor(ceil_div<int64_t>(problem.out.cols, tile.lines));
+  plan.tiles_down = WideDivisor(ceil_div<int64_t>(problem.out.rows, tile.words * word_bytes / bytes));
+  plan.reads_words = row_access_bytes(problem.in.transposed(), problem.batch, bytes) >= word_bytes;
+  plan.writes_words = row_access_bytes(problem.out, problem.batch, bytes) >= word_bytes;
+  plan.launch = {problem.batch.count * plan.tiles_across.value() * plan.tiles_down.value(), kMaxThreads,
+                 tile.lines * (tile.words + 1) * word_bytes};
+  return plan;
+}
+
+// The same copy in the widest elements that its strides allow.
+inline TransposeProblem widened_copy(TransposeProblem problem) {
+  View &in = problem.in, &out = problem.out;
+  if (!out.is_row_major()) {
+    in = in.transposed();
+    out = out.transposed();
+  }
+  const auto merge_rows = [](View& view, int64_t count) { view.cols *= count; };
+  if (in.col_stride == 1 && in.row_stride == in.cols) {
+    merge_rows(in, in.rows);
+    merge_rows(out, out.rows);
+    in.rows = out.rows = 1;
+  }
+  Batch& batch = problem.batch;
+  const int64_t size = in.cols;
+  if (in.rows == 1 && (in.col_stride == 1 || size == 1) && batch.has_uniform_stride(in.batch_strides, size) &&
+      batch.has_uniform_stride(out.batch_strides, size)) {
+    merge_rows(in, batch.count);
+    merge_rows(out, batch.count);
+    in.col_stride = out.col_stride = 1;
+    batch = Batch{};
+  }
+  const int bytes = problem.element_bytes;
+  problem.element_bytes = std::min(row_access_bytes(in, batch, bytes), row_access_bytes(out, batch, bytes));
+  const int factor = problem.element_bytes / bytes;
+  for (View* view : {&in, &out}) {
+    view->cols /= factor;
+    view->row_stride /= factor;
+    for (int64_t& stride : view->batch_strides.of) stride /= factor;
+  }
+  return problem;
+}
+
+inline constexpr int kCopiesPerThread = 4;
+
+struct CopyPlan {
+  LaunchSize launch;
+  int64_t elements = 0;
+  WideDivisor rows, cols;
+};
+
+inline CopyPlan plan_copy(const TransposeProblem& problem) {
+  const int64_t elements = problem.batch.count * problem.out.rows * problem.out.cols;
+  return {{ceil_div<int64_t>(elements, kCopiesPerThread * kMaxThreads), kMaxThreads, 0},
+          elements,
+          WideDivisor(problem.out.rows),
+          WideDivisor(problem.out.cols)};
+}
+
+}  // namespace glass::gpu

@@ -1,0 +1,116 @@
+// Which kernel solves a triangular system, and at what size.
+#pragma once
+
+#include <algorithm>
+
+#include "core/gpu/slices.h"
+#include "core/gpu/staging.h"
+#include "triangular/problem.h"
+
+namespace glass::gpu {
+
+enum class SolveKernel : uint8_t {
+  StagedByThreads,  // through shared memory, a thread for each right-hand side
+  StagedByWarps,    // through shared memory, a warp for each right-hand side and a lane for each row
+  Streamed,         // a block for each panel of rows, through which the matrix streams in tiles
+};
+
+inline constexpr int64_t kMaxStagedOrder = 64;
+
+// These serve the Cholesky solves too, whose problems have the same members.
+template <class Problem>
+SolveKernel choose_solve_kernel(const Problem& problem, const DeviceLimits& device) {
+  const int64_t n = problem.A.rows, cols = problem.B.cols;
+  if (n > kMaxStagedOrder) return SolveKernel::Streamed;
+  // A thread alone does least work, but takes n^2 steps where a warp takes n. That shows when there are too
+  // few systems to hide it, or when the matrices leave room in shared memory for too few at a time.
+  const bool few = problem.batch.count * cols <= tune("SOLVE_FEW", 16) * int64_t{device.multiprocessors} && n > tune("SOLVE_FEW_N", 4);
+  const bool crowded = n > tune("SOLVE_CROWDED", 20) + 8 * (cols - 1) && !problem.batch.is_shared(problem.A.batch_strides);
+  return few || crowded ? SolveKernel::StagedByWarps : SolveKernel::StagedByThreads;
+}
+
+// Calls `run` with the problem, in slices of its right-hand sides if they are too many to stage together.
+template <class Problem, class Run>
+void for_each_stageable(const Problem& problem, const DeviceLimits& device, Run run) {
+  const int64_t n = problem.A.rows;
+  const int64_t bytes = size_of(compute_dtype(problem.dtype));
+  const int64_t padded_column_bytes = n * bytes + 2 * kPackBytes;
+  const bool fits = problem.B.cols * n * bytes <= 2 * kStagedBytes &&
+                    (n + problem.B.cols) * padded_column_bytes <= device.shared_bytes_per_block;
+  if (fits) return run(problem);
+  const int64_t length = std::max<int64_t>(1, kStagedBytes / (n * bytes) / kWarpSize) * kWarpSize;
+  for_each_slicing(problem, size_of(problem.dtype), Axis::Columns, length, {&Problem::B, &Problem::out}, {&Problem::A}, run);
+}
+
+struct StagedSolvePlan {
+  LaunchSize launch;
+  int items_per_block = 0;
+  bool by_warps = false;
+  Staged A;
+  Staged X;  // starts as B
+  Transfer out;
+  Access access = Access::Elements;  // to A
+  Divisor cols;
+};
+
+// `a_use` is Overwritten if the kernel factors A first.
+template <class Problem>
+StagedSolvePlan plan_staged_solve(const Problem& problem, Triangle part, Use a_use, const DeviceLimits& device) {
+  const Batch& batch = problem.batch;
+  StagedSolvePlan plan;
+  plan.by_warps = choose_solve_kernel(problem, device) == SolveKernel::StagedByWarps;
+  const Padding a_padding{plan.by_warps || a_use == Use::Overwritten, !plan.by_warps || a_use == Use::Overwritten};
+  plan.A = plan_widened_staging(problem.A, problem.dtype, batch, a_padding, a_use, part);
+  const bool x_row_major = problem.B.is_row_major();
+  const Padding x_padding{plan.by_warps == x_row_major, !plan.by_warps};
+  plan.X = plan_widened_staging(problem.B, problem.dtype, batch, x_padding, Use::Overwritten);
+  plan.out = plan_converting_transfer(problem.out, problem.dtype, batch, plan.X.tile);
+  plan.access = access_to(plan.A.tile);
+  plan.cols = Divisor(problem.B.cols);
+
+  const int item_bytes = plan.A.tile.bytes_per_item() + plan.X.tile.bytes_per_item();
+  const int budget = plan.by_warps ? 5 * kStagedBytes / 4 : kStagedBytes;
+  plan.items_per_block = items_per_block(batch.count, item_bytes, device, budget);
+  const int64_t tasks = plan.items_per_block * problem.B.cols * (plan.by_warps ? kWarpSize : 1);
+  plan.launch = {ceil_div<int64_t>(batch.count, plan.items_per_block), staged_threads(tasks),
+                 place({&plan.A.tile, &plan.X.tile}, plan.items_per_block)};
+  return plan;
+}
+
+// A tile is a warp's rows by as many columns, with an odd pitch.
+inline constexpr int kStreamedPitch = kWarpSize + 1;
+inline constexpr int kStreamedTileElements = kWarpSize * kStreamedPitch;
+
+struct StreamedSolvePlan {
+  LaunchSize launch;
+  int warps = 0;   // of a block, each with 32 rows of the panel
+  int stages = 0;  // tiles that each warp has in flight: 2 or 4
+  int64_t panels = 0;
+  WideDivisor systems, cols;
+  bool row_major = false;
+};
+
+inline StreamedSolvePlan plan_streamed_solve(const SolveProblem& problem, const DeviceLimits& device) {
+  const int bytes = size_of(compute_dtype(problem.dtype));
+  const int64_t block_rows = ceil_div<int64_t>(problem.A.rows, kWarpSize);
+  const int64_t systems = problem.batch.count * problem.B.cols;
+  StreamedSolvePlan plan;
+  const auto shared_bytes = [&] { return kPackBytes + plan.warps * (kWarpSize + plan.stages * kStreamedTileElements) * bytes; };
+  // Within a panel results pass through shared memory, many times sooner than between blocks.
+  plan.warps = static_cast<int>(ceil_div(block_rows, ceil_div<int64_t>(block_rows, tune("STREAM_WARPS", 4))));
+  // With many systems other blocks hide the wait for a tile; with few, only a longer queue can.
+  const bool few = systems * block_rows <= tune("STREAM_FEW", 12) * int64_t{device.multiprocessors};
+  plan.stages = few ? 4 : 2;
+  if (shared_bytes() > device.shared_bytes_per_block) plan.stages = 2;
+  while (shared_bytes() > device.shared_bytes_per_block) --plan.warps;
+  plan.panels = ceil_div<int64_t>(block_rows, plan.warps);
+  plan.systems = WideDivisor(systems);
+  plan.cols = WideDivisor(problem.B.cols);
+  plan.row_major = problem.A.is_row_major();
+  plan.launch = {systems * plan.panels, plan.warps * kWarpSize, shared_bytes()};
+  return plan;
+}
+
+void launch_streamed_solve(const SolveProblem& problem, CudaContext& context);
+
+}  // namespace glass::gpu

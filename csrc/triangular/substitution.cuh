@@ -1,0 +1,87 @@
+// Triangular solves in shared memory. An upper triangle is solved as a lower one read backwards.
+#pragma once
+
+#include "core/gpu/register_tile.cuh"
+#include "glass/detail/gemv.cuh"
+#include "glass/detail/trsv.cuh"
+#include "triangular/plan.h"
+
+namespace glass::gpu {
+
+// One system: the lower triangle L, and a right-hand side that becomes the solution.
+template <class T>
+struct SharedSystem {
+  SharedMatrix<T> L;
+  T* x;
+  int x_pitch;
+  int n;
+  bool unit;
+
+  GLASS_DEVICE SharedSystem(const SharedMatrix<T>& A, const SharedMatrix<T>& X, int col, int order, bool upper, bool unit_diagonal)
+      : L(upper ? SharedMatrix<T>{&A(order - 1, order - 1), -A.row_pitch, -A.col_pitch} : A),
+        x(&X(upper ? order - 1 : 0, col)),
+        x_pitch(upper ? -X.row_pitch : X.row_pitch),
+        n(order),
+        unit(unit_diagonal) {}
+
+  // Four rows at a time, so that each solved element is read once for four multiplications.
+  template <Access kAccess, bool kReversed>
+  GLASS_DEVICE void solve_by_thread() const {
+    const RowReader<T, 1, Access::Elements> solved({x, 0, x_pitch}, 0, 0, 0);
+#pragma unroll 1
+    for (int top = 0; top < n; top += kQuad) {
+      T known[kQuad][1] = {};
+      add_product(known, RowReader<T, kQuad, kAccess, kReversed>(L, top, 1, n - 1), solved, top);
+      T diagonal[kQuad][kQuad], values[kQuad];
+      read_block<kAccess, kReversed>(L, n, top, top, diagonal);
+      // Rows past the end solve 1 / 1: a zero would send the division down its slow path.
+#pragma unroll
+      for (int i = 0; i < kQuad; ++i) values[i] = top + i < n ? x[(top + i) * x_pitch] - known[i][0] : T(1);
+      detail::substitute(
+          detail::ThreadScope{}, detail::StaticSize<kQuad>{}, [&](int i, int j) { return diagonal[i][j]; },
+          [&](int i) -> T& { return values[i]; }, unit);
+#pragma unroll
+      for (int i = 0; i < kQuad; ++i) {
+        if (top + i < n) x[(top + i) * x_pitch] = values[i];
+      }
+    }
+  }
+
+  GLASS_DEVICE void solve_by_warp() const {
+    const detail::WarpScope warp;
+#pragma unroll 1
+    for (int top = 0; top < n; top += kWarpSize) {
+      const int row = min(top + static_cast<int>(warp.rank()), n - 1);
+      const bool owns_row = top + static_cast<int>(warp.rank()) < n;
+      const T known = detail::dot<T>(0, top, [&](int j) { return L(row, j); }, [&](int j) { return x[j * x_pitch]; });
+      const T value = detail::substitute_in_lanes(
+          warp, min(n - top, kWarpSize), [&](int j) { return L(row, top + j); }, owns_row ? x[row * x_pitch] - known : T(0), unit);
+      if (owns_row) x[row * x_pitch] = value;
+      warp.sync();
+    }
+  }
+};
+
+// Solves part(A[i]) @ X[i] = X[i] for `count` items. The same threads get the same columns in every call, so two
+// calls in a row need no barrier between them.
+template <bool kByWarps, class T>
+GLASS_DEVICE void solve_staged(const SharedItems<T>& A, Access access, Triangle part, const SharedItems<T>& X, int count,
+                               const StagedSolvePlan& plan) {
+  constexpr int kTeam = kByWarps ? kWarpSize : 1;
+  for (uint32_t task = threadIdx.x / kTeam; task < count * plan.cols.value(); task += blockDim.x / kTeam) {
+    const auto [item, col] = plan.cols.divide(task);
+    const SharedSystem<T> system(A[item], X[item], col, plan.A.tile.rows, is_upper(part), is_strict(part));
+    if constexpr (kByWarps) {
+      system.solve_by_warp();
+    } else {
+      with_access(access, [&](auto tag) {
+        if constexpr (tag.value != Access::Elements) {
+          if (is_upper(part)) return system.template solve_by_thread<tag.value, true>();
+        }
+        system.template solve_by_thread<tag.value, false>();
+      });
+    }
+  }
+}
+
+}  // namespace glass::gpu
