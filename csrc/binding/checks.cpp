@@ -1,0 +1,196 @@
+#define TORCH_ASSERT_ONLY_METHOD_OPERATORS
+#include "binding/checks.h"
+
+#include <ATen/ops/empty.h>
+
+#include <algorithm>
+#include <stdexcept>
+#include <typeinfo>
+
+#include "binding/launch.h"
+
+namespace glass::binding {
+namespace {
+
+// An operator that calls another reports the error as its own.
+std::string with_name(const std::string& operator_name, std::string_view message) {
+  if (message.rfind("glass::", 0) == 0) message.remove_prefix(message.find(' ') + 1);
+  return operator_name + ": " + std::string(message);
+}
+
+std::string dtype_name(const Tensor& tensor) {
+  return "torch." + std::string(c10::getDtypeNames(tensor.scalar_type()).first);
+}
+
+bool is_supported_float(at::ScalarType dtype) {
+  return dtype == at::kFloat || dtype == at::kDouble || dtype == at::kHalf || dtype == at::kBFloat16;
+}
+
+void check_dense(const char* name, const Tensor& tensor) {
+  TORCH_CHECK(tensor.layout() == at::kStrided, name, " has layout ", tensor.layout(),
+              ", but must be dense (strided); use ", name, ".to_dense()");
+}
+
+void check_same_device(const char* name, const Tensor& tensor, const Operands::Operand& first) {
+  TORCH_CHECK(tensor.device() == first.tensor.device(), name, " is on ", tensor.device(), ", but ",
+              first.name, " is on ", first.tensor.device(), "; all tensors must be on one device, so use ",
+              name, ".to(", first.name, ".device)");
+}
+
+std::string describe_size(const Operands::Operand& operand, int64_t dim, const SymInt& size) {
+  if (dim == -1) return operand.core_rank == kVector ? c10::str("length ", size) : c10::str(size, " columns");
+  return c10::str(size, " rows");
+}
+
+std::string column_cure(const Operands::Operand& operand) {
+  if (operand.core_rank != kVector || operand.tensor.dim() < 2 || !is_one(operand.tensor.sym_size(-1)))
+    return "";
+  return c10::str("; a vector has no column dimension, so use ", operand.name, ".squeeze(-1)");
+}
+
+}  // namespace
+
+void rethrow_naming(const std::string& operator_name) {
+  try {
+    throw;
+  } catch (const c10::IndexError& error) {
+    C10_THROW_ERROR(IndexError, with_name(operator_name, error.what_without_backtrace()));
+  } catch (const c10::LinAlgError& error) {
+    C10_THROW_ERROR(LinAlgError, with_name(operator_name, error.what_without_backtrace()));
+  } catch (const c10::Error& error) {
+    // The other kinds, such as running out of memory, have Python types that callers catch.
+    if (typeid(error) != typeid(c10::Error)) throw;
+    C10_THROW_ERROR(Error, with_name(operator_name, error.what_without_backtrace()));
+  } catch (const std::out_of_range& error) {
+    C10_THROW_ERROR(IndexError, with_name(operator_name, error.what()));
+  } catch (const std::logic_error& error) {
+    C10_THROW_ERROR(Error, with_name(operator_name, error.what()));
+  } catch (const std::runtime_error& error) {
+    C10_THROW_ERROR(Error, with_name(operator_name, error.what()));
+  }
+}
+
+void check_tensor(const char* name, const Tensor& tensor, int core_rank) {
+  check_dense(name, tensor);
+  const c10::Device device = tensor.device();
+  if (!device.is_cpu() && !device.is_meta() && !uses_cuda_backend(device)) {
+    TORCH_CHECK(!device.is_cuda(), name, " is on ", device,
+                ", but glass_torch was built without CUDA (glass_torch.build_info() says why). Install the "
+                "CUDA toolkit that matches torch.version.cuda, and build again with GLASS_REQUIRE_CUDA=1");
+    TORCH_CHECK(false, name, " is on ", device, ", but must be on the CPU or a CUDA device");
+  }
+  TORCH_CHECK(tensor.dim() >= core_rank, name, " has shape ", tensor.sym_sizes(), ", but must have at least ",
+              core_rank, core_rank == 1 ? " dimension" : " dimensions",
+              core_rank == kMatrix && tensor.dim() == 1 ? "; unsqueeze(-1) makes a vector a column" : "");
+}
+
+void check_target(const char* name, const Tensor& target, SymIntArrayRef result_shape) {
+  const SymIntArrayRef shape = target.sym_sizes();
+  const auto is_equal = [](const SymInt& a, const SymInt& b) {
+    return a.sym_eq(b).expect_true(__FILE__, __LINE__);
+  };
+  TORCH_CHECK(std::equal(shape.begin(), shape.end(), result_shape.begin(), result_shape.end(), is_equal),
+              name, " has shape ", shape, ", but is overwritten and so must have the result's shape ",
+              result_shape);
+}
+
+double real_number(const char* name, const Scalar& value) {
+  TORCH_CHECK(!value.isComplex(), name, " is complex, but must be a real number");
+  return value.toDouble();
+}
+
+Operands::Operands(std::initializer_list<Operand> operands) {
+  for (const Operand& operand : operands) {
+    const auto& [name, tensor, core_rank] = operand;
+    if (!tensor.defined()) continue;
+    present_.push_back(operand);
+    const Operand& first = present_.front();
+    check_tensor(name, tensor, core_rank);
+    check_same_device(name, tensor, first);
+    TORCH_CHECK(is_supported_float(tensor.scalar_type()), name, " has dtype ", dtype_name(tensor),
+                ", but must be float32, float64, float16 or bfloat16");
+    TORCH_CHECK(tensor.scalar_type() == first.tensor.scalar_type(), name, " has dtype ", dtype_name(tensor),
+                ", but ", first.name, " has dtype ", dtype_name(first.tensor),
+                "; all operands must have one dtype, so use ", name, ".to(", first.name, ".dtype)");
+  }
+}
+
+const Operands::Operand* Operands::find(std::string_view name) const {
+  const auto is_named = [&](const Operand& operand) { return operand.name == name; };
+  const Operand* found = std::find_if(present_.begin(), present_.end(), is_named);
+  return found == present_.end() ? nullptr : found;
+}
+
+void Operands::check_size(std::string_view name, int64_t dim, const SymInt& size, const char* reason) const {
+  const Operand* operand = find(name);
+  if (operand == nullptr) return;
+  const Operand& first = present_.front();
+  TORCH_SYM_CHECK(
+      operand->tensor.sym_size(dim).sym_eq(size), name, " has shape ", operand->tensor.sym_sizes(),
+      ", but must have ", describe_size(*operand, dim, size), " to match ", reason,
+      operand == &first ? "" : c10::str(" (", first.name, " has shape ", first.tensor.sym_sizes(), ")"),
+      column_cure(*operand));
+}
+
+SymInt Operands::check_square(std::string_view name) const {
+  const Tensor& tensor = find(name)->tensor;
+  TORCH_SYM_CHECK(tensor.sym_size(-2).sym_eq(tensor.sym_size(-1)), name, " has shape ", tensor.sym_sizes(),
+                  ", but its matrices must be square");
+  return tensor.sym_size(-1);
+}
+
+SymInt Operands::check_gemv_sizes(bool transpose) const {
+  const Tensor& A = find("A")->tensor;
+  check_size(transpose ? "y" : "x", -1, A.sym_size(-1), "the columns of A");
+  check_size(transpose ? "x" : "y", -1, A.sym_size(-2), "the rows of A");
+  return A.sym_size(transpose ? -1 : -2);
+}
+
+void Operands::check_index_list(const char* name, const Tensor& list) const {
+  check_dense(name, list);
+  check_same_device(name, list, present_.front());
+  TORCH_CHECK(list.scalar_type() == at::kInt || list.scalar_type() == at::kLong, name, " has dtype ",
+              dtype_name(list), ", but must be int32 or int64");
+  TORCH_CHECK(list.dim() == 1, name, " has shape ", list.sym_sizes(),
+              ", but must be 1-D: one entry for each segment, shared by the whole batch");
+}
+
+std::string Operands::describe_batches() const {
+  std::string text;
+  for (const auto& [name, tensor, core_rank] : present_) {
+    text += c10::str(text.empty() ? "" : ", ", name, " has shape ", tensor.sym_sizes(), " with batch ",
+                     batch_shape(tensor.sym_sizes(), core_rank));
+  }
+  return text;
+}
+
+SymDimVector Operands::result_shape(SymIntArrayRef core, SummedDims summed) const {
+  int64_t rank = 0;
+  for (const Operand& operand : present_) rank = std::max(rank, operand.tensor.dim() - operand.core_rank);
+
+  SymDimVector shape(rank, SymInt(1));
+  for (const Operand& operand : present_) {
+    const SymIntArrayRef batch = batch_shape(operand.tensor.sym_sizes(), operand.core_rank);
+    SymInt* common = shape.end() - batch.size();
+    for (const SymInt& size : batch) {
+      if (is_one(*common)) {
+        *common = size;
+      } else if (!is_one(size)) {
+        TORCH_SYM_CHECK(size.sym_eq(*common), "the batch dimensions must broadcast, but ",
+                        describe_batches());
+      }
+      ++common;
+    }
+  }
+  for (int64_t dim = 0; dim < rank; ++dim) {
+    if (summed.contains(dim)) shape[rank - 1 - dim] = 1;
+  }
+  shape.append(core.begin(), core.end());
+  return shape;
+}
+
+Tensor new_result(SymIntArrayRef shape, const Tensor& like) {
+  return at::empty_symint(shape, like.options());
+}
+
+}  // namespace glass::binding

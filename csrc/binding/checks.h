@@ -1,0 +1,74 @@
+// Argument checks and shape rules. They read symbolic sizes only, and so serve real and fake tensors alike.
+// Their messages leave out the operator, whose name is put in front by rethrow_naming.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "binding/tensor.h"
+#include "core/collapse.h"
+
+namespace glass::binding {
+
+// Throws the exception in flight again, as a PyTorch error that begins with this operator's name.
+[[noreturn]] void rethrow_naming(const std::string& operator_name);
+
+// A dense tensor of at least `core_rank` dimensions, on a device that this build serves.
+void check_tensor(const char* name, const Tensor& tensor, int core_rank);
+
+// An in-place target is neither broadcast nor resized.
+void check_target(const char* name, const Tensor& target, SymIntArrayRef result_shape);
+
+double real_number(const char* name, const Scalar& value);
+
+// The floating-point operands of a call, of one dtype and device. Undefined ones are passed over.
+class Operands {
+ public:
+  struct Operand {
+    const char* name;
+    const Tensor& tensor;
+    int core_rank;
+  };
+
+  Operands(std::initializer_list<Operand> operands);
+
+  // `dim` counts from the end. `reason` completes "..., to match ".
+  void check_size(std::string_view name, int64_t dim, const SymInt& size, const char* reason) const;
+  // Returns the order of the matrix.
+  SymInt check_square(std::string_view name) const;
+  // Checks x and y against op(A), and returns the length of op(A) @ x.
+  SymInt check_gemv_sizes(bool transpose) const;
+  void check_index_list(const char* name, const Tensor& list) const;
+
+  // The broadcast batch, with 1 for each summed dimension, followed by `core`.
+  SymDimVector result_shape(SymIntArrayRef core, SummedDims summed = {}) const;
+
+ private:
+  const Operand* find(std::string_view name) const;
+  std::string describe_batches() const;
+
+  c10::SmallVector<Operand, 5> present_;
+};
+
+// An uninitialised contiguous tensor with the dtype and device of `like`.
+Tensor new_result(SymIntArrayRef shape, const Tensor& like);
+
+// False for a result that has no elements to compute: an empty one, or one that only traces a shape.
+inline bool has_elements(const Tensor& result) { return !result.is_meta() && result.numel() > 0; }
+
+// The kernels of an operator and of its in-place twin. `arguments` has result_shape(), which makes the
+// checks, and compute(result), which sees real tensors only.
+template <class Arguments>
+Tensor compute_new(const Arguments& arguments, const Tensor& like) {
+  Tensor result = new_result(arguments.result_shape(), like);
+  if (has_elements(result)) arguments.compute(result);
+  return result;
+}
+
+template <class Arguments>
+void compute_into(const Arguments& arguments, const char* name, const Tensor& target) {
+  check_target(name, target, arguments.result_shape());
+  if (has_elements(target)) arguments.compute(target);
+}
+
+}  // namespace glass::binding

@@ -1,0 +1,103 @@
+// What an operator tells the generic kernels about itself, and what they show to its derivative rules.
+#pragma once
+
+#include <ATen/core/ivalue.h>
+
+#include <bitset>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "binding/tensor.h"
+
+namespace glass::binding {
+
+class Call;
+class Derivatives;
+
+// Rules are written with operators that have rules themselves, and so differentiate to any order. Only an
+// operator's first result has a derivative. A gradient may be left with the result's batch, for autograd to
+// sum, and a tangent with a smaller one; an undefined tensor is zero.
+using Vjp = void (*)(const Call& call, const Tensor& grad, Derivatives& gradients);
+using Jvp = Tensor (*)(const Call& call, const Derivatives& tangents);
+
+// Some of an operator's tensor arguments, by position.
+using TensorSet = std::bitset<16>;
+
+struct TensorDeclaration {
+  bool is_index_list = false;
+  int core_rank = 0;
+  TensorSet gradient_reads;
+  bool gradient_reads_result = false;
+};
+
+struct Declaration {
+  std::string name;  // "glass::gemv"
+  std::vector<std::string> argument_names;
+  std::vector<TensorDeclaration> tensors;  // these are the first arguments
+  Vjp vjp = nullptr;
+  Jvp jvp = nullptr;
+
+  size_t position(std::string_view argument) const;
+};
+
+// A call of an operator, by argument name. A vjp has only the tensors that the wanted gradients read.
+class Call {
+ public:
+  // Whether the schema has this argument, and it is not None.
+  bool has(std::string_view name) const;
+  // Undefined for None.
+  Tensor tensor(std::string_view name) const;
+  SymIntArrayRef shape(std::string_view name) const { return shapes[declaration->position(name)].value(); }
+  bool flag(std::string_view name) const { return argument(name).toBool(); }
+  int64_t integer(std::string_view name) const { return argument(name).toInt(); }
+  double number(std::string_view name) const { return argument(name).toScalar().toDouble(); }
+
+  const Declaration* declaration = nullptr;
+  c10::SmallVector<c10::IValue, 8> arguments;
+  c10::SmallVector<std::optional<SymDimVector>, 3> shapes;
+  Tensor result;
+
+ private:
+  const c10::IValue& argument(std::string_view name) const { return arguments[declaration->position(name)]; }
+};
+
+// The gradient or tangent of each tensor argument, by name.
+class Derivatives {
+ public:
+  explicit Derivatives(const Declaration& declaration, TensorSet wanted = {})
+      : tensors(declaration.tensors.size()), declaration_(declaration), wanted_(wanted) {}
+
+  bool wants(std::string_view name) const { return wanted_[declaration_.position(name)]; }
+  Tensor& operator[](std::string_view name) { return tensors[declaration_.position(name)]; }
+  const Tensor& operator[](std::string_view name) const { return tensors[declaration_.position(name)]; }
+
+  std::vector<Tensor> tensors;
+
+ private:
+  const Declaration& declaration_;
+  TensorSet wanted_;
+};
+
+inline size_t Declaration::position(std::string_view argument) const {
+  const auto found = std::find(argument_names.begin(), argument_names.end(), argument);
+  TORCH_INTERNAL_ASSERT(found != argument_names.end(), name, " has no argument ", argument);
+  return found - argument_names.begin();
+}
+
+inline bool Call::has(std::string_view name) const {
+  const std::vector<std::string>& names = declaration->argument_names;
+  const size_t position = std::find(names.begin(), names.end(), name) - names.begin();
+  if (position < shapes.size()) return shapes[position].has_value();
+  return position < arguments.size() && !arguments[position].isNone();
+}
+
+inline Tensor Call::tensor(std::string_view name) const {
+  const c10::IValue& value = argument(name);
+  if (value.isTensor()) return value.toTensor();
+  TORCH_INTERNAL_ASSERT(!has(name), "a gradient of ", declaration->name, " does not declare that it reads ",
+                        name);
+  return {};
+}
+
+}  // namespace glass::binding

@@ -1,0 +1,165 @@
+// In-place twins. Plain tensors are written directly; any others get the functional result copied in.
+#define TORCH_ASSERT_ONLY_METHOD_OPERATORS
+#include <ATen/TensorSubclassLikeUtils.h>
+#include <ATen/core/LegacyTypeDispatch.h>
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <ATen/functorch/BatchedTensorImpl.h>
+#include <ATen/functorch/TensorWrapper.h>
+#include <c10/core/GradMode.h>
+
+#include <mutex>
+
+#include "binding/checks.h"
+#include "binding/generic_kernels.h"
+#include "core/overlap.h"
+
+namespace glass::binding {
+namespace {
+
+using torch::jit::Stack;
+
+// The tensor beneath all of torch.func's wrappers.
+const Tensor& unwrapped(const Tensor& tensor) {
+  if (const auto* batched = at::functorch::maybeGetBatchedImpl(tensor)) return unwrapped(batched->value());
+  if (const auto* wrapper = at::functorch::maybeGetTensorWrapper(tensor)) return unwrapped(wrapper->value());
+  return tensor;
+}
+
+bool share_storage(const Tensor& a, const Tensor& b) {
+  return a.has_storage() && b.has_storage() && a.is_alias_of(b);
+}
+
+bool has_concrete_strides(const Tensor& tensor) {
+  return tensor.layout() == at::kStrided && !tensor.is_nested() && tensor.has_storage() &&
+         !tensor.unsafeGetTensorImpl()->has_symbolic_sizes_strides();
+}
+
+bool has_address(const Tensor& tensor) {
+  return !tensor.key_set().has_any(at::kTensorSubclassLike) && !tensor._is_zerotensor();
+}
+
+Footprint footprint_at(int64_t address, const Tensor& tensor) {
+  return {address, tensor.element_size(), tensor.dim(), tensor.sizes().data(), tensor.strides().data()};
+}
+
+bool share_elements(const Tensor& a, const Tensor& b) {
+  // Real tensors are compared by address, because two storages may wrap the same memory.
+  const bool by_address = has_address(a) && has_address(b);
+  if (by_address ? a.device() != b.device() : !share_storage(a, b)) return false;
+  const auto footprint = [&](const Tensor& tensor) {
+    return footprint_at(by_address ? reinterpret_cast<intptr_t>(tensor.const_data_ptr())
+                                   : tensor.storage_offset() * tensor.element_size(),
+                        tensor);
+  };
+  return overlaps(footprint(a), footprint(b));
+}
+
+// Tracing counts as a subclass. The writer must stay out of graphs: Inductor drops the clone in
+// `gemv_(x.clone(), A, x)` and may then hand it a target that is also its input.
+bool is_plain(const Tensor& tensor) {
+  const bool is_recorded =
+      (tensor.requires_grad() && c10::GradMode::is_enabled()) || tensor._fw_grad(0).defined();
+  return !is_recorded && !tensor.is_neg() && !at::isTensorSubclassLike(tensor);
+}
+
+class InPlaceKernel final : public c10::OperatorKernel {
+ public:
+  InPlaceKernel(const Declaration& functional, InPlaceDeclaration twin)
+      : functional_(functional), twin_(std::move(twin)) {}
+
+  void operator()(const c10::OperatorHandle& /*op*/, c10::DispatchKeySet /*keys*/, Stack* stack) {
+    std::call_once(found_operators_, [this] {
+      functional_op_ = c10::Dispatcher::singleton().findSchemaOrThrow(functional_.name.c_str(), "");
+      writer_op_ = c10::Dispatcher::singleton().findSchemaOrThrow(twin_.writer_name.c_str(), "");
+    });
+    const c10::ArrayRef<c10::IValue> arguments = torch::jit::last(*stack, twin_.positions.size());
+    Tensor target = arguments.front().toTensor();
+    const auto is_plain_argument = [](const c10::IValue& argument) {
+      return !holds_tensor(argument) || is_plain(argument.toTensor());
+    };
+    try {
+      check_overlap(arguments);
+      if (std::all_of(arguments.begin(), arguments.end(), is_plain_argument)) {
+        const at::AutoDispatchBelowAutograd below_autograd;
+        writer_op_->callBoxed(stack);
+      } else {
+        compute_and_copy(arguments);
+        torch::jit::drop(*stack, arguments.size());
+      }
+    } catch (...) {
+      rethrow_naming(twin_.name);
+    }
+    stack->emplace_back(std::move(target));
+  }
+
+ private:
+  const char* name_of(size_t argument) const {
+    return functional_.argument_names[twin_.positions[argument]].c_str();
+  }
+
+  // Symbolic strides go unchecked. They only reach compute_and_copy, which reads everything before it writes.
+  void check_overlap(c10::ArrayRef<c10::IValue> arguments) const {
+    const Tensor& target = unwrapped(arguments.front().toTensor());
+    if (!has_concrete_strides(target)) return;
+    TORCH_CHECK(target.is_non_overlapping_and_dense() || !overlaps_itself(footprint_at(0, target)),
+                name_of(0), " is overwritten, but overlaps itself (shape ", target.sizes(), ", strides ",
+                target.strides(), "); use ", name_of(0), ".clone()");
+    for (size_t i = 1; i < arguments.size(); ++i) {
+      if (!holds_tensor(arguments[i]) || twin_.may_overlap_target[twin_.positions[i]]) continue;
+      const Tensor& input = unwrapped(arguments[i].toTensor());
+      TORCH_CHECK(!has_concrete_strides(input) || !share_elements(target, input), name_of(0),
+                  " is overwritten, but overlaps ", name_of(i), " in memory; use ", name_of(i), ".clone()");
+    }
+  }
+
+  bool may_be_saved(size_t position) const {
+    const auto reads_it = [&](const TensorDeclaration& tensor) { return tensor.gradient_reads[position]; };
+    return c10::GradMode::is_enabled() &&
+           std::any_of(functional_.tensors.begin(), functional_.tensors.end(), reads_it);
+  }
+
+  void compute_and_copy(c10::ArrayRef<c10::IValue> arguments) const {
+    // The target's dtype is given, so autocast passes in-place operators by.
+    const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
+    const Tensor& target = arguments.front().toTensor();
+    Stack call(arguments.size());
+    for (size_t i = 0; i < arguments.size(); ++i) {
+      const size_t position = twin_.positions[i];
+      // Backward needs the old values, and would refuse even a disjoint view once the version is bumped.
+      const bool needs_copy = holds_tensor(arguments[i]) && may_be_saved(position) &&
+                              share_storage(unwrapped(target), unwrapped(arguments[i].toTensor()));
+      call[position] = needs_copy ? c10::IValue(arguments[i].toTensor().clone()) : arguments[i];
+    }
+    functional_op_->callBoxed(call);
+    const Tensor& result = call.front().toTensor();
+    check_target(name_of(0), target, result.sym_sizes());
+    target.copy_(result);
+  }
+
+  const Declaration& functional_;
+  InPlaceDeclaration twin_;
+  std::once_flag found_operators_;
+  std::optional<c10::OperatorHandle> functional_op_, writer_op_;
+};
+
+void write_and_bump_version(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack) {
+  const Tensor target = torch::jit::last(*stack, op.schema().arguments().size()).front().toTensor();
+  {
+    const at::AutoDispatchBelowADInplaceOrView below;
+    op.redispatchBoxed(keys & c10::after_ADInplaceOrView_keyset, stack);
+  }
+  target.unsafeGetTensorImpl()->bump_version();
+}
+
+}  // namespace
+
+torch::CppFunction in_place_kernel(const Declaration& functional, InPlaceDeclaration twin) {
+  return torch::CppFunction::makeFromBoxedFunctor(
+      std::make_unique<InPlaceKernel>(functional, std::move(twin)));
+}
+
+torch::CppFunction version_bump_kernel() {
+  return torch::CppFunction::makeFromBoxedFunction<&write_and_bump_version>();
+}
+
+}  // namespace glass::binding

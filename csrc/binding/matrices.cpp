@@ -1,0 +1,78 @@
+#define TORCH_ASSERT_ONLY_METHOD_OPERATORS
+#include "binding/matrices.h"
+
+namespace glass::binding {
+
+Matrices::Matrices(const Tensor& source, int core_rank) {
+  if (!source.defined()) return;
+  const c10::IntArrayRef sizes = source.sizes();
+  const c10::IntArrayRef strides = source.strides();
+  tensor = &source;
+  element_bytes = static_cast<int>(source.element_size());
+  batch_rank = static_cast<int>(sizes.size()) - core_rank;
+  batch_sizes = sizes.data();
+  batch_strides = strides.data();
+
+  // Asking for a mutable pointer would copy a copy-on-write tensor.
+  view = {const_cast<void*>(source.const_data_ptr()), 1, 1, 1, 1, {}};
+  if (core_rank >= kVector) {
+    const size_t row_dim = sizes.size() - std::min(core_rank, kMatrix);
+    view.rows = sizes[row_dim];
+    view.row_stride = strides[row_dim];
+  }
+  if (core_rank >= kMatrix) {
+    view.cols = sizes.back();
+    view.col_stride = strides.back();
+  }
+}
+
+Matrices Matrices::to_write(const Tensor& target, int core_rank) {
+  Matrices matrices(target, core_rank);
+  matrices.view.data = target.mutable_data_ptr();
+  return matrices;
+}
+
+DType Matrices::dtype() const {
+  switch (tensor->scalar_type()) {
+    case at::kFloat:
+      return DType::Float32;
+    case at::kDouble:
+      return DType::Float64;
+    case at::kHalf:
+      return DType::Float16;
+    case at::kBFloat16:
+      return DType::BFloat16;
+    default:
+      TORCH_INTERNAL_ASSERT(false, "unchecked dtype ", tensor->scalar_type());
+  }
+}
+
+Matrices Matrices::transposed_if(bool transpose) const {
+  Matrices result = *this;
+  if (transpose) result.view = view.transposed();
+  return result;
+}
+
+Tensor Matrices::distinct() const {
+  c10::DimVector sizes(batch_sizes, batch_sizes + batch_rank);
+  c10::DimVector strides(batch_strides, batch_strides + batch_rank);
+  for (int dim = 0; dim < batch_rank; ++dim) {
+    if (strides[dim] == 0) sizes[dim] = std::min<int64_t>(sizes[dim], 1);
+  }
+  sizes.append({view.rows, view.cols});
+  strides.append({view.row_stride, view.col_stride});
+  return tensor->as_strided(sizes, strides);
+}
+
+Tensor masked(const Tensor& matrices, Triangle part) {
+  const int64_t skip = is_strict(part) ? 1 : 0;
+  return is_lower(part) ? matrices.tril(-skip) : is_upper(part) ? matrices.triu(skip) : matrices;
+}
+
+void mask_in_place(const Tensor& matrices, Triangle part) {
+  const int64_t skip = is_strict(part) ? 1 : 0;
+  if (is_lower(part)) matrices.tril_(-skip);
+  if (is_upper(part)) matrices.triu_(skip);
+}
+
+}  // namespace glass::binding

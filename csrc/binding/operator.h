@@ -1,0 +1,82 @@
+// Defines an operator, and calls one through the dispatcher.
+#pragma once
+
+#include <torch/library.h>
+
+#include <memory>
+
+#include "binding/checks.h"
+#include "binding/generic_kernels.h"
+
+namespace glass::binding {
+
+// Stands for the operator's first result among the things that a gradient reads.
+inline constexpr std::string_view kResult = "result";
+
+// Registers an operator with the dispatcher, one aspect for each method. Tensors come first in the schema,
+// and each is declared with operand() or index_lists().
+class Operator {
+ public:
+  using Names = std::initializer_list<std::string_view>;
+
+  // `kernel` checks, allocates and computes. It serves every device, Meta included.
+  template <class Function>
+  Operator(torch::Library& library, const char* schema, Function* kernel, std::vector<at::Tag> tags = {})
+      : library_(library), declaration_(define(library, schema, std::move(tags))) {
+    implement(declaration_.name, c10::DispatchKey::CompositeExplicitAutograd,
+              naming_errors(declaration_.name, kernel));
+  }
+
+  // A floating-point tensor with batch dimensions. Backward keeps only what the wanted gradients read.
+  Operator& operand(std::string_view name, int core_rank, Names gradient_reads = {});
+  // 1-D integer tensors that the whole batch shares.
+  Operator& index_lists(Names names);
+  Operator& derivatives(Vjp vjp, Jvp jvp);
+  Operator& autocast(Autocast policy);
+
+  // A twin that overwrites its first argument, and has the same argument names. `kernel` returns nothing.
+  template <class Function>
+  Operator& in_place(const char* schema, Function* kernel, Names may_overlap_target = {}) {
+    const std::string writer = define_in_place(schema, may_overlap_target);
+    implement(writer, c10::DispatchKey::CompositeExplicitAutograd, naming_errors(writer, kernel));
+    return *this;
+  }
+
+ private:
+  template <class Result, class... Arguments>
+  static torch::CppFunction naming_errors(const std::string& name, Result (*kernel)(Arguments...)) {
+    return torch::CppFunction([name, kernel](Arguments... arguments) -> Result {
+      try {
+        return kernel(std::forward<Arguments>(arguments)...);
+      } catch (...) {
+        rethrow_naming(name);
+      }
+    });
+  }
+
+  static Declaration& define(torch::Library& library, const char* schema, std::vector<at::Tag> tags);
+  // Returns the name of the private operator that is still to be implemented.
+  std::string define_in_place(const char* schema, Names may_overlap_target);
+  void implement(const std::string& name, c10::DispatchKey key, torch::CppFunction kernel);
+
+  torch::Library& library_;
+  Declaration& declaration_;
+};
+
+// An operator with one result, as a function. An undefined tensor is passed as None.
+class Dispatched {
+ public:
+  explicit Dispatched(const char* name);
+
+  template <class... Arguments>
+  Tensor operator()(const Arguments&... arguments) const {
+    return call({c10::IValue(arguments)...});
+  }
+
+ private:
+  Tensor call(std::vector<c10::IValue> stack) const;
+
+  std::shared_ptr<const c10::OperatorHandle> handle_;
+};
+
+}  // namespace glass::binding

@@ -1,0 +1,22 @@
+// What the derivative rules of several operators have in common.
+#pragma once
+
+#include "binding/tensor.h"
+#include "core/collapse.h"
+
+namespace glass::binding {
+
+// The batch dimensions that a product of two factors has, and that a gradient with batch `target` lacks.
+SummedDims dims_to_sum(SymIntArrayRef target, SymIntArrayRef first, SymIntArrayRef second);
+
+// Views a product that is already summed as `shape`: leading dimensions of size 1 go, and others may expand.
+Tensor view_as_shape(Tensor product, SymIntArrayRef shape);
+
+// The derivatives of a term `beta * addend`. With beta == 0 it is not read, so not even a NaN gets through.
+Tensor addend_gradient(const Tensor& grad, double beta, SymIntArrayRef shape);
+Tensor addend_tangent(const Tensor& tangent, double beta);
+
+// Either may be undefined.
+Tensor add_tangents(const Tensor& a, const Tensor& b);
+
+}  // namespace glass::binding

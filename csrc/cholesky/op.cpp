@@ -1,0 +1,239 @@
+#define TORCH_ASSERT_ONLY_METHOD_OPERATORS
+#include <ATen/Context.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/linalg_cholesky_ex.h>
+
+#include <limits>
+
+#include "binding/launch.h"
+#include "binding/operator.h"
+#include "cholesky/problem.h"
+#include "matmul/op.h"
+#include "triangular/apply.h"
+#include "triangular/op.h"
+
+namespace glass::binding {
+namespace {
+
+// The lower factor, in the compute dtype, and `info`.
+std::tuple<Tensor, Tensor> factor_with_aten(const Matrices& A) {
+  const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
+  const at::NoTF32Guard no_tf32;
+  return at::linalg_cholesky_ex(A.distinct().to(compute_type(*A.tensor)));
+}
+
+void factor(const Matrices& A, const Matrices& L, const Matrices& info) {
+  if (A.view.rows > kMaxCholeskyOrder) {
+    const auto [distinct_L, distinct_info] = factor_with_aten(A);
+    L.distinct().copy_(distinct_L);
+    info.tensor->copy_(distinct_info);
+    return;
+  }
+  CholeskyProblem problem{A.dtype(), {}, A.view, L.view, info.view};
+  launch(problem, A.device(), BatchAxes({&A, &L, &info}), {&problem.A, &problem.L, &problem.info});
+}
+
+// Two triangular solves, with 16-bit operands widened so that the result is rounded once.
+void solve_large(const Matrices& A, bool factored, const Tensor& B, const Tensor& result) {
+  const at::ScalarType dtype = compute_type(B);
+  const auto [L, info] = factored ? std::tuple(A.distinct().to(dtype), Tensor()) : factor_with_aten(A);
+  const Tensor work = result.scalar_type() == dtype ? result : at::empty(result.sizes(), L.options());
+  work.copy_(B);
+  const Matrices lower(L, kMatrix);
+  const Matrices X = Matrices::to_write(work, kMatrix);
+  solve_triangle(lower, Triangle::Lower, X, X);
+  solve_triangle(lower.transposed_if(true), Triangle::Upper, X, X);
+  if (!factored)
+    work.masked_fill_(info.ne(0).unsqueeze(-1).unsqueeze(-1), std::numeric_limits<double>::quiet_NaN());
+  result.copy_(work);
+}
+
+struct SolveArguments {
+  const char* matrix_name;
+  const Tensor &matrix, &B;
+  bool factored, upper;
+
+  SymDimVector result_shape() const {
+    const Operands operands{{matrix_name, matrix, kMatrix}, {"B", B, kMatrix}};
+    operands.check_size("B", -2, operands.check_square(matrix_name),
+                        factored ? "the order of L" : "the order of A");
+    return operands.result_shape({B.sym_size(-2), B.sym_size(-1)});
+  }
+
+  void compute(const Tensor& result) const {
+    const Matrices A = Matrices(matrix, kMatrix).transposed_if(upper);
+    if (A.view.rows > kMaxCholeskyOrder) return solve_large(A, factored, B, result);
+    const Matrices in(B, kMatrix);
+    const Matrices out = Matrices::to_write(result, kMatrix);
+    CholeskySolveProblem problem{A.dtype(), {}, A.view, in.view, out.view, factored};
+    launch(problem, A.device(), BatchAxes({&A, &in, &out}), {&problem.A, &problem.B, &problem.out});
+  }
+};
+
+std::tuple<Tensor, Tensor> cholesky_ex_kernel(const Tensor& A, bool upper) {
+  Operands{{"A", A, kMatrix}}.check_square("A");
+  Tensor L = new_result(A.sym_sizes(), A);
+  Tensor info = at::empty_symint(batch_shape(A.sym_sizes(), kMatrix), A.options().dtype(at::kInt));
+  if (has_elements(L)) {
+    factor(Matrices(A, kMatrix).transposed_if(upper), Matrices::to_write(L, kMatrix).transposed_if(upper),
+           Matrices::to_write(info, kScalar));
+  } else if (has_elements(info)) {
+    info.zero_();
+  }
+  return {std::move(L), std::move(info)};
+}
+
+// "A", "batch item 3 of A" or "batch item [1, 0] of A".
+std::string describe_item(c10::IntArrayRef batch, int64_t item) {
+  if (batch.empty()) return "A";
+  if (batch.size() == 1) return c10::str("batch item ", item, " of A");
+  c10::DimVector index(batch.size());
+  for (size_t dim = batch.size(); dim-- > 0; item /= batch[dim]) index[dim] = item % batch[dim];
+  return c10::str("batch item ", c10::IntArrayRef(index), " of A");
+}
+
+void check_all_factored(const Tensor& info) {
+  // The usual case brings one value back from the GPU, not the whole of `info`.
+  if (!info.is_cpu() && !info.any().item<bool>()) return;
+  const Tensor on_host = info.cpu();
+  const int32_t* orders = on_host.const_data_ptr<int32_t>();
+  for (int64_t item = 0, count = on_host.numel(); item < count; ++item) {
+    TORCH_CHECK_LINALG(orders[item] == 0, describe_item(info.sizes(), item),
+                       " is not positive-definite: its leading minor of order ", orders[item],
+                       " is not. cholesky_ex reports this without raising");
+  }
+}
+
+Tensor cholesky_kernel(const Tensor& A, bool upper) {
+  auto [L, info] = cholesky_ex_kernel(A, upper);
+  if (has_elements(L)) check_all_factored(info);
+  return std::move(L);
+}
+
+Tensor cholesky_solve_kernel(const Tensor& B, const Tensor& L, bool upper) {
+  return compute_new(SolveArguments{"L", L, B, /*factored=*/true, upper}, B);
+}
+
+Tensor solve_spd_from_triangle_kernel(const Tensor& A, const Tensor& B, bool upper) {
+  return compute_new(SolveArguments{"A", A, B, /*factored=*/false, upper}, B);
+}
+
+Tensor solve_spd_kernel(const Tensor& A, const Tensor& B) {
+  return solve_spd_from_triangle_kernel(A, B, /*upper=*/false);
+}
+
+Tensor cholesky_solve(const Tensor& B, const Tensor& L, bool upper) {
+  static const Dispatched op("glass::cholesky_solve");
+  return op(B, L, upper);
+}
+
+Tensor solve_spd(const Tensor& A, const Tensor& B, bool upper) {
+  static const Dispatched op("glass::_solve_spd");
+  return op(A, B, upper);
+}
+
+// T^-1 @ M @ T^-T, where T is the lower-triangular L, or L.mT.
+Tensor solve_on_both_sides(const Tensor& L, const Tensor& M, bool transpose) {
+  const TriangleFlags flags{/*upper=*/false, transpose};
+  return trsm(L, trsm(L, M, flags, /*left=*/true), flags.transposed(), /*left=*/false);
+}
+
+// Murray, "Differentiation of the Cholesky decomposition" (2016). As in PyTorch, the gradient is symmetric,
+// and a tangent is taken to be.
+void cholesky_vjp(const Call& call, const Tensor& grad, Derivatives& gradients) {
+  const bool upper = call.flag("upper");
+  const Tensor L = transposed_if(upper, call.result);
+  const Tensor half = summed_product(L.mT(), transposed_if(upper, grad), 0.5, SummedDims(), Triangle::Lower);
+  gradients["A"] = solve_on_both_sides(L, half.add(half.tril(-1).mT()), /*transpose=*/true);
+}
+
+Tensor cholesky_jvp(const Call& call, const Derivatives& tangents) {
+  const bool upper = call.flag("upper");
+  const Tensor L = transposed_if(upper, call.result);
+  const Tensor whitened = solve_on_both_sides(L, tangents["A"], /*transpose=*/false);
+  const Tensor doubled_below_diagonal = whitened.tril().add(whitened.tril(-1));
+  return transposed_if(upper, summed_product(L, doubled_below_diagonal, 0.5, SummedDims(), Triangle::Lower));
+}
+
+Triangle factor_triangle(const Call& call) {
+  return stored_triangle(call.flag("upper"), /*unitriangular=*/false);
+}
+
+Tensor plus_transpose(const Tensor& matrices) { return matrices.add(matrices.mT()); }
+
+void cholesky_solve_vjp(const Call& call, const Tensor& grad, Derivatives& gradients) {
+  const bool upper = call.flag("upper");
+  const Tensor grad_B = cholesky_solve(grad, call.tensor("L"), upper);
+  if (gradients.wants("B")) gradients["B"] = grad_B;
+  if (gradients.wants("L")) {
+    const Triangle stored = factor_triangle(call);
+    const Tensor L = masked(call.tensor("L"), stored);
+    const Tensor grad_A = plus_transpose(product_to(call.shape("L"), grad_B, call.result.mT(), -1));
+    gradients["L"] = summed_product(upper ? L : grad_A, upper ? grad_A : L, 1, SummedDims(), stored);
+  }
+}
+
+Tensor cholesky_solve_jvp(const Call& call, const Derivatives& tangents) {
+  const bool upper = call.flag("upper");
+  Tensor residual = tangents["B"];
+  if (tangents["L"].defined()) {
+    const auto lower = [&](const Tensor& factor) {
+      return transposed_if(upper, masked(factor, factor_triangle(call)));
+    };
+    const Tensor dA = plus_transpose(matmul(lower(tangents["L"]), lower(call.tensor("L")).mT(), {}, 1));
+    residual = matmul(dA, call.result, residual, -1);
+  }
+  return cholesky_solve(residual, call.tensor("L"), upper);
+}
+
+bool reads_upper(const Call& call) { return call.has("upper") && call.flag("upper"); }
+
+void solve_spd_vjp(const Call& call, const Tensor& grad, Derivatives& gradients) {
+  // A general solve's rule has A.mT here. The value is the same, but second derivatives would not be.
+  const Tensor grad_B = solve_spd(call.tensor("A").mT(), grad, !reads_upper(call));
+  if (gradients.wants("A")) gradients["A"] = product_to(call.shape("A"), grad_B, call.result.mT(), -1);
+  if (gradients.wants("B")) gradients["B"] = grad_B;
+}
+
+Tensor solve_spd_jvp(const Call& call, const Derivatives& tangents) {
+  Tensor residual = tangents["B"];
+  if (tangents["A"].defined()) residual = matmul(tangents["A"], call.result, residual, -1);
+  return solve_spd(call.tensor("A"), residual, reads_upper(call));
+}
+
+void declare_factorisation(Operator op) {
+  op.operand("A", kMatrix, /*gradient_reads=*/{kResult})
+      .derivatives(cholesky_vjp, cholesky_jvp)
+      .autocast(Autocast::Float32);
+}
+
+void declare_solve_spd(Operator op) {
+  op.operand("A", kMatrix, /*gradient_reads=*/{"A", kResult})
+      .operand("B", kMatrix, /*gradient_reads=*/{"A"})
+      .derivatives(solve_spd_vjp, solve_spd_jvp)
+      .autocast(Autocast::Float32);
+}
+
+}  // namespace
+
+TORCH_LIBRARY_FRAGMENT(glass, library) {
+  declare_factorisation({library,
+                         "cholesky(Tensor A, *, bool upper=False) -> Tensor",
+                         cholesky_kernel,
+                         {at::Tag::cudagraph_unsafe}});
+  declare_factorisation(
+      {library, "cholesky_ex(Tensor A, *, bool upper=False) -> (Tensor L, Tensor info)", cholesky_ex_kernel});
+
+  Operator(library, "cholesky_solve(Tensor B, Tensor L, *, bool upper=False) -> Tensor",
+           cholesky_solve_kernel)
+      .operand("B", kMatrix, /*gradient_reads=*/{"L"})
+      .operand("L", kMatrix, /*gradient_reads=*/{"L", kResult})
+      .derivatives(cholesky_solve_vjp, cholesky_solve_jvp)
+      .autocast(Autocast::Float32);
+
+  declare_solve_spd({library, "solve_spd(Tensor A, Tensor B) -> Tensor", solve_spd_kernel});
+  declare_solve_spd(
+      {library, "_solve_spd(Tensor A, Tensor B, *, bool upper) -> Tensor", solve_spd_from_triangle_kernel});
+}
+
+}  // namespace glass::binding

@@ -1,0 +1,84 @@
+#define TORCH_ASSERT_ONLY_METHOD_OPERATORS
+#include "ger/op.h"
+
+#include "binding/operator.h"
+#include "binding/rules.h"
+#include "gemv/op.h"
+#include "matmul/op.h"
+#include "matmul/product.h"
+
+namespace glass::binding {
+namespace {
+
+struct GerArguments {
+  const Tensor &A, &x, &y;
+  double alpha;
+
+  SymDimVector result_shape() const {
+    const Operands operands{{"A", A, kMatrix}, {"x", x, kVector}, {"y", y, kVector}};
+    if (A.defined()) {
+      operands.check_size("x", -1, A.sym_size(-2), "the rows of A");
+      operands.check_size("y", -1, A.sym_size(-1), "the columns of A");
+    }
+    return operands.result_shape({x.sym_size(-1), y.sym_size(-1)});
+  }
+
+  void compute(const Tensor& result) const {
+    multiply({Matrices(x, kVector), Matrices(y, kVector).transposed_if(true), Matrices(A, kMatrix),
+              Matrices::to_write(result, kMatrix), alpha, /*beta=*/1});
+  }
+};
+
+Tensor ger_kernel(const OptionalTensor& A, const Tensor& x, const Tensor& y, const Scalar& alpha) {
+  return compute_new(GerArguments{or_undefined(A), x, y, real_number("alpha", alpha)}, x);
+}
+
+void ger_in_place_kernel(const Tensor& A, const Tensor& x, const Tensor& y, const Scalar& alpha) {
+  compute_into(GerArguments{A, x, y, real_number("alpha", alpha)}, "A", A);
+}
+
+Tensor ger(const Tensor& A, const Tensor& x, const Tensor& y, double alpha) {
+  static const Dispatched op("glass::ger");
+  return op(A, x, y, alpha);
+}
+
+void ger_vjp(const Call& call, const Tensor& grad, Derivatives& gradients) {
+  const double alpha = call.number("alpha");
+  if (gradients.wants("A")) gradients["A"] = grad;
+  if (gradients.wants("x")) {
+    gradients["x"] = gemv_to(call.shape("x"), grad, call.tensor("y"), alpha, /*transpose=*/false);
+  }
+  if (gradients.wants("y")) {
+    gradients["y"] = gemv_to(call.shape("y"), grad, call.tensor("x"), alpha, /*transpose=*/true);
+  }
+}
+
+Tensor ger_jvp(const Call& call, const Derivatives& tangents) {
+  const double alpha = call.number("alpha");
+  Tensor tangent = tangents["A"];
+  if (tangents["x"].defined()) tangent = ger(tangent, tangents["x"], call.tensor("y"), alpha);
+  if (tangents["y"].defined()) tangent = ger(tangent, call.tensor("x"), tangents["y"], alpha);
+  return tangent;
+}
+
+}  // namespace
+
+Tensor outer_to(SymIntArrayRef shape, const Tensor& x, const Tensor& y, double alpha, Triangle keep) {
+  const SummedDims summed = dims_to_sum(batch_shape(shape, kMatrix), batch_shape(x.sym_sizes(), kVector),
+                                        batch_shape(y.sym_sizes(), kVector));
+  if (summed.empty() && keep == Triangle::Full) return view_as_shape(ger({}, x, y, alpha), shape);
+  return view_as_shape(summed_product(x.unsqueeze(-1), y.unsqueeze(-2), alpha, summed, keep), shape);
+}
+
+TORCH_LIBRARY_FRAGMENT(glass, library) {
+  Operator(library, "ger(Tensor? A, Tensor x, Tensor y, *, Scalar alpha=1) -> Tensor", ger_kernel)
+      .operand("A", kMatrix)
+      .operand("x", kVector, /*gradient_reads=*/{"y"})
+      .operand("y", kVector, /*gradient_reads=*/{"x"})
+      .derivatives(ger_vjp, ger_jvp)
+      .autocast(Autocast::LowerPrecision)
+      .in_place("ger_(Tensor(a!) A, Tensor x, Tensor y, *, Scalar alpha=1) -> Tensor(a!)",
+                ger_in_place_kernel);
+}
+
+}  // namespace glass::binding

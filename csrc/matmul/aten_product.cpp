@@ -1,0 +1,120 @@
+// A product as a small einsum. Each axis joins the batch, the rows, the columns or the sum of one bmm,
+// according to which factors vary along it, so that a broadcast factor is never expanded.
+#define TORCH_ASSERT_ONLY_METHOD_OPERATORS
+#include <ATen/Context.h>
+#include <ATen/TensorUtils.h>
+#include <ATen/ops/bmm.h>
+
+#include "matmul/product.h"
+#include "matmul/routing.h"
+
+namespace glass::binding {
+namespace {
+
+// Outermost first.
+using Axes = c10::SmallVector<Axis, 4>;
+
+struct Roles {
+  Roles(const Product& product, const BatchAxes& batch_axes) {
+    for (int axis = batch_axes.rank() - 1; axis >= 0; --axis) add(batch_axes[axis]);
+    for (const Axis& axis : {product.row_axis(), product.col_axis(), product.inner_axis()}) add(axis);
+  }
+
+  void add(const Axis& axis) {
+    if (axis.size == 1) return;
+    const bool in_A = axis.strides[Product::kA] != 0;
+    const bool in_B = axis.strides[Product::kB] != 0;
+    (axis.summed ? summed : in_A && in_B ? batch : in_A ? rows : in_B ? cols : repeated).push_back(axis);
+  }
+
+  Axes batch, rows, cols, summed;
+  Axes repeated;  // neither factor varies along these
+};
+
+int64_t count(const Axes& axes) {
+  int64_t count = 1;
+  for (const Axis& axis : axes) count *= axis.size;
+  return count;
+}
+
+// An operand with one dimension for each axis, of size 1 where it does not vary.
+Tensor arrange(const Matrices& matrices, Product::Operand operand,
+               std::initializer_list<const Axes*> groups) {
+  c10::DimVector sizes, strides;
+  for (const Axes* group : groups) {
+    for (const Axis& axis : *group) {
+      sizes.push_back(axis.strides[operand] == 0 ? 1 : axis.size);
+      strides.push_back(axis.strides[operand]);
+    }
+  }
+  return matrices.tensor->as_strided(sizes, strides);
+}
+
+// The arguments of the bmm.
+struct Factors {
+  Factors(const Product& product, const Roles& roles)
+      : A(arrange(product.A, Product::kA, {&roles.batch, &roles.summed, &roles.rows})),
+        B(arrange(product.B, Product::kB, {&roles.batch, &roles.summed, &roles.cols})),
+        alpha(product.alpha) {
+    // A factor that is the same for every term comes out of the sum.
+    auto dim = static_cast<int64_t>(roles.batch.size());
+    for (const Axis& axis : roles.summed) {
+      if (A.size(dim) == 1 && B.size(dim) == 1) {
+        alpha *= static_cast<double>(axis.size);
+      } else if (A.size(dim) != B.size(dim)) {
+        Tensor& varying = A.size(dim) == 1 ? B : A;
+        varying = varying.sum(dim, /*keepdim=*/true, compute_type(varying));
+      }
+      ++dim;
+    }
+    A = A.reshape({count(roles.batch), -1, count(roles.rows)}).mT();
+    B = B.reshape({count(roles.batch), -1, count(roles.cols)});
+
+    // The CPU's 16-bit products are slow on most processors, and need not sum in float32.
+    if (!A.is_cuda() || A.scalar_type() != B.scalar_type()) {
+      A = A.to(compute_type(A));
+      B = B.to(compute_type(B));
+    }
+  }
+
+  bool is_16_bit() const { return A.scalar_type() != compute_type(A); }
+
+  Tensor A, B;
+  double alpha;
+};
+
+}  // namespace
+
+void multiply_with_aten(const Product& product, const BatchAxes& batch) {
+  const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
+  std::optional<at::NoTF32Guard> no_tf32;
+  if (!product.allow_tf32) no_tf32.emplace();
+
+  const Roles roles(product, batch);
+  const Factors factors(product, roles);
+  const auto& [A, B, alpha] = factors;
+  const std::initializer_list<const Axes*> result_axes{&roles.repeated, &roles.batch, &roles.rows,
+                                                       &roles.cols};
+  const Tensor out = arrange(product.out, Product::kOut, result_axes);
+  const Tensor C = product.C.is_present() ? arrange(product.C, Product::kC, result_axes) : Tensor();
+
+  const c10::DimVector shape{A.size(0), A.size(1), B.size(2)};
+  const bool rounds_once = A.scalar_type() == out.scalar_type() &&
+                           !(factors.is_16_bit() && routing::cublas_may_split_sum(out.numel(), A.size(2)));
+  if (rounds_once && roles.repeated.empty() && at::detail::computeStride(out.sizes(), out.strides(), shape)) {
+    if (C.defined() && product.C.view.data != product.out.view.data) out.copy_(C);
+    if (shape[0] == 1) {
+      out.view(shape)[0].addmm_(A[0], B[0], product.beta, alpha);
+    } else {
+      out.view(shape).baddbmm_(A, B, product.beta, alpha);
+    }
+  } else {
+    Tensor sum = factors.is_16_bit() ? at::bmm(A, B, /*out_dtype=*/at::kFloat) : at::bmm(A, B);
+    sum = sum.view(out.sizes().slice(roles.repeated.size()));
+    if (alpha != 1) sum.mul_(alpha);
+    out.copy_(C.defined() ? sum.add(C.to(sum.scalar_type()), product.beta) : sum);
+  }
+  mask_in_place(*product.out.tensor, product.keep);
+}
+
+}  // namespace glass::binding

@@ -1,0 +1,21 @@
+// Matrix products, for derivative rules.
+#pragma once
+
+#include "binding/tensor.h"
+#include "core/collapse.h"
+
+namespace glass::binding {
+
+// alpha * A @ B + C, where `C` may be undefined.
+Tensor matmul(const Tensor& A, const Tensor& B, const Tensor& C, double alpha);
+
+// alpha * A @ B, summed over batch dimensions that stay with size 1, and 0 outside `keep`. The terms of the
+// sum are never stored, which is what keeps a broadcast operand's gradient as small as the operand.
+Tensor summed_product(const Tensor& A, const Tensor& B, double alpha, SummedDims summed,
+                      Triangle keep = Triangle::Full);
+
+// The same, summed down to `shape`.
+Tensor product_to(SymIntArrayRef shape, const Tensor& A, const Tensor& B, double alpha,
+                  Triangle keep = Triangle::Full);
+
+}  // namespace glass::binding

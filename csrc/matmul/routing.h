@@ -1,0 +1,42 @@
+// Which products stay on our kernels, and in what form.
+#pragma once
+
+#include <cstdint>
+
+#include "matmul/problem.h"
+
+namespace glass::routing {
+
+// A matrix that many vectors share makes a matrix product, which a BLAS runs out of registers.
+struct SharedMatrixThresholds {
+  int64_t elements;  // up to this many, re-reading the matrix from cache costs less than a call into ATen
+  int64_t vectors;   // fewer leave most of a BLAS tile empty
+};
+
+inline constexpr SharedMatrixThresholds kSharedMatrixOnCpu{512, 16};
+inline constexpr SharedMatrixThresholds kSharedMatrixOnCuda{512, 16};
+
+constexpr bool is_matrix_product(const View& matrix, int64_t sharing_vectors, bool on_cuda) {
+  const SharedMatrixThresholds thresholds = on_cuda ? kSharedMatrixOnCuda : kSharedMatrixOnCpu;
+  return sharing_vectors >= thresholds.vectors && matrix.rows > thresholds.elements / matrix.cols;
+}
+
+constexpr bool has_small_result(const View& A, const View& B) {
+  return A.rows <= kMaxMatmulExtent && B.cols <= kMaxMatmulExtent;
+}
+
+// A long inner dimension reads well as a sum of outer products if each one's two vectors are compact.
+constexpr bool reads_well_as_outer_products(const View& A, const View& B) {
+  return (A.rows == 1 || A.row_stride <= A.col_stride) && (B.cols == 1 || B.col_stride <= B.row_stride);
+}
+
+// cuBLAS splits a long sum among blocks when the result has too few tiles to fill the GPU, and PyTorch lets
+// it add the parts in 16 bits. Such products ask for a float32 result, which is cheap because it is small.
+inline constexpr int64_t kShortestSplitSum = 256;
+inline constexpr int64_t kLargestSplitResult = 1 << 22;
+
+constexpr bool cublas_may_split_sum(int64_t result_elements, int64_t inner_extent) {
+  return inner_extent >= kShortestSplitSum && result_elements <= kLargestSplitResult;
+}
+
+}  // namespace glass::routing

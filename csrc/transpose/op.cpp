@@ -1,0 +1,45 @@
+#define TORCH_ASSERT_ONLY_METHOD_OPERATORS
+#include "binding/launch.h"
+#include "binding/matrices.h"
+#include "binding/operator.h"
+#include "transpose/problem.h"
+
+namespace glass::binding {
+namespace {
+
+Tensor transpose_kernel(const Tensor& A) {
+  check_tensor("A", A, kMatrix);
+  TORCH_CHECK(!A.is_quantized(),
+              "A is quantized, but must hold plain values; use A.int_repr() or A.dequantize()");
+  SymDimVector shape(A.sym_sizes());
+  std::swap(shape.end()[-2], shape.end()[-1]);
+  Tensor result = new_result(shape, A);
+  if (!has_elements(result)) return result;
+
+  const Matrices in = Matrices(A, kMatrix).transposed_if(true);
+  const Matrices out = Matrices::to_write(result, kMatrix);
+  TransposeProblem problem{in.element_bytes, {}, in.view, out.view};
+  launch(problem, out.device(), BatchAxes({&in, &out}), {&problem.in, &problem.out});
+  return result;
+}
+
+Tensor transpose(const Tensor& A) {
+  static const Dispatched op("glass::transpose");
+  return op(A);
+}
+
+void transpose_vjp(const Call& /*call*/, const Tensor& grad, Derivatives& gradients) {
+  gradients["A"] = transpose(grad);
+}
+
+Tensor transpose_jvp(const Call& /*call*/, const Derivatives& tangents) { return transpose(tangents["A"]); }
+
+}  // namespace
+
+TORCH_LIBRARY_FRAGMENT(glass, library) {
+  Operator(library, "transpose(Tensor A) -> Tensor", transpose_kernel)
+      .operand("A", kMatrix)
+      .derivatives(transpose_vjp, transpose_jvp);
+}
+
+}  // namespace glass::binding

@@ -1,0 +1,101 @@
+#define TORCH_ASSERT_ONLY_METHOD_OPERATORS
+#include "triangular/apply.h"
+
+#include <ATen/ops/empty.h>
+#include <ATen/ops/linalg_solve_triangular.h>
+
+#include "binding/launch.h"
+#include "gemv/problem.h"
+#include "matmul/product.h"
+#include "matmul/routing.h"
+#include "triangular/problem.h"
+#include "triangular/routing.h"
+
+namespace glass::binding {
+namespace {
+
+// The order of the operands in an Axis.
+enum Operand { kA, kIn, kOut };
+
+// Makes columns of the items that share a matrix, where strides allow. A matrix that all items share needs no
+// help: the backends see that for themselves.
+void fold_sharing_items(View& B, View& out, BatchAxes& batch) {
+  const auto shares_A = [](const Axis& axis) { return axis.strides[kA] == 0; };
+  if (std::all_of(batch.begin(), batch.end(), shares_A)) return;
+  for (int axis = 0; axis < batch.rank();) {
+    const Axis columns{out.cols, false, {0, B.col_stride, out.col_stride}};
+    if (const auto merged = shares_A(batch[axis]) ? merge_axes(columns, batch[axis]) : std::nullopt) {
+      B.cols = out.cols = merged->size;
+      B.col_stride = merged->strides[kIn];
+      out.col_stride = merged->strides[kOut];
+      batch.erase(axis);
+    } else {
+      ++axis;
+    }
+  }
+}
+
+// ATen would expand a broadcast A, so every item that shares a matrix becomes more columns for it.
+void solve_with_aten(const Tensor& A, Triangle part, const Tensor& B, const Tensor& out) {
+  const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
+  const at::NoTF32Guard no_tf32;
+
+  const int64_t rank = out.dim();
+  c10::DimVector own_dims, shared_dims;
+  for (int64_t dim = 0; dim < rank - kMatrix; ++dim) {
+    const bool is_shared = dim < rank - A.dim() || A.size(dim - rank) == 1;
+    (is_shared ? shared_dims : own_dims).push_back(dim);
+  }
+  c10::DimVector columns_first = own_dims;
+  columns_first.append(shared_dims.begin(), shared_dims.end());
+  columns_first.append({rank - 1, rank - 2});
+
+  const int64_t order = A.size(-1);
+  const Tensor triangles = masked(A, part).to(compute_type(A)).reshape({-1, order, order});
+  const Tensor target = out.permute(columns_first);
+  const Tensor work = at::empty(target.sizes(), triangles.options());
+  work.copy_(B.expand_as(out).permute(columns_first));
+
+  const Tensor columns = work.view({triangles.size(0), -1, order}).mT();
+  for (int64_t first = 0; first < triangles.size(0); first += routing::kAtenSolveChunk) {
+    const int64_t end = first + routing::kAtenSolveChunk;
+    for (const Tensor& chunk : columns.slice(0, first, end).split(routing::kAtenSolveChunk, -1)) {
+      chunk.copy_(at::linalg_solve_triangular(triangles.slice(0, first, end), chunk, is_upper(part),
+                                              /*left=*/true, /*unitriangular=*/is_strict(part)));
+    }
+  }
+  target.copy_(work);
+}
+
+void multiply_masked_copy(const Tensor& A, Triangle part, const Matrices& x, const Matrices& out) {
+  const Tensor dense = masked(A, part);
+  if (is_strict(part)) dense.diagonal(0, -2, -1).fill_(1);
+  const Tensor source = x.tensor->is_same(*out.tensor) ? x.tensor->clone() : *x.tensor;
+  multiply({Matrices(dense, kMatrix), Matrices(source, kVector), {}, out});
+}
+
+}  // namespace
+
+void solve_triangle(const Matrices& A, Triangle part, Matrices B, Matrices out) {
+  BatchAxes batch({&A, &B, &out});
+  const int64_t order = A.view.rows;
+  const bool on_cuda = uses_cuda_backend(out.device());
+  if (routing::solves_with_aten(order, B.view.cols, batch.repeats(kA), on_cuda)) {
+    return solve_with_aten(A.distinct(), part, B.distinct(), out.distinct());
+  }
+  if (routing::folds_sharing_items(order, on_cuda)) fold_sharing_items(B.view, out.view, batch);
+  SolveProblem problem{out.dtype(), {}, A.view, B.view, out.view, part};
+  launch(problem, out.device(), batch, {&problem.A, &problem.B, &problem.out});
+}
+
+void multiply_triangle(const Matrices& A, Triangle part, const Matrices& x, const Matrices& out) {
+  const BatchAxes batch({&A, &x, &out});
+  if (A.view.rows > routing::kLargestResidentOrder &&
+      routing::is_matrix_product(A.view, batch.repeats(kA), uses_cuda_backend(out.device()))) {
+    return multiply_masked_copy(A.distinct(), part, x, out);
+  }
+  GemvProblem problem{out.dtype(), {}, A.view, x.view, {}, out.view, /*alpha=*/1, /*beta=*/0, part};
+  launch(problem, out.device(), batch, {&problem.A, &problem.x, &problem.out});
+}
+
+}  // namespace glass::binding
