@@ -1,7 +1,6 @@
-"""Loads the compiled library, or explains why it does not suit this PyTorch or this GPU."""
+"""Loads the compiled library, or explains why it does not suit this PyTorch."""
 
 import json
-import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -59,8 +58,6 @@ def load() -> None:
             f"glass_torch, built against PyTorch {info.torch_version}, does not load under PyTorch "
             f"{torch.__version__}: {error.__cause__ or error}. {_REBUILD}"
         ) from error
-    if info.cuda_version is not None:
-        torch.cuda._lazy_call(lambda: _check_visible_gpus(info))
 
 
 def _check_pytorch(info: BuildInfo, torch_version: str, torch_cuda_version: str | None) -> None:
@@ -75,26 +72,3 @@ def _check_pytorch(info: BuildInfo, torch_version: str, torch_cuda_version: str 
             f"glass_torch was built with CUDA {info.cuda_version}, but PyTorch {torch_version} {found}. "
             f"{_REBUILD}"
         )
-
-
-def _check_visible_gpus(info: BuildInfo) -> None:
-    for index in range(torch.cuda.device_count()):
-        major, minor = torch.cuda.get_device_capability(index)
-        if not any(_runs_on(architecture, major, minor) for architecture in info.cuda_architectures):
-            # Not an error: the program may never give glass a tensor on this GPU.
-            warnings.warn(
-                f"glass_torch was built for {', '.join(info.cuda_architectures)} and has no code for GPU "
-                f"{index} ({torch.cuda.get_device_name(index)}, sm_{major}{minor}). "
-                f"Set TORCH_CUDA_ARCH_LIST={major}.{minor} and build again. {_REBUILD}",
-                stacklevel=1,
-            )
-
-
-def _runs_on(architecture: str, major: int, minor: int) -> bool:
-    """Whether code for ``sm_80``, ``compute_80``, ``sm_90a``, ... runs at this compute capability."""
-    kind, number = architecture.split("_")
-    built_for = divmod(int(number.rstrip("af")), 10)
-    if number.endswith("a"):
-        return built_for == (major, minor)
-    portable = kind == "compute" and number.isdigit()
-    return built_for <= (major, minor) and (portable or built_for[0] == major)

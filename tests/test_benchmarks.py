@@ -17,7 +17,6 @@ from benchmarks.worker import Worker, WorkerError
 from benchmarks.workloads import WORKLOADS, workload_of
 
 CPU = torch.device("cpu")
-DEVICES = ["cpu", *(["cuda"] if torch.cuda.is_available() else [])]
 
 # The copy bandwidth of the run that gave cases.csv its floors, which are rounded to 0.1 us.
 H100_BYTES_PER_US = 3.034e6
@@ -99,7 +98,6 @@ def test_variants_shape_the_operands():
     assert A.data_ptr() % 16 == x.data_ptr() % 16 == 4
 
 
-@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("text", list(small_cases()))
 def test_glass_agrees_with_the_reference_and_is_timed(text, device):
     result = measure(Case.parse(text), device, peers=[])
@@ -159,10 +157,11 @@ def test_worker_gives_up_on_a_hang():
         worker.call(time.sleep, 60)
 
 
-def test_command_line_saves_a_run_and_survives_a_failing_case(tmp_path, capsys):
+@pytest.mark.slow
+def test_command_line_saves_a_run_and_survives_a_failing_case(device, tmp_path, capsys):
     path = tmp_path / "run.json"
     selection = ["--case", "gemv u8 1 2x2", "gemv f32 1 9x9", "--latency", "--peers", "eager", "mv"]
-    assert main([*selection, "--json", str(path)]) == 1
+    assert main([*selection, "--device", device, "--json", str(path)]) == 1
     assert "glass FAILED" in capsys.readouterr().out
 
     run = Run.load(path)

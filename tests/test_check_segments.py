@@ -6,8 +6,6 @@ import torch
 
 from glass_torch import check_segments
 
-DEVICES = ["cpu", *(["cuda"] if torch.cuda.is_available() else [])]
-
 
 def call(dtype=torch.int64, device="cpu", **changes):
     """The arguments of three 2 x 3 segments that fill their buffers exactly, with some replaced."""
@@ -29,7 +27,6 @@ def complaint(**arguments):
     return None
 
 
-@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
 @pytest.mark.parametrize(
     "changes",
@@ -51,7 +48,6 @@ def test_accepts(changes, dtype, device):
     assert complaint(**call(dtype, device, **changes)) is None
 
 
-@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize(
     ("changes", "message"),
     [

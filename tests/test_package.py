@@ -123,29 +123,7 @@ def test_only_a_major_cuda_mismatch_is_refused(cuda, message):
         _library._check_pytorch(BUILD, "2.11.0", cuda)
 
 
-@pytest.mark.parametrize(
-    ("architecture", "expected"),
-    [
-        ("sm_80", [(8, 0), (8, 6)]),
-        ("sm_86", [(8, 6)]),
-        ("compute_86", [(8, 6), (9, 0), (12, 0)]),
-        ("compute_90a", [(9, 0)]),
-        ("sm_120", [(12, 0)]),
-    ],
-)
-def test_which_gpus_an_architecture_serves(architecture, expected):
-    capabilities = [(7, 5), (8, 0), (8, 6), (9, 0), (12, 0)]
-    assert [gpu for gpu in capabilities if _library._runs_on(architecture, *gpu)] == expected
-
-
-def test_gpu_without_code_is_named_beside_the_build(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
-    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (7, 5))
-    monkeypatch.setattr(torch.cuda, "get_device_name", lambda _: "Tesla T4")
-    with pytest.warns(UserWarning, match=r"built for sm_90 .*Tesla T4, sm_75.*TORCH_CUDA_ARCH_LIST=7\.5"):
-        _library._check_visible_gpus(BUILD)
-
-
+@pytest.mark.slow
 def test_demo():
     demo = python("-m", "glass_torch")
     assert demo.returncode == 0, demo.stdout + demo.stderr
