@@ -38,19 +38,19 @@ struct LaneKernel {
 // sums += part(A) @ x, for a square A.
 template <class T, class C>
 void add_triangle_product(const Matrix<T>& A, Triangle part, Line<C> x, C* sums) {
-  if (A.rows <= TriangleHalves<T>::kSmallestOrder) {
+  if (A.rows <= kUncutOrder) {
     for (int64_t i = 0; i < A.rows; ++i) {
       sums[i] += row_product<C>(
           part, i, A.cols, [&](int64_t j) { return load(&A(i, j)); }, [&](int64_t j) { return x[j]; });
     }
     return;
   }
-  const TriangleHalves<T> halves(A, is_upper(part));
-  const Line<C> leading_x = x.slice(halves.leading_first, halves.leading.rows);
-  const Line<C> trailing_x = x.slice(halves.trailing_first, halves.trailing.rows);
-  add_triangle_product(halves.leading, part, leading_x, sums + halves.leading_first);
-  add_product(1, halves.rectangle, leading_x, sums + halves.trailing_first);
-  add_triangle_product(halves.trailing, part, trailing_x, sums + halves.trailing_first);
+  const TriangleParts<T> parts(A, is_upper(part));
+  const Line<C> leading_x = x.slice(parts.leading_first, parts.leading.rows);
+  const Line<C> trailing_x = x.slice(parts.trailing_first, parts.trailing.rows);
+  add_triangle_product(parts.leading, part, leading_x, sums + parts.leading_first);
+  add_product(1, parts.rectangle, leading_x, sums + parts.trailing_first);
+  add_triangle_product(parts.trailing, part, trailing_x, sums + parts.trailing_first);
 }
 
 template <class T>

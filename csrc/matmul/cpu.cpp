@@ -27,10 +27,44 @@ struct LaneKernel {
   }
 };
 
+// Asks for the next item's operands a few cache lines at a time, so that they arrive during this one's
+// arithmetic.
+class Lookahead {
+ public:
+  template <class T>
+  Lookahead(const MatmulProblem& problem, int64_t item, Tag<T>) {
+    if (item >= problem.batch.count) return;
+    Stream* stream = streams_;
+    for (const View* view : {&problem.A, &problem.B, &problem.out}) {
+      *stream++ = {matrix_of<T>(*view, problem.batch, item).data,
+                   view->rows * view->cols * int64_t{sizeof(T)}};
+    }
+  }
+
+  GLASS_INLINE void advance(int lines) {
+    const int64_t end = done_ + lines * kCacheLineBytes;
+    for (const Stream& stream : streams_) {
+      if (done_ >= stream.bytes) continue;
+      for (int line = 0; line < lines; ++line)
+        prefetch(static_cast<const char*>(stream.data), done_ + line * kCacheLineBytes);
+    }
+    done_ = end;
+  }
+
+ private:
+  struct Stream {
+    const void* data = nullptr;
+    int64_t bytes = 0;
+  };
+  Stream streams_[3];
+  int64_t done_ = 0;
+};
+
 // The columns of out = A @ B from `left` on that kVectors vectors span, a tile of sums in registers at a
 // time. B and out have contiguous rows. A tile that would cross an edge repeats rows and columns instead.
 template <int kCount, int kVectors, class C>
-GLASS_INLINE void multiply_panel(const Matrix<C> A, const Matrix<C> B, const Matrix<C> out, int64_t left) {
+GLASS_INLINE void multiply_panel(const Matrix<C> A, const Matrix<C> B, const Matrix<C> out, int64_t left,
+                                 Lookahead& lookahead) {
   constexpr int kRows = 4;
   const int64_t last = std::min<int64_t>(left + (kVectors - 1) * kCount, out.cols - kCount);
   const auto column = [&](int v) { return v == kVectors - 1 ? last : left + v * kCount; };
@@ -38,6 +72,7 @@ GLASS_INLINE void multiply_panel(const Matrix<C> A, const Matrix<C> B, const Mat
     int64_t rows[kRows];
     for (int r = 0; r < kRows; ++r) rows[r] = std::min(top + r, out.rows - 1);
 
+    lookahead.advance(ceil_div<int>(kRows * kVectors * kCount * sizeof(C), kCacheLineBytes));
     Vector<C, kCount> sums[kRows][kVectors] = {};
     for (int64_t k = 0; k < A.cols; ++k) {
       for (int v = 0; v < kVectors; ++v) {
@@ -53,9 +88,9 @@ GLASS_INLINE void multiply_panel(const Matrix<C> A, const Matrix<C> B, const Mat
 }
 
 template <class C>
-void multiply_dense(const Matrix<C>& A, const Matrix<C>& B, const Matrix<C>& out) {
+void multiply_dense(const Matrix<C>& A, const Matrix<C>& B, const Matrix<C>& out, Lookahead lookahead) {
   if (out.cols < kNarrowCount<C>) {
-    for (int64_t left = 0; left < out.cols; ++left) multiply_panel<1, 1>(A, B, out, left);
+    for (int64_t left = 0; left < out.cols; ++left) multiply_panel<1, 1>(A, B, out, left, lookahead);
     return;
   }
   with_vectors(out.cols * sizeof(C), [&](auto bytes) {
@@ -63,13 +98,13 @@ void multiply_dense(const Matrix<C>& A, const Matrix<C>& B, const Matrix<C>& out
     constexpr int kWidest = bytes == 64 ? 4 : 2;  // what the registers hold
     int64_t left = 0;
     for (; out.cols - left > (kWidest - 1) * kCount; left += kWidest * kCount) {
-      multiply_panel<kCount, kWidest>(A, B, out, left);
+      multiply_panel<kCount, kWidest>(A, B, out, left, lookahead);
     }
     if (kWidest > 2 && out.cols - left > kCount) {
-      multiply_panel<kCount, 2>(A, B, out, left);
+      multiply_panel<kCount, 2>(A, B, out, left, lookahead);
       left += 2 * kCount;
     }
-    if (left < out.cols) multiply_panel<kCount, 1>(A, B, out, left);
+    if (left < out.cols) multiply_panel<kCount, 1>(A, B, out, left, lookahead);
   });
 }
 
@@ -120,10 +155,11 @@ class Multiplier {
   void multiply(int64_t item, const Matrix<C>& out) const {
     const Matrix<T> A = matrix_of<T>(problem_.A, problem_.batch, item);
     const Matrix<T> B = matrix_of<T>(problem_.B, problem_.batch, item);
+    const Lookahead lookahead(problem_, item + 1, Tag<T>{});
     if constexpr (std::is_same_v<T, C>) {
-      multiply_dense(A, B.col_stride == 1 ? B : widen(B, b_.data()), out);
+      multiply_dense(A, B.col_stride == 1 ? B : widen(B, b_.data()), out, lookahead);
     } else {
-      multiply_dense(widen(A, a_.data()), widen(B, b_.data()), out);
+      multiply_dense(widen(A, a_.data()), widen(B, b_.data()), out, lookahead);
     }
   }
 

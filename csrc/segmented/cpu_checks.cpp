@@ -102,6 +102,26 @@ void check_outputs_are_disjoint(const SegmentedProblem& problem) {
                               "): make them disjoint, or pass accumulate=True to add them up");
 }
 
+// The memory, in elements, that one item of a buffer of vectors spans.
+int64_t extent(const SegmentedView& vectors) {
+  return (vectors.limit + vectors.view.rows - 2) * vectors.step + 1;
+}
+
+int64_t run_length(const SegmentedView& vectors) { return vectors.step == 1 ? vectors.view.rows : 1; }
+
+// Whether each item's x can meet only its own `out`, and in the same way, so that one item speaks for all.
+bool items_meet_alike(const Batch& batch, const SegmentedView& x, const SegmentedView& out, int64_t shift) {
+  const int64_t* strides = out.view.batch_strides.of;
+  if (!std::equal(strides, strides + batch.rank, x.view.batch_strides.of)) return false;
+  if (shift == 0 && x.step == out.step && extent(x) <= extent(out)) return true;
+  int64_t reach = std::max(shift + extent(x), extent(out)) - std::min<int64_t>(shift, 0);
+  for (int dim = 0; dim < batch.rank; ++dim) {
+    if (strides[dim] < reach) return false;
+    reach += strides[dim] * (batch.sizes[dim].value() - 1);
+  }
+  return true;
+}
+
 }  // namespace
 
 void check_segments(const SegmentedProblem& problem, std::initializer_list<const SegmentedView*> inputs) {
@@ -112,28 +132,44 @@ void check_segments(const SegmentedProblem& problem, std::initializer_list<const
 
 void check_read_is_not_written(const SegmentedProblem& problem, const SegmentedView& x) {
   const SegmentedView& out = problem.out;
+  const Batch& batch = problem.batch;
   const bool same_type = !problem.accumulate || problem.dtype == compute_dtype(problem.dtype);
-  if (!is_read(x) || !same_type || x.step != out.step) return;
+  if (!is_read(x) || !same_type || problem.addressing != Addressing::Offsets) return;
 
-  // Where x's index 0 lies among out's indices.
-  const int64_t step_bytes = std::max<int64_t>(out.step, 1) * size_of(problem.dtype);
+  // Positions count elements from out's first.
   const auto distance = reinterpret_cast<intptr_t>(x.view.data) - reinterpret_cast<intptr_t>(out.view.data);
-  const int64_t shift = distance / step_bytes;
-  const Footprint read(problem, x), written(problem, out);
-  const bool buffers_meet = shift < out.limit - 1 + written.span() && shift + x.limit - 1 + read.span() > 0;
-  if (distance % step_bytes != 0 || !buffers_meet) return;
+  const int64_t shift = distance / size_of(problem.dtype);
+  const auto batch_extent = [&](const SegmentedView& operand) {
+    return batch.offset(batch.count - 1, operand.view.batch_strides) + extent(operand);
+  };
+  if (shift >= batch_extent(out) || shift + batch_extent(x) <= 0) return;
 
-  const std::vector<Run> runs = sorted_output_runs(problem, written);
-  for (int64_t segment = 0; segment < problem.segments; ++segment) {
-    if (x.index[segment] < 0) continue;
-    const int64_t begin = shift + x.index[segment];
-    const auto run = std::lower_bound(runs.begin(), runs.end(), Run{begin - written.length + 1, 0});
-    if (run == runs.end() || run->begin >= begin + read.length) continue;
-    throw std::invalid_argument("x and y are one buffer, and segment " + std::to_string(segment) + " (" +
-                                describe(x, segment) + ") reads an element that segment " +
+  const uint32_t items = items_meet_alike(batch, x, out, shift) ? 1 : batch.count;
+  // Calls visit(run) for the contiguous runs of every segment.
+  const auto for_each_run = [&](const SegmentedView& operand, int64_t origin, const auto& visit) {
+    const int64_t length = run_length(operand);
+    for (uint32_t item = 0; item < items; ++item) {
+      const int64_t first = origin + batch.offset(item, operand.view.batch_strides);
+      for (int64_t segment = 0; segment < problem.segments; ++segment) {
+        for (int64_t i = 0; i < operand.view.rows; i += length) {
+          visit(Run{first + (operand.index[segment] + i) * operand.step, segment});
+        }
+      }
+    }
+  };
+
+  std::vector<Run> written;
+  for_each_run(out, 0, [&](Run run) { written.push_back(run); });
+  std::sort(written.begin(), written.end());
+  for_each_run(x, shift, [&](Run read) {
+    const auto run =
+        std::lower_bound(written.begin(), written.end(), Run{read.begin - run_length(out) + 1, 0});
+    if (run == written.end() || run->begin >= read.begin + run_length(x)) return;
+    throw std::invalid_argument("x and y share memory, and segment " + std::to_string(read.segment) + " (" +
+                                describe(x, read.segment) + ") reads an element that segment " +
                                 std::to_string(run->segment) + " (" + describe(out, run->segment) +
                                 ") writes: put them in separate calls, or pass a copy of x");
-  }
+  });
 }
 
 }  // namespace glass::cpu

@@ -6,7 +6,7 @@ namespace glass::cpu {
 namespace {
 
 // The largest orders that are solved in lanes, for one right-hand side and for several.
-constexpr int64_t kMaxLaneVectorOrder = 32;
+constexpr int64_t kMaxLaneVectorOrder = 48;
 constexpr int64_t kMaxLaneOrder = 64;
 
 struct Substitution {
@@ -21,27 +21,34 @@ struct Substitution {
   }
 };
 
+// x = solve(part(A), x) for a triangle that is not cut, in registers if `order` is a constant.
+template <class Order, class T, class C>
+GLASS_INLINE void solve_smallest(Order order, const Matrix<T>& A, Triangle part, C* x) {
+  const Matrix<T> L = is_upper(part) ? A.reversed() : A;
+  const Line<C> unknowns = is_upper(part) ? Line<C>{x + order - 1, order, -1} : Line<C>{x, order};
+  C values[kUncutOrder];
+  for (int i = 0; i < order; ++i) values[i] = unknowns[i];
+  detail::substitute(
+      detail::ThreadScope{}, order, [L](int i, int j) { return load(&L(i, j)); },
+      [&](int i) -> C& { return values[i]; }, is_strict(part));
+  for (int i = 0; i < order; ++i) unknowns[i] = values[i];
+}
+
 // x = solve(part(A), x). The rectangles of a large triangle are threaded.
 template <class T, class C>
-void solve_by_halves(const Matrix<T>& A, Triangle part, C* x) {
-  constexpr int64_t kSmallest = TriangleHalves<T>::kSmallestOrder;
-  if (A.rows <= kSmallest) {
-    const Matrix<T> L = is_upper(part) ? A.reversed() : A;
-    const Line<C> unknowns = is_upper(part) ? Line<C>{x + A.rows - 1, A.rows, -1} : Line<C>{x, A.rows};
-    return detail::substitute(
-        detail::ThreadScope{}, A.rows, [L](int64_t i, int64_t j) { return load(&L(i, j)); },
-        [unknowns](int64_t i) -> C& { return unknowns[i]; }, is_strict(part));
-  }
-  const TriangleHalves<T> halves(A, is_upper(part));
-  const Matrix<T>& rectangle = halves.rectangle;
-  const Line<C> solved{x + halves.leading_first, rectangle.cols};
-  C* const unsolved = x + halves.trailing_first;
+void solve_by_parts(const Matrix<T>& A, Triangle part, C* x) {
+  if (A.rows == kUncutOrder) return solve_smallest(Constant<kUncutOrder>{}, A, part, x);
+  if (A.rows < kUncutOrder) return solve_smallest(static_cast<int>(A.rows), A, part, x);
+  const TriangleParts<T> parts(A, is_upper(part));
+  const Matrix<T>& rectangle = parts.rectangle;
+  const Line<C> solved{x + parts.leading_first, rectangle.cols};
+  C* const unsolved = x + parts.trailing_first;
 
-  solve_by_halves(halves.leading, part, solved.data);
+  solve_by_parts(parts.leading, part, solved.data);
   if (rectangle.rows * rectangle.cols <= kTaskWork) {
     add_product(-1, rectangle, solved, unsolved);
   } else {
-    constexpr int64_t kShortestColumn = 512;
+    constexpr int64_t kShortestColumn = 1024;
     const int64_t height = std::min(rows_per_task(rectangle), kShortestColumn);
     run_tasks(ceil_div(rectangle.rows, height), height * rectangle.cols, [&](int64_t begin, int64_t end) {
       for (int64_t first = begin * height; first < end * height; first += height) {
@@ -49,7 +56,7 @@ void solve_by_halves(const Matrix<T>& A, Triangle part, C* x) {
       }
     });
   }
-  solve_by_halves(halves.trailing, part, unsolved);
+  solve_by_parts(parts.trailing, part, unsolved);
 }
 
 template <class T>
@@ -63,7 +70,7 @@ void solve_column_by_column(const SolveProblem& problem) {
               const Scratch<C> x(order);
               for_each_pair(begin, end, cols, [&](int64_t item, int64_t column) {
                 widen(matrix_of<T>(problem.B, problem.batch, item).column(column), x.data());
-                solve_by_halves(matrix_of<T>(problem.A, problem.batch, item), problem.part, x.data());
+                solve_by_parts(matrix_of<T>(problem.A, problem.batch, item), problem.part, x.data());
                 write(matrix_of<T>(problem.out, problem.batch, item).column(column), 1, x.data());
               });
             });

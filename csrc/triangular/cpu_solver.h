@@ -17,7 +17,23 @@ GLASS_INLINE void substitute(Matrix<Element> A, Triangle part, Matrix<Unknown> X
     A = A.reversed();
     X = X.rows_reversed();
   }
-  detail::substitute_columns(detail::ThreadScope{}, X.rows, X.cols, A, X, is_strict(part));
+  // A row's sum is one chain of dependent steps, so several rows advance together up to their diagonal block.
+  constexpr int kRows = 4;
+  const int64_t odd_rows = X.rows % kRows;
+  detail::substitute_columns(detail::ThreadScope{}, odd_rows, X.cols, A, X, is_strict(part));
+  for (int64_t top = odd_rows; top < X.rows; top += kRows) {
+    for (int64_t column = 0; column < X.cols; ++column) {
+      Unknown values[kRows];
+      for (int r = 0; r < kRows; ++r) values[r] = X(top + r, column);
+      for (int64_t j = 0; j < top; ++j) {
+        for (int r = 0; r < kRows; ++r) values[r] = values[r] - Unknown(A(top + r, j)) * X(j, column);
+      }
+      detail::substitute(
+          detail::ThreadScope{}, kRows, [&](int i, int j) { return A(top + i, top + j); },
+          [&](int i) -> Unknown& { return values[i]; }, is_strict(part));
+      for (int r = 0; r < kRows; ++r) X(top + r, column) = values[r];
+    }
+  }
 }
 
 // Each lane is an item.

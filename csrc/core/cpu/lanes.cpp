@@ -37,8 +37,10 @@ GLASS_INLINE void copy_squares(const Matrix<T> matrix, const Offsets<T>& offsets
 #pragma GCC unroll 16
           for (int k = 0; k < kSide; ++k) square[k] = load<kSide>(memory + offsets[lane + k]);
           transpose_square(square);
+#pragma GCC unroll 16
           for (int k = 0; k < kSide; ++k) store<kSide>(elements + k * kLanes, square[k]);
         } else {
+#pragma GCC unroll 16
           for (int k = 0; k < kSide; ++k) square[k] = load<kSide>(elements + k * kLanes);
           transpose_square(square);
 #pragma GCC unroll 16

@@ -44,9 +44,12 @@ class Lanes {
   }
 
   friend GLASS_INLINE Lanes sqrt(const Lanes& a) {
-    auto values = bit_cast<std::array<C, kLaneCount<C>>>(a);
+    C values[kLaneCount<C>];
+    std::memcpy(values, a.parts_, sizeof values);
     for (C& value : values) value = std::sqrt(value);
-    return bit_cast<Lanes>(values);
+    Lanes root;
+    std::memcpy(root.parts_, values, sizeof values);
+    return root;
   }
 
  private:

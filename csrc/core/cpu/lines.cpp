@@ -26,6 +26,7 @@ GLASS_INLINE void fill(Line<T> out, int64_t begin, int64_t end, bool contiguous,
 
 template <int kCount, class T>
 GLASS_INLINE void write_rows(const Matrix<T> out, const ScaledRows<T> rows, bool contiguous) {
+  constexpr int64_t kAhead = 2048 / sizeof(T);  // the hardware's own prefetch stops at each page
   for (int64_t i = 0; i < out.rows; ++i) {
     const Line<T> line{&out(i, 0), out.cols, out.col_stride}, addend = rows.addend.row(i);
     int64_t begin = 0, end = out.cols;
@@ -39,6 +40,8 @@ GLASS_INLINE void write_rows(const Matrix<T> out, const ScaledRows<T> rows, bool
     const Compute<T> scale = rows.scales[i];
     const Compute<T>* values = rows.values + i * rows.values_stride;
     fill<kCount>(line, begin, end, contiguous, [&](int64_t j, auto count, auto& result) {
+      if (count > 1 && addend.data) prefetch(addend.data, j + kAhead);
+      if (count > 1) prefetch(line.data, j + kAhead);
       result = scale * load<count>(values + j);
       if (addend.data) result += rows.beta * load<count>(count > 1 ? addend.data + j : &addend[j]);
     });

@@ -72,19 +72,23 @@ void add_product(Compute<T> scale, const Matrix<T>& A, Line<X> x, Compute<T>* su
   }
 }
 
-// A triangle as two of half the order and the rectangle between them. Repeating the cut leaves nearly all
-// of a triangle's work to `multiply`, in either layout.
+inline constexpr int kUncutOrder = 8;
+
+// A triangle above kUncutOrder as two smaller ones and the rectangle between them. Repeating the cut leaves
+// nearly all of a triangle's work to `multiply`, in either layout.
 template <class T>
-struct TriangleHalves {
+struct TriangleParts {
   int64_t leading_first, trailing_first;  // where each starts in the whole
   Matrix<T> leading;                      // the one whose rows hold nothing else
   Matrix<T> trailing;
   Matrix<T> rectangle;  // trailing's rows by leading's columns
 
-  static constexpr int64_t kSmallestOrder = 8;  // a triangle up to this order is not cut
-
-  TriangleHalves(const Matrix<T>& A, bool upper) {
-    const int64_t size = round_up(A.rows / 2, kSmallestOrder), rest = A.rows - size;
+  TriangleParts(const Matrix<T>& A, bool upper) {
+    // A large triangle sheds a band instead of a half, which leaves the rectangle the longest runs of memory.
+    constexpr int64_t kBand = 256;
+    int64_t size = round_up<int64_t>(A.rows / 2, kUncutOrder);
+    if (size > kBand) size = has_contiguous_rows(A) ? round_up(A.rows - kBand, kBand) : kBand;
+    const int64_t rest = A.rows - size;
     leading_first = upper ? rest : 0;
     trailing_first = upper ? 0 : size;
     leading = A.block({leading_first, leading_first, size, size});

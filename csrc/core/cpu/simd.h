@@ -36,16 +36,20 @@ inline constexpr int kNarrowCount = kNarrowBytes / sizeof(T);
 template <int kValue>
 using Constant = std::integral_constant<int, kValue>;
 
+// Does what memcpy would, but as one access: GCC may cut a copy of a wide vector into narrow ones.
+template <class T>
+struct __attribute__((packed, may_alias)) Unaligned {
+  T value;
+};
+
 template <class To>
 GLASS_INLINE To load_bits(const void* address) {
-  To value;
-  std::memcpy(&value, address, sizeof value);
-  return value;
+  return static_cast<const Unaligned<To>*>(address)->value;
 }
 
 template <class From>
 GLASS_INLINE void store_bits(void* address, const From& value) {
-  std::memcpy(address, &value, sizeof value);
+  static_cast<Unaligned<From>*>(address)->value = value;
 }
 
 template <class To, class From>
