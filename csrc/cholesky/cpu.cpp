@@ -50,8 +50,8 @@ struct CholeskyMethod {
   }
 
   template <class Element, class Unknown>
-  void operator()(Matrix<Element> L, Matrix<Unknown> X) const {
-    substitute(L, Triangle::Lower, X);
+  void operator()(Matrix<Element> L, Matrix<Unknown> X, Lookahead* lookahead = nullptr) const {
+    substitute(L, Triangle::Lower, X, lookahead);
     substitute(L.transposed(), Triangle::Upper, X);
   }
 };

@@ -2,6 +2,7 @@
 
 #include "core/cpu/lanes.h"
 #include "core/cpu/lines.h"
+#include "core/cpu/lookahead.h"
 #include "glass/detail/gemv.cuh"
 #include "matmul/problem.h"
 
@@ -25,39 +26,6 @@ struct LaneKernel {
     };
     write_lanes(out, keep, alpha, product, beta, addend);
   }
-};
-
-// Asks for the next item's operands a few cache lines at a time, so that they arrive during this one's
-// arithmetic.
-class Lookahead {
- public:
-  template <class T>
-  Lookahead(const MatmulProblem& problem, int64_t item, Tag<T>) {
-    if (item >= problem.batch.count) return;
-    Stream* stream = streams_;
-    for (const View* view : {&problem.A, &problem.B, &problem.out}) {
-      *stream++ = {matrix_of<T>(*view, problem.batch, item).data,
-                   view->rows * view->cols * int64_t{sizeof(T)}};
-    }
-  }
-
-  GLASS_INLINE void advance(int lines) {
-    const int64_t end = done_ + lines * kCacheLineBytes;
-    for (const Stream& stream : streams_) {
-      if (done_ >= stream.bytes) continue;
-      for (int line = 0; line < lines; ++line)
-        prefetch(static_cast<const char*>(stream.data), done_ + line * kCacheLineBytes);
-    }
-    done_ = end;
-  }
-
- private:
-  struct Stream {
-    const void* data = nullptr;
-    int64_t bytes = 0;
-  };
-  Stream streams_[3];
-  int64_t done_ = 0;
 };
 
 // The columns of out = A @ B from `left` on that kVectors vectors span, a tile of sums in registers at a
@@ -87,24 +55,22 @@ GLASS_INLINE void multiply_panel(const Matrix<C> A, const Matrix<C> B, const Mat
   }
 }
 
-template <class C>
-void multiply_dense(const Matrix<C>& A, const Matrix<C>& B, const Matrix<C>& out, Lookahead lookahead) {
-  if (out.cols < kNarrowCount<C>) {
-    for (int64_t left = 0; left < out.cols; ++left) multiply_panel<1, 1>(A, B, out, left, lookahead);
-    return;
+// All columns from `left` on, in panels of kVectors vectors and then one that is narrower.
+template <int kCount, int kVectors, class C>
+GLASS_INLINE void multiply_panels(const Matrix<C>& A, const Matrix<C>& B, const Matrix<C>& out, int64_t left,
+                                  Lookahead& lookahead) {
+  for (; out.cols - left > (kVectors - 1) * kCount; left += kVectors * kCount) {
+    multiply_panel<kCount, kVectors>(A, B, out, left, lookahead);
   }
+  if constexpr (kVectors > 1) multiply_panels<kCount, kVectors - 1>(A, B, out, left, lookahead);
+}
+
+template <class C>
+void multiply_dense(const Matrix<C>& A, const Matrix<C>& B, const Matrix<C>& out, Lookahead& lookahead) {
+  if (out.cols < kNarrowCount<C>) return multiply_panels<1, 1>(A, B, out, 0, lookahead);
   with_vectors(out.cols * sizeof(C), [&](auto bytes) {
-    constexpr int kCount = bytes / sizeof(C);
-    constexpr int kWidest = bytes == 64 ? 4 : 2;  // what the registers hold
-    int64_t left = 0;
-    for (; out.cols - left > (kWidest - 1) * kCount; left += kWidest * kCount) {
-      multiply_panel<kCount, kWidest>(A, B, out, left, lookahead);
-    }
-    if (kWidest > 2 && out.cols - left > kCount) {
-      multiply_panel<kCount, 2>(A, B, out, left, lookahead);
-      left += 2 * kCount;
-    }
-    if (left < out.cols) multiply_panel<kCount, 1>(A, B, out, left, lookahead);
+    constexpr int kVectorsInRegisters = bytes == 64 ? 4 : 2;
+    multiply_panels<bytes / sizeof(C), kVectorsInRegisters>(A, B, out, 0, lookahead);
   });
 }
 
@@ -155,7 +121,7 @@ class Multiplier {
   void multiply(int64_t item, const Matrix<C>& out) const {
     const Matrix<T> A = matrix_of<T>(problem_.A, problem_.batch, item);
     const Matrix<T> B = matrix_of<T>(problem_.B, problem_.batch, item);
-    const Lookahead lookahead(problem_, item + 1, Tag<T>{});
+    Lookahead lookahead(Tag<T>{}, problem_.batch, item + 1, problem_.A, problem_.B, problem_.out);
     if constexpr (std::is_same_v<T, C>) {
       multiply_dense(A, B.col_stride == 1 ? B : widen(B, b_.data()), out, lookahead);
     } else {

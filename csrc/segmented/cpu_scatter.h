@@ -68,7 +68,7 @@ class Scatter {
   // Calls visit(kernel, piece, out) for the pieces numbered [begin, end), where `out` is the piece's item.
   template <class Stored, class Visit>
   GLASS_INLINE void for_each_piece(int64_t begin, int64_t end, const Visit& visit) const {
-    constexpr int64_t kLookAhead = 16;
+    constexpr int64_t kSegmentsAhead = 16;
     Kernel kernel = kernel_;
     const IndexList indices = problem_.out.index;
     for (int64_t item = begin / item_pieces_; item * item_pieces_ < end; ++item) {
@@ -77,7 +77,10 @@ class Scatter {
       const int64_t first = std::max<int64_t>(begin - item * item_pieces_, 0);
       const int64_t last = std::min(end - item * item_pieces_, item_pieces_);
       for_each_pair(first, last, tiling_.count(), [&](int64_t segment, int64_t part) {
-        if (segment + kLookAhead < problem_.segments) kernel.prefetch(segment + kLookAhead);
+        if (segment + kSegmentsAhead < problem_.segments) {
+          kernel.prefetch(segment + kSegmentsAhead);
+          prefetch(out, indices[segment + kSegmentsAhead] * problem_.out.step);
+        }
         const int64_t index = indices[segment];
         if (index < 0) return;
         const Tile tile = tiling_[part];

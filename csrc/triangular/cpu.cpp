@@ -16,29 +16,15 @@ struct Substitution {
   void prepare(const Operand&) const {}
 
   template <class Element, class Unknown>
-  void operator()(Matrix<Element> A, Matrix<Unknown> X) const {
-    substitute(A, part, X);
+  void operator()(Matrix<Element> A, Matrix<Unknown> X, Lookahead* lookahead = nullptr) const {
+    substitute(A, part, X, lookahead);
   }
 };
-
-// x = solve(part(A), x) for a triangle that is not cut, in registers if `order` is a constant.
-template <class Order, class T, class C>
-GLASS_INLINE void solve_smallest(Order order, const Matrix<T>& A, Triangle part, C* x) {
-  const Matrix<T> L = is_upper(part) ? A.reversed() : A;
-  const Line<C> unknowns = is_upper(part) ? Line<C>{x + order - 1, order, -1} : Line<C>{x, order};
-  C values[kUncutOrder];
-  for (int i = 0; i < order; ++i) values[i] = unknowns[i];
-  detail::substitute(
-      detail::ThreadScope{}, order, [L](int i, int j) { return load(&L(i, j)); },
-      [&](int i) -> C& { return values[i]; }, is_strict(part));
-  for (int i = 0; i < order; ++i) unknowns[i] = values[i];
-}
 
 // x = solve(part(A), x). The rectangles of a large triangle are threaded.
 template <class T, class C>
 void solve_by_parts(const Matrix<T>& A, Triangle part, C* x) {
-  if (A.rows == kUncutOrder) return solve_smallest(Constant<kUncutOrder>{}, A, part, x);
-  if (A.rows < kUncutOrder) return solve_smallest(static_cast<int>(A.rows), A, part, x);
+  if (A.rows <= kUncutOrder) return substitute(A, part, Matrix<C>{x, A.rows, 1, 1});
   const TriangleParts<T> parts(A, is_upper(part));
   const Matrix<T>& rectangle = parts.rectangle;
   const Line<C> solved{x + parts.leading_first, rectangle.cols};

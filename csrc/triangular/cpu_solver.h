@@ -1,37 +1,42 @@
 // Runs a batch of small solves in lanes, for any method that factors A and then substitutes.
 //
-// A Method has prepare(A), which may overwrite A, and operator()(A, X), which overwrites X with the solution.
-// Both take A with one item in each lane, or as a plain matrix that all of X's lanes share.
+// A Method has prepare(A), which may overwrite A, and operator()(A, X, lookahead), which overwrites X with
+// the solution. Both take A with one item in each lane, or as a plain matrix that all of X's lanes share.
 #pragma once
 
 #include "core/cpu/lanes.h"
 #include "core/cpu/lines.h"
+#include "core/cpu/lookahead.h"
 #include "glass/detail/trsv.cuh"
 
 namespace glass::cpu {
 
 // X = solve(part(A), X).
 template <class Element, class Unknown>
-GLASS_INLINE void substitute(Matrix<Element> A, Triangle part, Matrix<Unknown> X) {
+GLASS_INLINE void substitute(Matrix<Element> A, Triangle part, Matrix<Unknown> X,
+                             Lookahead* lookahead = nullptr) {
   if (is_upper(part)) {
     A = A.reversed();
     X = X.rows_reversed();
   }
-  // A row's sum is one chain of dependent steps, so several rows advance together up to their diagonal block.
+  // A row's sum is one chain of dependent steps, so several rows advance together.
   constexpr int kRows = 4;
   const int64_t odd_rows = X.rows % kRows;
   detail::substitute_columns(detail::ThreadScope{}, odd_rows, X.cols, A, X, is_strict(part));
   for (int64_t top = odd_rows; top < X.rows; top += kRows) {
+    if (lookahead) lookahead->advance(kRows);
     for (int64_t column = 0; column < X.cols; ++column) {
       Unknown values[kRows];
       for (int r = 0; r < kRows; ++r) values[r] = X(top + r, column);
       for (int64_t j = 0; j < top; ++j) {
         for (int r = 0; r < kRows; ++r) values[r] = values[r] - Unknown(A(top + r, j)) * X(j, column);
       }
-      detail::substitute(
-          detail::ThreadScope{}, kRows, [&](int i, int j) { return A(top + i, top + j); },
-          [&](int i) -> Unknown& { return values[i]; }, is_strict(part));
-      for (int r = 0; r < kRows; ++r) X(top + r, column) = values[r];
+#pragma GCC unroll 4
+      for (int r = 0; r < kRows; ++r) {
+        for (int j = 0; j < r; ++j) values[r] = values[r] - Unknown(A(top + r, top + j)) * values[j];
+        if (!is_strict(part)) values[r] = values[r] / Unknown(A(top + r, top + r));
+        X(top + r, column) = values[r];
+      }
     }
   }
 }
@@ -53,8 +58,9 @@ void solve_across_items(const Problem& problem, const Method& method) {
 }
 
 template <class C, class Method>
-void solve_with_shared_matrix(const Method& method, const Matrix<C>& A, const Interleaved<C>& X) {
-  with_lanes([&](auto lanes) { method(A, lanes); }, X);
+void solve_with_shared_matrix(const Method& method, const Matrix<C>& A, const Interleaved<C>& X,
+                              Lookahead& lookahead) {
+  with_lanes([&](auto lanes) { method(A, lanes, &lookahead); }, X);
 }
 
 // Each lane is a column of B.
@@ -79,15 +85,17 @@ void solve_across_columns(const Problem& problem, const Method& method) {
     const Scratch<C> buffer(order * order);
     Matrix<C> A;
     Group<T> X(out);
+    Lookahead lookahead;
     for_each_pair(begin, end, groups, [&](int64_t item, int64_t group) {
       if (group == 0 || A.data == nullptr) {
         const Matrix<T> stored = matrix_of<T>(problem.A, problem.batch, item);
         A = problem.A.is_row_major() ? widen(stored, buffer.data())
                                      : widen(stored.transposed(), buffer.data()).transposed();
         method.prepare(A);
+        lookahead = {Tag<T>{}, problem.batch, item + 1, problem.A, problem.B, problem.out};
       }
       X.load(b, column_offsets(b, item, group));
-      solve_with_shared_matrix(method, A, X.matrices());
+      solve_with_shared_matrix(method, A, X.matrices(), lookahead);
       X.store(out, column_offsets(out, item, group));
     });
   });

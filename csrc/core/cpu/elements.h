@@ -23,6 +23,8 @@ GLASS_INLINE Bits select_below(const A& a, const B& b, const Bits& then, const B
 struct BFloat16 {
   uint16_t bits;
 
+  explicit operator float() const { return widen<float>(uint32_t{bits}); }
+
   template <class Float, class Bits>
   static GLASS_INLINE Float widen(const Bits& bits) {
     return bit_cast<Float>(bits << 16);
@@ -38,6 +40,8 @@ struct BFloat16 {
 
 struct Half {
   uint16_t bits;
+
+  explicit operator float() const { return widen<float>(uint32_t{bits}); }
 
   static constexpr uint32_t kBiasGap = (127 - 15) << 23;
   static constexpr uint32_t kOneHalf = 126 << 23;  // a float whose last place is Half's smallest subnormal

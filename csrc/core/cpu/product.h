@@ -72,7 +72,7 @@ void add_product(Compute<T> scale, const Matrix<T>& A, Line<X> x, Compute<T>* su
   }
 }
 
-inline constexpr int kUncutOrder = 8;
+inline constexpr int kUncutOrder = 16;
 
 // A triangle above kUncutOrder as two smaller ones and the rectangle between them. Repeating the cut leaves
 // nearly all of a triangle's work to `multiply`, in either layout.
