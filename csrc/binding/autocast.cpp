@@ -3,7 +3,7 @@
 
 #include "binding/generic_kernels.h"
 
-// ATen/autocast_mode.h includes every operator's declaration, which triples the time to compile this file.
+// ATen/autocast_mode.h includes every operator's declaration, and is slow to compile.
 namespace at::autocast {
 TORCH_API ScalarType get_autocast_dtype(DeviceType device_type);
 TORCH_API Tensor cached_cast(ScalarType to_type, const Tensor& arg, DeviceType device_type);

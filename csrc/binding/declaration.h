@@ -47,7 +47,7 @@ class Call {
   // Whether the schema has this argument, and it is not None.
   bool has(std::string_view name) const;
   // Undefined for None.
-  Tensor tensor(std::string_view name) const;
+  const Tensor& tensor(std::string_view name) const;
   SymIntArrayRef shape(std::string_view name) const { return shapes[declaration->position(name)].value(); }
   bool flag(std::string_view name) const { return argument(name).toBool(); }
   int64_t integer(std::string_view name) const { return argument(name).toInt(); }
@@ -92,12 +92,12 @@ inline bool Call::has(std::string_view name) const {
   return position < arguments.size() && !arguments[position].isNone();
 }
 
-inline Tensor Call::tensor(std::string_view name) const {
+inline const Tensor& Call::tensor(std::string_view name) const {
   const c10::IValue& value = argument(name);
   if (value.isTensor()) return value.toTensor();
   TORCH_INTERNAL_ASSERT(!has(name), "a gradient of ", declaration->name, " does not declare that it reads ",
                         name);
-  return {};
+  return kAbsent;
 }
 
 }  // namespace glass::binding

@@ -16,7 +16,7 @@ Matrices::Matrices(const Tensor& source, int core_rank) {
   // Asking for a mutable pointer would copy a copy-on-write tensor.
   view = {const_cast<void*>(source.const_data_ptr()), 1, 1, 1, 1, {}};
   if (core_rank >= kVector) {
-    const size_t row_dim = sizes.size() - std::min(core_rank, kMatrix);
+    const size_t row_dim = sizes.size() - core_rank;
     view.rows = sizes[row_dim];
     view.row_stride = strides[row_dim];
   }
@@ -54,10 +54,10 @@ Matrices Matrices::transposed_if(bool transpose) const {
 }
 
 Tensor Matrices::distinct() const {
-  c10::DimVector sizes(batch_sizes, batch_sizes + batch_rank);
-  c10::DimVector strides(batch_strides, batch_strides + batch_rank);
+  c10::DimVector sizes, strides;
   for (int dim = 0; dim < batch_rank; ++dim) {
-    if (strides[dim] == 0) sizes[dim] = std::min<int64_t>(sizes[dim], 1);
+    sizes.push_back(batch_strides[dim] == 0 ? std::min<int64_t>(batch_sizes[dim], 1) : batch_sizes[dim]);
+    strides.push_back(batch_strides[dim]);
   }
   sizes.append({view.rows, view.cols});
   strides.append({view.row_stride, view.col_stride});

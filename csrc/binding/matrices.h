@@ -12,7 +12,7 @@ struct Matrices : BatchedView {
   const Tensor* tensor = nullptr;
 
   Matrices() = default;
-  // The view spans the last two core dimensions; a vector is one column.
+  // A vector is one column, and a scalar one element.
   Matrices(const Tensor& source, int core_rank);
   Matrices(Tensor&&, int) = delete;
   static Matrices to_write(const Tensor& target, int core_rank);

@@ -23,10 +23,9 @@ inline constexpr int kMatrix = 2;
 inline constexpr int kMatrixList = 3;
 
 // Past the kernels' signatures, an absent operand is an undefined tensor.
-inline const Tensor& or_undefined(const OptionalTensor& tensor) {
-  static const Tensor undefined;
-  return tensor ? *tensor : undefined;
-}
+inline const Tensor kAbsent;
+
+inline const Tensor& or_undefined(const OptionalTensor& tensor) { return tensor ? *tensor : kAbsent; }
 
 inline SymIntArrayRef batch_shape(SymIntArrayRef shape, int core_rank) {
   return shape.slice(0, shape.size() - core_rank);

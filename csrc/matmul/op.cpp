@@ -44,7 +44,7 @@ Triangle to_triangle(int64_t keep) {
 }
 
 Tensor product_kernel(const Tensor& A, const Tensor& B, const Scalar& alpha, int64_t summed, int64_t keep) {
-  return compute_new(MatmulArguments{A, B, Tensor(), real_number("alpha", alpha), /*beta=*/0,
+  return compute_new(MatmulArguments{A, B, kAbsent, real_number("alpha", alpha), /*beta=*/0,
                                      SummedDims(summed), to_triangle(keep), /*allow_tf32=*/false},
                      A);
 }

@@ -15,7 +15,7 @@ void write_empty_sum(const Product& product) {
   if (!product.C.is_present()) {
     out.zero_();
   } else {
-    out.copy_(*product.C.tensor).mul_(product.beta);
+    out.copy_(product.C.tensor->to(compute_type(out)).mul(product.beta));
   }
 }
 

@@ -51,7 +51,7 @@ struct SegmentedArguments {
         Segments::at_offsets(Matrices(A, kVector), a_offsets, layout).transposed_if(transpose);
     const View& block = blocks.matrices.view;
     const Segments out = runs(target, y_offsets, block.rows);
-    const Index in_order{"s_scale", {}};
+    const Index in_order{"s_scale"};
     multiply_segments({out, Addressing::Offsets, segments, alpha, accumulate}, blocks,
                       runs(x, x_offsets, block.cols),
                       {out, beta.value_or(0), runs(s, s_offsets, block.rows), runs(s_scale, in_order, 1)});

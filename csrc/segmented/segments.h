@@ -8,10 +8,10 @@
 
 namespace glass::binding {
 
-// An index argument. Without a list, segment k has index k.
+// An index argument, borrowed. Without a list, segment k has index k.
 struct Index {
   const char* name = "";
-  Tensor list;
+  const Tensor& list = kAbsent;
 };
 
 // How each matrix lies in a flat buffer.
