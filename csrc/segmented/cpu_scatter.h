@@ -46,16 +46,17 @@ class Scatter {
     // Private sums must be few beside the work that goes into them, and fit the workspace.
     constexpr int64_t kWorkPerSum = 16, kWorkspaceSums = (16 << 20) / sizeof(double);
     const int64_t work = result_pieces_ * kernel_.work();
-    const int64_t room = kWorkspaceSums / extent_ / std::min(results_, kEnoughTasks);
-    const int64_t slices = std::min({slice_count(results_, work), work / (kWorkPerSum * extent_), room});
-    // One slice for each of a few results would leave threads idle, which windows do not.
+    const int64_t slices = std::min(
+        {slice_count(results_, work), work / (kWorkPerSum * extent_), kWorkspaceSums / extent_ / results_});
+    // Windows can keep every thread busy where a few slices cannot.
     constexpr int64_t kFewestTasks = 8;
-    if (slices > 0 && slices * results_ >= std::min(kFewestTasks, work / kTaskWork))
-      return add_in_slices(slices);
+    if (slices > 1 && slices * results_ >= kFewestTasks) return add_in_slices(slices);
     add_in_windows();
   }
 
  private:
+  static constexpr double kNoTerms = -0.0;  // adding it changes nothing, not even the sign of a zero
+
   int64_t span(int64_t rows, int64_t cols) const {
     return (rows - 1) * out_.row_stride + (cols - 1) * out_.col_stride + 1;
   }
@@ -65,27 +66,33 @@ class Scatter {
     return out_.item<Stored>(problem_.batch, static_cast<uint32_t>(item));
   }
 
-  // Calls visit(kernel, piece, out) for the pieces numbered [begin, end), where `out` is the piece's item.
+  // Calls visit(kernel, piece, out), where `out` is the piece's item, for the pieces numbered [begin, end)
+  // whose segments reach into `window`.
   template <class Stored, class Visit>
-  GLASS_INLINE void for_each_piece(int64_t begin, int64_t end, const Visit& visit) const {
+  GLASS_INLINE void for_each_piece(int64_t begin, int64_t end, Range<int64_t> window,
+                                   const Visit& visit) const {
     constexpr int64_t kSegmentsAhead = 16;
     Kernel kernel = kernel_;
     const IndexList indices = problem_.out.index;
+    const int64_t step = problem_.out.step, reach = span(out_.rows, out_.cols);
+    const auto is_wanted = [&](int64_t index) {
+      return index >= 0 && index * step < window.end && index * step + reach > window.begin;
+    };
     for (int64_t item = begin / item_pieces_; item * item_pieces_ < end; ++item) {
       kernel.select(item);
       Stored* const out = out_of<Stored>(item);
       const int64_t first = std::max<int64_t>(begin - item * item_pieces_, 0);
       const int64_t last = std::min(end - item * item_pieces_, item_pieces_);
       for_each_pair(first, last, tiling_.count(), [&](int64_t segment, int64_t part) {
-        if (segment + kSegmentsAhead < problem_.segments) {
-          kernel.prefetch(segment + kSegmentsAhead);
-          prefetch(out, indices[segment + kSegmentsAhead] * problem_.out.step);
+        const int64_t soon = segment + kSegmentsAhead;
+        if (soon < problem_.segments && is_wanted(indices[soon])) {
+          kernel.prefetch(soon);
+          prefetch(out, indices[soon] * step);
         }
         const int64_t index = indices[segment];
-        if (index < 0) return;
+        if (!is_wanted(index)) return;
         const Tile tile = tiling_[part];
-        const int64_t position =
-            index * problem_.out.step + tile.top * out_.row_stride + tile.left * out_.col_stride;
+        const int64_t position = index * step + tile.top * out_.row_stride + tile.left * out_.col_stride;
         visit(kernel, Piece{segment, tile, position}, out);
       });
     }
@@ -94,7 +101,7 @@ class Scatter {
   void overwrite() const {
     run_tasks(problem_.batch.count * item_pieces_, kernel_.work(), [&](int64_t begin, int64_t end) {
       C values[kMaxPieceElements];
-      for_each_piece<T>(begin, end, [&](const Kernel& kernel, const Piece& piece, T* item) {
+      for_each_piece<T>(begin, end, {0, extent_}, [&](const Kernel& kernel, const Piece& piece, T* item) {
         const Matrix<T> out{item + piece.position, piece.tile.rows, piece.tile.cols, out_.row_stride,
                             out_.col_stride};
         if (!kernel.compute(piece.segment, piece.tile, values))
@@ -106,12 +113,12 @@ class Scatter {
     });
   }
 
-  // Adds the pieces numbered [begin, end), in that order, to the positions of `sums` that lie in `window`.
+  // Adds the pieces numbered [begin, end), in that order, to `sums`, which stand for `window`'s positions.
   template <class Sum>
   void add_pieces(int64_t begin, int64_t end, Range<int64_t> window, Sum* sums) const {
     C values[kMaxPieceElements];
     const int64_t row_stride = out_.row_stride, col_stride = out_.col_stride;
-    for_each_piece<C>(begin, end, [&](const Kernel& kernel, const Piece& piece, C*) {
+    for_each_piece<C>(begin, end, window, [&](const Kernel& kernel, const Piece& piece, C*) {
       const Tile& tile = piece.tile;
       int64_t position = piece.position;
       const int64_t past = position + span(tile.rows, tile.cols);
@@ -121,57 +128,67 @@ class Scatter {
       for (int64_t i = 0; i < tile.rows; ++i, position += row_stride) {
         const C* row = values + i * tile.cols;
         if (inside && col_stride == 1) {
-          for (int64_t j = 0; j < tile.cols; ++j) sums[position + j] += row[j];
+          for (int64_t j = 0; j < tile.cols; ++j) sums[position - window.begin + j] += row[j];
         } else {
           for (int64_t j = 0, at = position; j < tile.cols; ++j, at += col_stride) {
-            if (at >= window.begin && at < window.end) sums[at] += row[j];
+            if (at >= window.begin && at < window.end) sums[at - window.begin] += row[j];
           }
         }
       }
     });
   }
 
-  // For many segments into few outputs: each slice of a result's pieces has sums of its own, in double
-  // precision so that millions of terms lose nothing.
+  // Long sums are formed apart, in double precision, so that millions of terms lose nothing.
+  void sum_pieces(int64_t begin, int64_t end, Range<int64_t> window, double* sums) const {
+    std::fill_n(sums, window.end - window.begin, kNoTerms);
+    add_pieces(begin, end, window, sums);
+  }
+
+  // Leaves alone what no segment reached: a strided `out` has gaps that are not ours.
+  void add_sums(int64_t result, Range<int64_t> window, const double* sums) const {
+    C* out = out_of<C>(result * problem_.batch.terms) + window.begin;
+    for (int64_t i = 0; i < window.end - window.begin; ++i) {
+      if (bit_cast<uint64_t>(sums[i]) != bit_cast<uint64_t>(kNoTerms)) out[i] = C(out[i] + sums[i]);
+    }
+  }
+
+  // For many segments into few outputs: each slice of a result's pieces has sums of its own.
   void add_in_slices(int64_t slices) const {
     const int64_t length = ceil_div(result_pieces_, slices);
-    // Only what segments added is written: a strided `out` has gaps that are not ours.
-    constexpr double kUntouched = -0.0;
-    const auto write = [&](int64_t result, const double* sums) {
-      C* out = out_of<C>(result * problem_.batch.terms);
-      for (int64_t at = 0; at < extent_; ++at) {
-        if (bit_cast<uint64_t>(sums[at]) != bit_cast<uint64_t>(kUntouched)) out[at] = C(out[at] + sums[at]);
-      }
-    };
-
-    const Scratch<double> partial_sums(slices > 1 ? results_ * slices * extent_ : 0);
+    const Scratch<double> sums(results_ * slices * extent_);
     run_tasks(results_ * slices, length * kernel_.work(), [&](int64_t begin, int64_t end) {
-      const Scratch<double> own_sums(slices > 1 ? 0 : extent_);
       for_each_pair(begin, end, slices, [&](int64_t result, int64_t slice) {
-        double* sums = slices > 1 ? &partial_sums[(result * slices + slice) * extent_] : own_sums.data();
-        std::fill_n(sums, extent_, kUntouched);
         const int64_t first = result * result_pieces_;
-        add_pieces(first + slice * length, first + std::min((slice + 1) * length, result_pieces_),
-                   {0, extent_}, sums);
-        if (slices == 1) write(result, sums);
+        sum_pieces(first + slice * length, first + std::min((slice + 1) * length, result_pieces_),
+                   {0, extent_}, &sums[(result * slices + slice) * extent_]);
       });
     });
-    for (int64_t result = 0; slices > 1 && result < results_; ++result) {
-      write(result, add_slices(&partial_sums[result * slices * extent_], slices, extent_));
+    for (int64_t result = 0; result < results_; ++result) {
+      add_sums(result, {0, extent_}, add_slices(&sums[result * slices * extent_], slices, extent_));
     }
   }
 
   // For many outputs: each thread owns a window of `out`, and takes every piece that reaches into it. An
   // element gets its terms in the segments' order wherever the windows end.
   void add_in_windows() const {
+    constexpr int64_t kLongSum = 128;
+    const bool sums_are_long =
+        std::max<int64_t>(problem_.batch.terms, result_pieces_ * tiling_.tile_size() / extent_) >= kLongSum;
     const int64_t work = result_pieces_ * kernel_.work();
-    const int64_t windows =
+    const int64_t threads =
         std::clamp<int64_t>(work / kTaskWork, 1, ceil_div<int64_t>(thread_count(), results_));
-    const int64_t size = ceil_div(extent_, windows);
+    const int64_t size = ceil_div(extent_, threads), windows = ceil_div(extent_, size);
     run_tasks(results_ * windows, work / windows, [&](int64_t begin, int64_t end) {
-      for_each_pair(begin, end, windows, [&](int64_t result, int64_t window) {
-        add_pieces(result * result_pieces_, (result + 1) * result_pieces_,
-                   {window * size, (window + 1) * size}, out_of<C>(result * problem_.batch.terms));
+      const Scratch<double> sums(sums_are_long ? size : 0);
+      for_each_pair(begin, end, windows, [&](int64_t result, int64_t index) {
+        const Range<int64_t> window{index * size, std::min((index + 1) * size, extent_)};
+        const int64_t first = result * result_pieces_, last = first + result_pieces_;
+        if (sums_are_long) {
+          sum_pieces(first, last, window, sums.data());
+          add_sums(result, window, sums.data());
+        } else {
+          add_pieces(first, last, window, out_of<C>(result * problem_.batch.terms) + window.begin);
+        }
       });
     });
   }

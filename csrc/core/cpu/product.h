@@ -61,9 +61,10 @@ GLASS_INLINE void multiply(const Matrix<T>& A, Line<X> x, Compute<T>* sums) {
   multiply_by_halves(A, x, sums);
 }
 
-// sums += scale * A @ x, for any number of rows.
+// sums += scale * A @ x, for any number of rows. Inlined, its buffer would swell a recursive caller's frames.
 template <class T, class X>
-void add_product(Compute<T> scale, const Matrix<T>& A, Line<X> x, Compute<T>* sums) {
+__attribute__((noinline)) void add_product(Compute<T> scale, const Matrix<T>& A, Line<X> x,
+                                           Compute<T>* sums) {
   Compute<T> products[kMaxProductRows];
   for (int64_t first = 0; first < A.rows; first += kMaxProductRows) {
     const Matrix<T> block = A.row_block(first, kMaxProductRows);
