@@ -9,7 +9,7 @@ namespace glass::cpu {
 namespace {
 
 // Up to these many elements, a matrix is multiplied faster across the batch than along its own lines.
-constexpr int64_t kMaxLaneElements = 128;
+constexpr int64_t kMaxLaneElements = 20 * 20;
 constexpr int64_t kMaxLaneTriangleElements = 32 * 32;
 
 // Row i of part(A) @ x, in `Sum`.

@@ -1,5 +1,4 @@
-// How work is cut up for threads. Cuts follow from the shape alone, so results do not depend on the thread
-// count.
+// How work is cut up for threads. A sum is cut by its shape alone, so no result depends on the thread count.
 #pragma once
 
 #include <algorithm>
