@@ -1,5 +1,6 @@
 """A bad call raises before it writes, and its message names the operator and the argument."""
 
+import contextlib
 import re
 
 import pytest
@@ -14,14 +15,34 @@ ENTRY_POINTS = [(op, "") for op in OPERATORS] + [(op, "_") for op in WITH_TWINS]
 ERRORS = (RuntimeError, TypeError, ValueError, IndexError)
 
 
+# Tensors that have lost a reference. Freeing them would crash the test run.
+_NEVER_FREED = []
+
+
+@contextlib.contextmanager
+def references_kept(arguments):
+    """Unwinding from an error must release each tensor as often as it was retained."""
+    tensors = {
+        name: value for name, value in arguments.items() if torch.is_tensor(value) and not value.is_sparse
+    }
+    spare_references = [tensor[...] for tensor in tensors.values() for _ in range(2)]
+    before = {name: tensor._use_count() for name, tensor in tensors.items()}
+    yield
+    miscounted = [name for name, tensor in tensors.items() if tensor._use_count() != before[name]]
+    if miscounted:
+        _NEVER_FREED.append(spare_references)
+        pytest.fail(f"the reference counts of {miscounted} changed")
+
+
 def check_refusals(op, suffix, device, refusals, errors=ERRORS):
     case = Case(op, op.tiny[0].batched(2), torch.float32, device)
     by_name = {refusal.what: refusal for refusal in refusals}
 
     def check(what):
         good = case.arguments(poison=False)
-        with pytest.raises(errors) as raised:
-            (op.in_place if suffix else op)(**good | by_name[what].change(**good))
+        bad = good | by_name[what].change(**good)
+        with references_kept(bad), pytest.raises(errors) as raised:
+            (op.in_place if suffix else op)(**bad)
         message = str(raised.value)
         assert op.name in message, f"the operator is not named in: {message}"
         assert re.search(by_name[what].pattern, message), f"no {by_name[what].pattern} in: {message}"

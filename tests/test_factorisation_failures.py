@@ -19,7 +19,7 @@ def spoil(matrices):
     """Makes items 1, 3 and 5 fail at their first, middle and last pivot. Returns the `info` to expect."""
     n, info = matrices.shape[-1], [0] * COUNT
     for item, pivot, value in ((1, 0, 0.0), (3, n // 2, -1.0), (5, n - 1, math.nan)):
-        matrices[item, pivot, pivot] = value
+        matrices[item, ..., pivot, pivot] = value
         info[item] = pivot + 1
     return info
 

@@ -8,10 +8,9 @@ from optable.harness import cases, for_each, over
 from optable.products import GEMV, gemv
 from optable.segments import GEMV_INDEXED, GEMV_SEGMENTED, indexed, segmented
 from optable.triangular import TRSV
-from torch._dynamo.testing import CompileCounterWithBackend
 
-# None equals an extent of a tiny sample: the compiler would take the two for one size.
-BATCHES = (17, 19, 33)
+# The first is no extent or stride of a tiny sample: the compiler would take the two for one size.
+BATCHES = (101, 7, 33)
 
 
 @pytest.fixture(autouse=True)
@@ -72,13 +71,12 @@ def test_meta_tensors_get_the_real_shape_and_strides(op):
 
 
 def compile_calls(functions, flags, backend):
-    """Compiles several operators as one graph. Returns it as a function of their tensors, and its counter."""
+    """Compiles several operators as one graph. Returns it as a function of their tensors."""
 
     def graph(tensors):
         return [functions[index](**tensors[index], **flags[index]) for index in range(len(functions))]
 
-    counter = CompileCounterWithBackend(backend)
-    return torch.compile(graph, backend=counter, fullgraph=True, dynamic=True), counter
+    return torch.compile(graph, backend=backend, fullgraph=True, dynamic=True)
 
 
 def tensors_of(arguments):
@@ -88,15 +86,15 @@ def tensors_of(arguments):
 def check_one_graph(rounds, backend, in_place=False):
     """Each round is a list of cases, which differ from those of the other rounds only in their sizes."""
     functions = [case.op.in_place if in_place else case.op.__call__ for case in rounds[0]]
-    compiled, counter = compile_calls(functions, [case.sample.flags for case in rounds[0]], backend)
+    compiled = compile_calls(functions, [case.sample.flags for case in rounds[0]], backend)
     for group in rounds:
         calls = {case: tensors_of(case.arguments() if in_place else leaves(case)) for case in group}
-        results = dict(zip(group, compiled(list(calls.values())), strict=True))
+        with torch._dynamo.config.patch(error_on_recompile=True):
+            results = dict(zip(group, compiled(list(calls.values())), strict=True))
         if in_place:
             check_targets(calls, results)
         else:
             check_together(calls, results)
-    assert counter.frame_count == 1
 
 
 def check_targets(calls, results):
@@ -172,7 +170,7 @@ def test_inductor_with_twins(device):
 @over("op", WITH_TWINS)
 def test_compiled_twin_differentiates(op, device):
     case = Case(op, op.tiny[0].batched(2), torch.float32, device)
-    compiled, _ = compile_calls([op.in_place_on_a_copy], [case.sample.flags], "aot_eager")
+    compiled = compile_calls([op.in_place_on_a_copy], [case.sample.flags], "aot_eager")
     tensors = tensors_of(leaves(case))
     check_together({case: tensors}, {case: compiled([tensors])[0]})
 

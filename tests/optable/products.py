@@ -190,6 +190,7 @@ MATMUL = Operator(
         "skinny": _matmuls([(20_003, 3, 3), (5, 14_001, 2)]),
         "shared": _matmuls([(6, 6, 6)], 1501, A=(), C=())
         + _matmuls([(16, 32, 16)], 30, 5, B=(5,))
+        + _matmuls([(16, 16, 24)], 3, 5, A=(5,))
         + _matmuls([(48, 40, 3)], 101, A=()),
         "empty": [
             matmul(*mkn, beta=BETA).batched(2) for mkn in [(0, 3, 4), (3, 0, 4), (3, 4, 0), (70, 0, 70)]

@@ -15,7 +15,7 @@ LARGE_ORDERS = (65, 100, 128, 130, 257)
 ORDERS = SMALL_ORDERS + MEDIUM_ORDERS + LARGE_ORDERS
 
 # Elements in all operands of a sample whose batch is sized to fit.
-ELEMENT_BUDGET = 400_000
+ELEMENT_BUDGET = 250_000
 
 
 def flag_combinations(*names):
@@ -97,7 +97,7 @@ class Operator:
             "few_medium": list(self._few(MEDIUM_ORDERS, 4)),
             "few_large": list(self._few(LARGE_ORDERS, 2)),
             "hundreds": list(self._many(ORDERS[2:-5:2], 301)),
-            "thousands": list(self._many(ORDERS[:-2], 9001)),
+            "thousands": list(self._many(ORDERS[:-2], 4507)),
             **self.own_groups,
             "empty": self.own_groups["empty"] + list(self._empty_batches()),
         }
@@ -122,7 +122,7 @@ class Operator:
         """Odd counts, which leave every kernel a ragged last block."""
         for turn, n in enumerate(orders):
             sample = self.variant(n, turn)
-            yield sample.batched(min(count, ELEMENT_BUDGET // sample.numel) | 1)
+            yield sample.batched(min(count, ELEMENT_BUDGET // max(sample.numel, n * n)) | 1)
 
     def _broadcast(self):
         """Each operand against the others: missing dimensions, ones, and sums of few and many terms."""

@@ -47,6 +47,7 @@ def _vector_operator(name, matrix, vector, **row):
         name,
         variants=variants,
         own_groups={
+            "crowded": [variants(n)[turn].batched(2203) for turn, n in ((0, 12), (3, 16), (6, 19))],
             "single_300": variants(300),
             "single_1030": [variants(1030)[0], variants(1030)[5]],
             "triangles": in_both_layouts(
