@@ -9,8 +9,7 @@
 
 #include <mutex>
 
-#include "binding/checks.h"
-#include "binding/generic_kernels.h"
+#include "binding/operator.h"
 #include "core/overlap.h"
 
 namespace glass::binding {
@@ -60,6 +59,23 @@ bool is_plain(const Tensor& tensor) {
   const bool is_recorded =
       (tensor.requires_grad() && c10::GradMode::is_enabled()) || tensor._fw_grad(0).defined();
   return !is_recorded && !tensor.is_neg() && !at::isTensorSubclassLike(tensor);
+}
+
+// A clone that compilers cannot see through. Inductor would save a graph's input in place of its clone, and
+// backward would then silently read the overwritten values.
+Tensor snapshot(const Tensor& tensor) {
+  static const Dispatched op("glass::_snapshot");
+  return op(tensor);
+}
+
+Tensor snapshot_kernel(const Tensor& source) { return source.clone(at::MemoryFormat::Contiguous); }
+
+void snapshot_vjp(const Call& /*call*/, const Tensor& grad, Derivatives& gradients) {
+  gradients["source"] = grad;
+}
+
+Tensor snapshot_jvp(const Call& /*call*/, const Derivatives& tangents) {
+  return snapshot(tangents["source"]);
 }
 
 class InPlaceKernel final : public c10::OperatorKernel {
@@ -128,7 +144,7 @@ class InPlaceKernel final : public c10::OperatorKernel {
       // Backward needs the old values, and would refuse even a disjoint view once the version is bumped.
       const bool needs_copy = holds_tensor(arguments[i]) && may_be_saved(position) &&
                               share_storage(unwrapped(target), unwrapped(arguments[i].toTensor()));
-      call[position] = needs_copy ? c10::IValue(arguments[i].toTensor().clone()) : arguments[i];
+      call[position] = needs_copy ? c10::IValue(snapshot(arguments[i].toTensor())) : arguments[i];
     }
     functional_op_->callBoxed(call);
     const Tensor& result = call.front().toTensor();
@@ -160,6 +176,12 @@ torch::CppFunction in_place_kernel(const Declaration& functional, InPlaceDeclara
 
 torch::CppFunction version_bump_kernel() {
   return torch::CppFunction::makeFromBoxedFunction<&write_and_bump_version>();
+}
+
+TORCH_LIBRARY_FRAGMENT(glass, library) {
+  Operator(library, "_snapshot(Tensor source) -> Tensor", snapshot_kernel)
+      .operand("source", kScalar)
+      .derivatives(snapshot_vjp, snapshot_jvp);
 }
 
 }  // namespace glass::binding

@@ -94,7 +94,9 @@ std::string Operator::define_in_place(const char* schema, Names may_overlap_targ
   }
 
   library_.def(schema, {at::Tag::pt2_compliant_tag});
-  for (const Key key : {Key::CompositeImplicitAutograd, Key::FuncTorchBatchedDecomposition}) {
+  // vmap and functionalize have fallbacks that would get the call before it is decomposed.
+  for (const Key key :
+       {Key::CompositeImplicitAutograd, Key::FuncTorchBatchedDecomposition, Key::Functionalize}) {
     implement(twin.name, key, in_place_kernel(declaration_, twin));
   }
 

@@ -122,7 +122,7 @@ Tensor solve_spd_kernel(const Tensor& A, const Tensor& B) {
   return solve_spd_from_triangle_kernel(A, B, /*upper=*/false);
 }
 
-Tensor cholesky_solve(const Tensor& B, const Tensor& L, bool upper) {
+Tensor solve_factored(const Tensor& B, const Tensor& L, bool upper) {
   static const Dispatched op("glass::cholesky_solve");
   return op(B, L, upper);
 }
@@ -163,7 +163,7 @@ Tensor plus_transpose(const Tensor& matrices) { return matrices.add(matrices.mT(
 
 void cholesky_solve_vjp(const Call& call, const Tensor& grad, Derivatives& gradients) {
   const bool upper = call.flag("upper");
-  const Tensor grad_B = cholesky_solve(grad, call.tensor("L"), upper);
+  const Tensor grad_B = solve_factored(grad, call.tensor("L"), upper);
   if (gradients.wants("B")) gradients["B"] = grad_B;
   if (gradients.wants("L")) {
     const Triangle stored = factor_triangle(call);
@@ -183,7 +183,7 @@ Tensor cholesky_solve_jvp(const Call& call, const Derivatives& tangents) {
     const Tensor dA = plus_transpose(matmul(lower(tangents["L"]), lower(call.tensor("L")).mT(), {}, 1));
     residual = matmul(dA, call.result, residual, -1);
   }
-  return cholesky_solve(residual, call.tensor("L"), upper);
+  return solve_factored(residual, call.tensor("L"), upper);
 }
 
 bool reads_upper(const Call& call) { return call.has("upper") && call.flag("upper"); }
