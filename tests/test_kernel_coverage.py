@@ -17,9 +17,11 @@ SOURCES = Path(__file__).parents[1] / "csrc"
 
 def kernels_defined_in(source):
     """Without parameters a kernel can do no work: it exists only for its attributes."""
-    code = re.sub(r"//[^\n]*", "", source)
-    code = re.sub(r"__launch_bounds__\s*\((?:[^()]|\([^()]*\))*\)", "", code)
-    return set(re.findall(r"__global__\s+void\s+(\w+)\s*\(\s*[^\s)]", code))
+    code, replaced = re.sub(r"//[^\n]*", "", source), True
+    # Each pair of parentheses, innermost first, becomes @, or nothing if it is empty.
+    while replaced:
+        code, replaced = re.subn(r"\(([^()]*)\)", lambda pair: "@" if pair[1] else "", code)
+    return set(re.findall(r"__global__\s+void\s+(\w+)@", code.replace("__launch_bounds__@", "")))
 
 
 def all_kernels():
