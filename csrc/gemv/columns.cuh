@@ -82,10 +82,7 @@ __global__ void __launch_bounds__(kMaxThreads, kTriangular ? 3 : 4)
   for (int i = 0; i < kPack; ++i) layers[layer * strip_rows + own_first + i * own_step] = sums[i];
   __syncthreads();
   for (int row = rank; row < row_count; row += plan.team.value()) {
-    Compute<T> sum = 0;
-#pragma unroll 4
-    for (int other = 0; other < plan.depth; ++other) sum += layers[other * strip_rows + row];
-    sink.put(item, first_row + row, part, sum);
+    sink.put(item, first_row + row, part, sum_of_layers(layers + row, plan.depth, strip_rows));
   }
 }
 

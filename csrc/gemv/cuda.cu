@@ -1,4 +1,3 @@
-#include "core/gpu/slices.h"
 #include "gemv/columns.cuh"
 #include "gemv/rows.cuh"
 #include "gemv/staged.cuh"
@@ -59,9 +58,7 @@ void launch_gemv(const GemvProblem& problem, CudaContext& context) {
     case GemvKernel::Staged:
       return launch_staged<T>(problem, context);
     case GemvKernel::StagedSlices:
-      return for_each_slicing(problem, sizeof(T), Axis::Rows, rows_per_slice(problem),
-                              {&GemvProblem::A, &GemvProblem::y, &GemvProblem::out}, {&GemvProblem::x},
-                              [&](const GemvProblem& slices) { launch_staged<T>(slices, context); });
+      return for_each_slice(problem, [&](const GemvProblem& slices) { launch_staged<T>(slices, context); });
     case GemvKernel::Rows:
       return launch_gemv_rows<kTriangular>(BatchSource<T>{problem}, shape, overwrites_x, context);
     case GemvKernel::Columns:

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "core/gpu/slices.h"
 #include "core/gpu/staging.h"
 #include "gemv/problem.h"
 
@@ -42,8 +43,11 @@ inline GemvKernel choose_gemv_kernel(const GemvProblem& problem) {
   return direct_gemv_kernel(A);
 }
 
-inline int64_t rows_per_slice(const GemvProblem& problem) {
-  return kStagedBytes / (problem.A.cols * size_of(problem.dtype)) / kWarpSize * kWarpSize;
+template <class Run>
+void for_each_slice(const GemvProblem& problem, Run run) {
+  const int bytes = size_of(problem.dtype);
+  for_each_slicing(problem, bytes, Axis::Rows, lines_per_slice(problem.A.cols * bytes),
+                   {&GemvProblem::A, &GemvProblem::y, &GemvProblem::out}, {&GemvProblem::x}, run);
 }
 
 // Neighbouring threads take neighbouring rows, and then neighbouring items.

@@ -1,4 +1,3 @@
-#include "core/gpu/slices.h"
 #include "core/gpu/staging.cuh"
 #include "ger/plan.h"
 
@@ -115,9 +114,7 @@ void launch_ger(const GerProblem& problem, CudaContext& context) {
     case GerKernel::Staged:
       return launch_staged<T>(problem, context);
     case GerKernel::StagedSlices:
-      return for_each_slicing(problem, sizeof(T), Axis::Rows, rows_per_slice(problem),
-                              {&GerProblem::A, &GerProblem::x, &GerProblem::out}, {&GerProblem::y},
-                              [&](const GerProblem& slices) { launch_staged<T>(slices, context); });
+      return for_each_slice(problem, [&](const GerProblem& slices) { launch_staged<T>(slices, context); });
     case GerKernel::Packs:
       return launch_direct<T, kPackSize<T>>(problem, context);
     case GerKernel::Elements:

@@ -3,6 +3,7 @@
 
 #include <utility>
 
+#include "core/gpu/slices.h"
 #include "core/gpu/staging.h"
 #include "ger/problem.h"
 
@@ -39,8 +40,11 @@ inline GerKernel choose_ger_kernel(const GerProblem& problem) {
   return row_bytes < 4 * kFetchBytes && problem.keep == Triangle::Full ? GerKernel::StagedSlices : GerKernel::Elements;
 }
 
-inline int64_t rows_per_slice(const GerProblem& problem) {
-  return kStagedBytes / (problem.out.cols * size_of(problem.dtype)) / kWarpSize * kWarpSize;
+template <class Run>
+void for_each_slice(const GerProblem& problem, Run run) {
+  const int bytes = size_of(problem.dtype);
+  for_each_slicing(problem, bytes, Axis::Rows, lines_per_slice(problem.out.cols * bytes),
+                   {&GerProblem::A, &GerProblem::x, &GerProblem::out}, {&GerProblem::y}, run);
 }
 
 struct StagedGerPlan {

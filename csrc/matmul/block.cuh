@@ -61,6 +61,11 @@ struct ProductBlock {
       }
     }
   }
+
+  // Writes the sums into a dense, row-major result, for sum_of_layers.
+  GLASS_DEVICE void spill(const Factors& factors, Compute<T>* result) const {
+    for_each_element(factors, [&](int row, int col, Compute<T> sum) { result[row * factors.B.tile.cols + col] = sum; });
+  }
 };
 
 }  // namespace glass::gpu

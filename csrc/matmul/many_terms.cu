@@ -32,8 +32,8 @@ __global__ void __launch_bounds__(kMaxThreads, sizeof(T) == 8 ? 2 : 3)
   const Factors& factors = plan.factors;
   // Neighbouring blocks take the same terms of different results, which often share sectors.
   const auto [part, result] = plan.results.divide(blockIdx.x);
-  const auto [group, index] = factors.blocks_per_result.divide(threadIdx.x);
-  const bool active = static_cast<int>(group) < plan.groups;
+  const auto [layer, index] = factors.blocks_per_result.divide(threadIdx.x);
+  const bool active = static_cast<int>(layer) < plan.layers;
   ProductBlock<T, kQuad> block(factors, index);
 
   const uint32_t end = min((part + 1) * plan.terms_per_part, batch.terms);
@@ -42,20 +42,16 @@ __global__ void __launch_bounds__(kMaxThreads, sizeof(T) == 8 ? 2 : 3)
     const SharedItems<T> A = stage<T>(factors.A, batch, run);
     const SharedItems<T> B = stage<T>(factors.B, batch, run);
     finish_staging();
-    if (active) block.add_terms(factors, A, B, group, run.count, plan.groups);
+    if (active) block.add_terms(factors, A, B, layer, run.count, plan.layers);
     __syncthreads();
   }
 
-  const int cols = factors.B.tile.cols, elements = factors.A.tile.rows * cols;
-  auto* of_groups = reinterpret_cast<Compute<T>*>(shared_memory());
-  if (active) {
-    block.for_each_element(factors, [&, group = group](int row, int col, Compute<T> sum) { of_groups[group * elements + row * cols + col] = sum; });
-  }
+  const int elements = factors.A.tile.rows * factors.B.tile.cols;
+  auto* of_layers = reinterpret_cast<Compute<T>*>(shared_memory());
+  if (active) block.spill(factors, of_layers + layer * elements);
   __syncthreads();
   for (int element = threadIdx.x; element < elements; element += blockDim.x) {
-    Compute<T> sum = 0;
-#pragma unroll 4
-    for (int other = 0; other < plan.groups; ++other) sum += of_groups[other * elements + element];
+    const Compute<T> sum = sum_of_layers(of_layers + element, plan.layers, elements);
     const int64_t position = int64_t{result} * elements + element;
     if (plan.parts > 1) {
       partials(part, position) = sum;

@@ -24,6 +24,12 @@ struct Factors {
 
   int bytes_per_term() const { return A.tile.bytes_per_item() + B.tile.bytes_per_item(); }
 
+  void choose_access() {
+    a_access = access_to(A.tile);
+    b_access = access_to(B.tile.transposed());
+    if (a_access == Access::Elements || b_access == Access::Elements) a_access = b_access = Access::Elements;
+  }
+
   void divide_results(int block_rows, int block_cols) {
     blocks_across = Divisor(ceil_div(B.tile.cols, block_cols));
     blocks_per_result = Divisor(int64_t{ceil_div(A.tile.rows, block_rows)} * blocks_across.value());
@@ -42,11 +48,7 @@ inline Factors plan_factors(const MatmulProblem& problem) {
   Factors factors;
   factors.A = plan_staging(problem.A, bytes, problem.batch, matmul_padding(problem.A, bytes));
   factors.B = plan_staging(problem.B, bytes, problem.batch, matmul_padding(problem.B, bytes));
-  const Access a = access_to(factors.A.tile), b = access_to(factors.B.tile.transposed());
-  if (a != Access::Elements && b != Access::Elements) {
-    factors.a_access = a;
-    factors.b_access = b;
-  }
+  factors.choose_access();
   return factors;
 }
 
@@ -122,7 +124,7 @@ struct ManyTermsPlan {
   int parts = 1;  // blocks for each result
   uint32_t terms_per_part = 0;
   int terms_per_round = 0;
-  int groups = 1;  // of threads within a block, each with a whole result and its own terms
+  int layers = 1;  // of threads within a block, each with a whole result and its own terms
 };
 
 inline ManyTermsPlan plan_many_terms(const MatmulProblem& problem, const Factors& factors, const DeviceLimits& device) {
@@ -140,9 +142,9 @@ inline ManyTermsPlan plan_many_terms(const MatmulProblem& problem, const Factors
   plan.terms_per_part = static_cast<uint32_t>(terms_per_part);
   plan.parts = static_cast<int>(ceil_div(terms, terms_per_part));
   plan.terms_per_round = static_cast<int>(std::min(round, terms_per_part));
-  plan.groups = std::min(kMaxThreads / static_cast<int>(plan.factors.blocks_per_result.value()), plan.terms_per_round);
+  plan.layers = std::min(kMaxThreads / static_cast<int>(plan.factors.blocks_per_result.value()), plan.terms_per_round);
   const int factor_bytes = place({&plan.factors.A.tile, &plan.factors.B.tile}, plan.terms_per_round);
-  plan.launch = {results * plan.parts, kMaxThreads, std::max(factor_bytes, static_cast<int>(plan.groups * result_bytes))};
+  plan.launch = {results * plan.parts, kMaxThreads, std::max(factor_bytes, static_cast<int>(plan.layers * result_bytes))};
   return plan;
 }
 

@@ -1,6 +1,7 @@
 #include "gemv/columns.cuh"
 #include "gemv/rows.cuh"
 #include "gemv/staged.cuh"
+#include "segmented/grouped_plan.h"
 #include "segmented/segments.cuh"
 
 namespace glass::gpu {
@@ -87,6 +88,7 @@ void launch_segments(SegmentedKernel kernel, const SegmentSource<T>& source, Cud
 void glass::run_on_cuda(const SegmentedGemvProblem& problem, CudaContext& context) {
   const gpu::SegmentedKernel kernel = gpu::choose_segmented_kernel(problem);
   if (kernel == gpu::SegmentedKernel::Ordered) return gpu::launch_ordered(problem, context);
+  if (const auto plan = gpu::plan_grouped(problem, context.device)) return gpu::launch_grouped(problem, *plan, context);
   gpu::with_type(problem.dtype, [&](auto tag) {
     using T = typename decltype(tag)::type;
     gpu::with_result_writer<T>(problem, context, [&](const gpu::ResultWriter<T>& write) {

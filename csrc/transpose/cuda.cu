@@ -1,4 +1,3 @@
-#include "core/gpu/slices.h"
 #include "core/gpu/staging.cuh"
 #include "transpose/plan.h"
 
@@ -159,9 +158,7 @@ void launch_transpose(TransposeKernel kernel, const TransposeProblem& problem, C
     case TransposeKernel::Staged:
       return launch_staged<T>(problem, context);
     case TransposeKernel::StagedSlices:
-      return for_each_slicing(problem, sizeof(T), problem.in.rows > problem.in.cols ? Axis::Rows : Axis::Columns,
-                              slice_length(problem), {&TransposeProblem::in, &TransposeProblem::out}, {},
-                              [&](const TransposeProblem& slices) { launch_staged<T>(slices, context); });
+      return for_each_slice(problem, [&](const TransposeProblem& slices) { launch_staged<T>(slices, context); });
     case TransposeKernel::Tiled: {
       const TiledTransposePlan plan = plan_tiled_transpose(problem);
       return launch(transpose_tiled_kernel<T>, plan.launch, context, problem, plan);

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "core/gpu/slices.h"
 #include "core/gpu/staging.h"
 #include "transpose/problem.h"
 
@@ -26,10 +27,12 @@ inline TransposeKernel choose_transpose_kernel(const TransposeProblem& problem) 
   return std::min(in.rows, in.cols) < kMinTiledExtent ? TransposeKernel::StagedSlices : TransposeKernel::Tiled;
 }
 
-inline int64_t slice_length(const TransposeProblem& problem) {
-  const int64_t line_bytes = std::min(problem.in.rows, problem.in.cols) * problem.element_bytes;
-  const int64_t per_fetch = 2 * kFetchBytes / problem.element_bytes;
-  return std::max<int64_t>(1, tune("STAGED_BYTES", kStagedBytes) / line_bytes / per_fetch) * per_fetch;
+template <class Run>
+void for_each_slice(const TransposeProblem& problem, Run run) {
+  const View& in = problem.in;
+  const int64_t length = lines_per_slice(std::min(in.rows, in.cols) * problem.element_bytes);
+  for_each_slicing(problem, problem.element_bytes, in.rows > in.cols ? Axis::Rows : Axis::Columns, length,
+                   {&TransposeProblem::in, &TransposeProblem::out}, {}, run);
 }
 
 struct StagedTransposePlan {

@@ -38,8 +38,7 @@ void for_each_stageable(const Problem& problem, const DeviceLimits& device, Run 
   const bool fits = problem.B.cols * n * bytes <= 2 * kStagedBytes &&
                     (n + problem.B.cols) * padded_column_bytes <= device.shared_bytes_per_block;
   if (fits) return run(problem);
-  const int64_t length = std::max<int64_t>(1, kStagedBytes / (n * bytes) / kWarpSize) * kWarpSize;
-  for_each_slicing(problem, size_of(problem.dtype), Axis::Columns, length, {&Problem::B, &Problem::out}, {&Problem::A}, run);
+  for_each_slicing(problem, size_of(problem.dtype), Axis::Columns, lines_per_slice(n * bytes), {&Problem::B, &Problem::out}, {&Problem::A}, run);
 }
 
 struct StagedSolvePlan {

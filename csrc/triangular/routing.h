@@ -16,7 +16,7 @@ struct SolveThresholds {
   int64_t order_to_fold;
 };
 
-inline constexpr SolveThresholds kSolveOnCpu{4, 15, 17};
+inline constexpr SolveThresholds kSolveOnCpu{2, 15, 17};
 inline constexpr SolveThresholds kSolveOnCuda{4, 15, 17};
 
 constexpr SolveThresholds solve_thresholds(bool on_cuda) { return on_cuda ? kSolveOnCuda : kSolveOnCpu; }

@@ -244,6 +244,13 @@ GEMV_INDEXED = Operator(
             indexed(515, 9, 401, matrices=5, inputs=50, outputs=33),
             indexed(64, 64, 2003, matrices=6, inputs=300, outputs=300, skips=True),
         ],
+        # Enough work on few enough matrices to be worth grouping the segments by matrix.
+        "few_matrices": [
+            indexed(64, 64, 8300, matrices=6, skips=True),
+            indexed(101, 132, 2600, matrices=3, inputs=90, outputs=70, with_y=True, alpha=ALPHA),
+            indexed(37, 604, 1600, matrices=4, transpose=True, with_y=True, skips=True),
+            indexed(16, 2064, 1100, matrices=9, inputs=100),
+        ],
         "collisions": [
             indexed(3, 3, 10_000, outputs=1),
             indexed(3, 2, 10_000, inputs=1),

@@ -37,6 +37,15 @@ GLASS_DEVICE void sum_over_team(T (&values)[kCount], int team) {
   }
 }
 
+// Adds up what `layers` groups of threads have each left in shared memory, `pitch` elements apart.
+template <class T>
+GLASS_DEVICE T sum_of_layers(const T* first, int layers, int pitch) {
+  T sum = *first;
+#pragma unroll 4
+  for (int layer = 1; layer < layers; ++layer) sum += first[layer * pitch];
+  return sum;
+}
+
 // A thread's place when teams of `team` threads, a power of two, take one task each.
 struct TeamMember {
   int64_t task;

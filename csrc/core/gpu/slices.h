@@ -1,14 +1,20 @@
 // A long, thin matrix is a batch of short ones, which is how the staged kernels get to serve it.
 #pragma once
 
+#include <algorithm>
 #include <initializer_list>
 #include <stdexcept>
 
-#include "core/view.h"
+#include "core/gpu/staging.h"
 
 namespace glass::gpu {
 
 enum class Axis : uint8_t { Rows, Columns };
+
+// A block's worth, in whole warps and so in whole sectors.
+inline int64_t lines_per_slice(int64_t line_bytes) {
+  return std::max<int64_t>(1, tune("SLICE_BYTES", kStagedBytes) / line_bytes / kWarpSize) * kWarpSize;
+}
 
 // Cuts `cut` into slices of `length` rows or columns, which become the innermost batch dimension, and over which
 // `whole` is broadcast. Calls `run` with the problem of the full slices, and again for a last, shorter one.
