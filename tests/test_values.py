@@ -77,3 +77,11 @@ def tf32_allowed():
 def test_own_kernels_never_use_tf32(op):
     samples = [op.variant(n).batched(9) for n in (8, 16, 32, 64)]
     for_each(cases(op, samples, torch.float32, "cuda"), Case.check_forward)
+
+
+@pytest.mark.cuda
+@pytest.mark.usefixtures("tf32_allowed")
+@over("op", [op for op in OPERATORS if op.name in ("gemv", "trmv", "trsv")])
+def test_a_shared_matrix_handed_to_cublas_never_uses_tf32(op):
+    sample = op.variant(128).batched(256, A=())
+    Case(op, sample, torch.float32, "cuda").check_forward()

@@ -13,8 +13,10 @@ struct Update {
   GLASS_DEVICE explicit Update(const GerProblem& problem)
       : alpha(problem.alpha), beta(problem.beta), has_addend(problem.A.data != nullptr) {}
 
+  GLASS_DEVICE Compute<T> product(T x, T y) const { return alpha * widen(x) * widen(y); }
+
   GLASS_DEVICE T operator()(T a, T x, T y, bool kept) const {
-    Compute<T> value = alpha * widen(x) * widen(y);
+    Compute<T> value = product(x, y);
     if (has_addend) value += beta * widen(a);
     return convert<T>(kept ? value : Compute<T>(0));
   }
@@ -38,11 +40,16 @@ __global__ void __launch_bounds__(kMaxThreads)
     const Range<int> kept = columns_in<int>(problem.keep, row, cols);
     const T left = x[item].data[row];
     const T* right = y[item].data;
-    const SharedMatrix<T> matrix = result[item];
+    T* element = &result[item](row, first);
+    const int pitch = step * result.first.col_pitch;
+    if (problem.keep == Triangle::Full && !update.has_addend) {
 #pragma unroll 2
-    for (int col = first; col < cols; col += step) {
-      T& element = matrix(row, col);
-      element = update(update.has_addend ? element : T{}, left, right[col], kept.begin <= col && col < kept.end);
+      for (int col = first; col < cols; col += step, element += pitch) *element = convert<T>(update.product(left, right[col]));
+    } else {
+#pragma unroll 2
+      for (int col = first; col < cols; col += step, element += pitch) {
+        *element = update(update.has_addend ? *element : T{}, left, right[col], kept.begin <= col && col < kept.end);
+      }
     }
   }
   unstage(result, plan.out, problem.batch, run);

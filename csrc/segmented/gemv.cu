@@ -29,15 +29,7 @@ struct SegmentSource {
   }
 
   GLASS_DEVICE void store(int64_t item, int64_t row, Compute<T> sum) const {
-    const Segment segment = segment_of(item);
-    const int64_t out = locate(problem, problem.out, segment);
-    if (out < 0) return;
-    Compute<T> value = static_cast<Compute<T>>(problem.alpha) * sum + scaled_addend<T>(problem, segment, row);
-    if (problem.y.view.data != nullptr) {
-      const T* y = pointer_to<T>(problem, problem.y, segment);
-      value += static_cast<Compute<T>>(problem.beta) * widen(y[row * problem.y.view.row_stride]);
-    }
-    write(out + row * problem.out.view.row_stride, value);
+    write(problem, Destination<T>(problem, segment_of(item)), row, sum);
   }
 };
 
@@ -50,6 +42,7 @@ __global__ void __launch_bounds__(kMaxThreads)
 
   auto* a_offsets = reinterpret_cast<int64_t*>(shared_memory());
   int64_t* x_offsets = a_offsets + plan.items_per_block;
+  auto* destinations = reinterpret_cast<Destination<T>*>(x_offsets + plan.items_per_block);
   bool misaligned = false;
   for (int item = threadIdx.x; item < count; item += blockDim.x) {
     const Segment segment = source.segment_of(first + item);
@@ -63,12 +56,13 @@ __global__ void __launch_bounds__(kMaxThreads)
   const SharedItems<T> A = items_at<T>(plan.A), x = items_at<T>(plan.x);
   stage_scattered(a_transfer, A.first.data, count, [&](uint32_t item) { return a_offsets[item]; });
   stage_scattered(plan.x_transfer, x.first.data, count, [&](uint32_t item) { return x_offsets[item]; });
+  for (int item = threadIdx.x; item < count; item += blockDim.x) destinations[item] = {problem, source.segment_of(first + item)};
   finish_staging();
 
   for (uint32_t index = threadIdx.x; index < count * plan.rows.value(); index += blockDim.x) {
     const auto [item, row] = plan.rows.divide(index);
     const bool skipped = a_offsets[item] < 0;
-    source.store(first + item, row, skipped ? 0 : staged_row_product(A[item], x[item].data, row, plan.A.cols, Triangle::Full, plan.in_packs));
+    source.write(problem, destinations[item], row, skipped ? 0 : staged_row_product(A[item], x[item].data, row, plan.A.cols, Triangle::Full, plan.in_packs));
   }
 }
 

@@ -42,11 +42,6 @@ __global__ void __launch_bounds__(kMaxThreads)
   }
 }
 
-// Where a member of a group has its vectors, or -1.
-struct Member {
-  int64_t x, y, out;
-};
-
 template <class T>
 __global__ void __launch_bounds__(kMaxThreads, sizeof(T) == 8 ? 2 : 3)
     segmented_grouped_kernel(const __grid_constant__ SegmentedGemvProblem problem, const __grid_constant__ GroupedPlan plan,
@@ -56,14 +51,14 @@ __global__ void __launch_bounds__(kMaxThreads, sizeof(T) == 8 ? 2 : 3)
   const int32_t* slots = all_slots + group * plan.group_size;
   if (slots[0] < 0) return;
   const int64_t matrix = locate(problem, problem.A, {static_cast<uint32_t>(item), slots[0]});
-  auto* members = reinterpret_cast<Member*>(shared_memory());
-  if (static_cast<int>(threadIdx.x) < plan.group_size) {
-    const Segment segment{static_cast<uint32_t>(item), slots[threadIdx.x]};
-    const auto find = [&](const SegmentedView& operand) {
-      return segment.index < 0 || operand.view.data == nullptr ? -1 : locate(problem, operand, segment);
-    };
-    const bool has_product = (find(problem.A) | find(problem.x)) >= 0;
-    members[threadIdx.x] = {has_product ? find(problem.x) : -1, find(problem.y), find(problem.out)};
+  auto* x_offsets = reinterpret_cast<int64_t*>(shared_memory());
+  auto* destinations = reinterpret_cast<Destination<T>*>(x_offsets + plan.group_size);
+  if (const int member = threadIdx.x; member < plan.group_size) {
+    const Segment segment{static_cast<uint32_t>(item), slots[member]};
+    const bool is_padding = segment.index < 0;
+    const bool has_product = !is_padding && (locate(problem, problem.A, segment) | locate(problem, problem.x, segment)) >= 0;
+    x_offsets[member] = has_product ? locate(problem, problem.x, segment) : -1;
+    destinations[member] = is_padding ? Destination<T>() : Destination<T>(problem, segment);
   }
   __syncthreads();
 
@@ -78,7 +73,7 @@ __global__ void __launch_bounds__(kMaxThreads, sizeof(T) == 8 ? 2 : 3)
     const int64_t left = min(col, A.cols - plan.A.cols);
     stage_scattered(plan.a_transfer, columns.first.data, 1, [&](uint32_t) { return matrix + top * A.row_stride + left * A.col_stride; });
     stage_scattered(plan.x_transfer, vectors.first.data, plan.group_size, [&](uint32_t member) {
-      return members[member].x < 0 ? -1 : members[member].x + left * problem.x.view.row_stride;
+      return x_offsets[member] < 0 ? -1 : x_offsets[member] + left * problem.x.view.row_stride;
     });
     finish_staging();
     const int term = factors.A.tile.cols;
@@ -91,15 +86,9 @@ __global__ void __launch_bounds__(kMaxThreads, sizeof(T) == 8 ? 2 : 3)
   if (active) block.spill(factors, of_layers + layer * elements);
   __syncthreads();
   for (int element = threadIdx.x; element < elements; element += blockDim.x) {
-    const auto [slot, tile_row] = plan.tile_rows.divide(element);
-    const Member member = members[slot];
-    const int64_t row = top + tile_row;
-    if (member.out < 0 || row < first_row) continue;
-    Compute<T> value = member.x < 0 ? 0 : static_cast<Compute<T>>(problem.alpha) * sum_of_layers(of_layers + element, plan.layers, elements);
-    if (member.y >= 0) {
-      value += static_cast<Compute<T>>(problem.beta) * widen(static_cast<const T*>(problem.y.view.data)[member.y + row * problem.y.view.row_stride]);
-    }
-    write(member.out + row * problem.out.view.row_stride, value);
+    const auto [member, tile_row] = plan.tile_rows.divide(element);
+    if (top + tile_row < first_row) continue;
+    write(problem, destinations[member], top + tile_row, x_offsets[member] < 0 ? 0 : sum_of_layers(of_layers + element, plan.layers, elements));
   }
 }
 

@@ -6,7 +6,7 @@
 #include <optional>
 
 #include "matmul/plan.h"
-#include "segmented/problem.h"
+#include "segmented/plan.h"
 
 namespace glass::gpu {
 
@@ -98,7 +98,7 @@ inline std::optional<GroupedPlan> plan_grouped(const SegmentedGemvProblem& probl
   plan.groups = WideDivisor(windows * plan.groups_per_window);
   plan.grouping = {windows, kMaxThreads, static_cast<int>(2 * bins * sizeof(int))};
 
-  plan.table_bytes = 3 * plan.group_size * static_cast<int>(sizeof(int64_t));
+  plan.table_bytes = plan.group_size * (static_cast<int>(sizeof(int64_t)) + kDestinationBytes);
   const int tile_bytes = place({&plan.x}, plan.group_size, place({&plan.A}, 1, plan.table_bytes));
   plan.factors.A.tile.offset = plan.x.offset;
   plan.factors.B.tile.offset = plan.A.offset;

@@ -19,7 +19,7 @@ GLASS_DEVICE Compute<T> contribution(const SegmentedGemvProblem& problem, Segmen
         0, matrix.cols, [&](int64_t j) { return widen(A[row * matrix.row_stride + j * matrix.col_stride]); },
         [&](int64_t j) { return widen(x[j * problem.x.view.row_stride]); });
   }
-  return static_cast<Compute<T>>(problem.alpha) * product + scaled_addend<T>(problem, segment, row);
+  return Destination<T>(problem, segment).value(problem, row, product);
 }
 
 template <class T>

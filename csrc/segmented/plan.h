@@ -62,6 +62,9 @@ inline Replication plan_replication(const SegmentedProblem& problem) {
   return plan;
 }
 
+// What a block keeps of each segment's result, so as to read its indices once rather than for every row.
+inline constexpr int kDestinationBytes = 32;
+
 struct StagedSegmentsPlan {
   LaunchSize launch;
   int64_t items = 0;
@@ -85,7 +88,7 @@ inline StagedSegmentsPlan plan_staged_segments(const SegmentedGemvProblem& probl
   plan.rows = Divisor(A.rows);
   plan.in_packs = multiplies_in_packs(plan.A, plan.x);
 
-  constexpr int kTableBytes = 2 * sizeof(int64_t);
+  constexpr int kTableBytes = 2 * sizeof(int64_t) + kDestinationBytes;
   plan.items = problem.batch.count * problem.segments;
   plan.items_per_block = items_per_block(plan.items, kTableBytes + plan.A.bytes_per_item() + plan.x.bytes_per_item(), device);
   plan.launch = {ceil_div<int64_t>(plan.items, plan.items_per_block), tune("STAGED_THREADS", kStagedThreads),

@@ -29,14 +29,31 @@ GLASS_DEVICE T* pointer_to(const SegmentedProblem& problem, const SegmentedView&
   return offset < 0 ? nullptr : static_cast<T*>(operand.view.data) + offset;
 }
 
-// s_scale * s for one row of a segment, or 0 without them.
+// Where a segment's result goes, and what is added to its product on the way.
 template <class T>
-GLASS_DEVICE Compute<T> scaled_addend(const SegmentedGemvProblem& problem, Segment segment, int64_t row) {
-  if (problem.s.view.data == nullptr) return 0;
-  const T* s = pointer_to<T>(problem, problem.s, segment);
-  const T* scale = pointer_to<T>(problem, problem.s_scale, segment);
-  return s != nullptr && scale != nullptr ? widen(*scale) * widen(s[row * problem.s.view.row_stride]) : Compute<T>(0);
-}
+struct Destination {
+  int64_t out = -1;
+  const T* y = nullptr;
+  const T* s = nullptr;
+  Compute<T> s_scale = 0;
+
+  Destination() = default;
+
+  GLASS_DEVICE Destination(const SegmentedGemvProblem& problem, Segment segment) : out(locate(problem, problem.out, segment)) {
+    if (problem.y.view.data != nullptr) y = pointer_to<T>(problem, problem.y, segment);
+    if (problem.s.view.data == nullptr) return;
+    s = pointer_to<T>(problem, problem.s, segment);
+    s_scale = widen(problem.s_scale.view.item<T>(problem.batch, segment.item)[segment.index * problem.s_scale.step]);
+  }
+
+  GLASS_DEVICE Compute<T> value(const SegmentedGemvProblem& problem, int64_t row, Compute<T> product) const {
+    Compute<T> sum = static_cast<Compute<T>>(problem.alpha) * product;
+    if (y != nullptr) sum += static_cast<Compute<T>>(problem.beta) * widen(y[row * problem.y.view.row_stride]);
+    if (s != nullptr) sum += s_scale * widen(s[row * problem.s.view.row_stride]);
+    return sum;
+  }
+};
+static_assert(sizeof(Destination<double>) == kDestinationBytes && sizeof(Destination<float>) == kDestinationBytes);
 
 // Writes or adds elements of the result, or of this block's copy of it.
 template <class T>
@@ -52,6 +69,10 @@ struct ResultWriter {
     } else {
       static_cast<T*>(data)[offset] = convert<T>(value);
     }
+  }
+
+  GLASS_DEVICE void operator()(const SegmentedGemvProblem& problem, const Destination<T>& destination, int64_t row, Compute<T> product) const {
+    if (destination.out >= 0) (*this)(destination.out + row * problem.out.view.row_stride, destination.value(problem, row, product));
   }
 };
 

@@ -4,50 +4,20 @@
 namespace glass::gpu {
 namespace {
 
-// Narrow elements move 4 bytes at a time where they can.
-template <class T>
-inline constexpr int kWordSize = sizeof(T) < 4 ? 4 / sizeof(T) : 1;
-
 template <class T>
 __global__ void __launch_bounds__(kMaxThreads)
-    transpose_staged_kernel(const __grid_constant__ TransposeProblem problem, const __grid_constant__ StagedTransposePlan plan) {
-  constexpr int kWord = kWordSize<T>;
-  const ItemRun run = items_of_block(problem.batch.count, plan.items_per_block);
-  const SharedItems<T> in = stage<T>(plan.in, problem.batch, run);
+    transpose_staged_kernel(const __grid_constant__ Batch batch, const __grid_constant__ StagedTransposePlan plan) {
+  const ItemRun run = items_of_block(batch.count, plan.items_per_block);
+  const SharedItems<T> items = stage<T>(plan.in, batch, run);
   finish_staging();
-
-  const int length = run.count * plan.item_elements.value();
-  const auto visit = [&](uint32_t index, auto body) {
-    const auto [item, in_item] = plan.item_elements.divide(index);
-    const auto [row, col] = plan.cols.divide(in_item);
-    return body(item, row, col);
-  };
-  const auto element = [&](uint32_t item, uint32_t row, uint32_t col) { return in[item](row, col); };
-  if (!plan.dense) {
-    for (int index = threadIdx.x; index < length; index += blockDim.x) {
-      visit(index, [&](uint32_t item, uint32_t row, uint32_t col) {
-        problem.out.item<T>(problem.batch, run.first + item)[row * problem.out.row_stride + col] = element(item, row, col);
-      });
-    }
-    return;
-  }
-
-  T* out = static_cast<T*>(problem.out.data) + int64_t{run.first} * plan.item_elements.value();
-  const int in_words = misalignment(out) % (kWord * sizeof(T)) == 0 ? length / kWord * kWord : 0;
-#pragma unroll 4
-  for (int index = threadIdx.x * kWord; index < in_words; index += blockDim.x * kWord) {
-    Pack<T, kWord> word;
-#pragma unroll
-    for (int i = 0; i < kWord; ++i) word[i] = visit(index + i, element);
-    word.store(out + index);
-  }
-  for (int index = in_words + threadIdx.x; index < length; index += blockDim.x) out[index] = visit(index, element);
+  unstage(items, plan.out, batch, run);
 }
 
 // The part of a tile that lies inside the matrix. Lines of the operand become columns of the result.
 template <class T>
 struct TransposeTile {
-  static constexpr int kWord = kWordSize<T>;
+  // Narrow elements move 4 bytes at a time where they can.
+  static constexpr int kWord = sizeof(T) < 4 ? 4 / sizeof(T) : 1;
   static constexpr int kLines = transpose_tile(sizeof(T)).lines;
   static constexpr int kLength = transpose_tile(sizeof(T)).words * kWord;
   static constexpr int kPitch = kLength + kWord;
@@ -69,7 +39,7 @@ struct TransposeTile {
     in += line * line_stride + element * element_stride;
     if constexpr (kStep == kWord) {
 #pragma unroll 4
-      for (; line < lines; line += kDown, in += kDown * line_stride) copy_async(&(*this)(line, element), in, kStep * sizeof(T));
+      for (; line < lines; line += kDown, in += kDown * line_stride) copy_async<kStep * sizeof(T)>(&(*this)(line, element), in);
     } else {
       constexpr int kInFlight = 8 * sizeof(T);
 #pragma unroll 1
@@ -149,7 +119,7 @@ __global__ void __launch_bounds__(kMaxThreads)
 template <class T>
 void launch_staged(const TransposeProblem& problem, CudaContext& context) {
   const StagedTransposePlan plan = plan_staged_transpose(problem, context.device);
-  launch(transpose_staged_kernel<T>, plan.launch, context, problem, plan);
+  launch(transpose_staged_kernel<T>, plan.launch, context, problem.batch, plan);
 }
 
 template <class T>

@@ -39,18 +39,14 @@ struct StagedTransposePlan {
   LaunchSize launch;
   int items_per_block = 0;
   Staged in;
-  Divisor cols, item_elements;
-  bool dense = false;  // the result is one run, so that narrow elements can be written in words across rows
+  Transfer out;
 };
 
 inline StagedTransposePlan plan_staged_transpose(const TransposeProblem& problem, const DeviceLimits& device) {
   const int bytes = problem.element_bytes;
-  const View& out = problem.out;
   StagedTransposePlan plan;
-  plan.in = plan_staging(problem.in, bytes, problem.batch, {/*lines=*/true});
-  plan.cols = Divisor(out.cols);
-  plan.item_elements = Divisor(out.rows * out.cols);
-  plan.dense = out.row_stride == out.cols && problem.batch.has_uniform_stride(out.batch_strides, out.rows * out.cols);
+  plan.in = plan_staging(problem.in, bytes, problem.batch, {/*lines=*/true}, Use::Overwritten);
+  plan.out = plan_transfer(problem.out, problem.batch, plan.in.tile);
   plan.items_per_block = items_per_block(problem.batch.count, plan.in.tile.matrix_bytes, device);
   plan.launch = {ceil_div<int64_t>(problem.batch.count, plan.items_per_block), tune("STAGED_THREADS", kMaxThreads),
                  place({&plan.in.tile}, plan.items_per_block)};

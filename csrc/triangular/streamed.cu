@@ -6,8 +6,7 @@
 // ticket, so that a block only ever waits for blocks that have started, however few the GPU runs at once.
 #include "core/gpu/reduction.cuh"
 #include "core/gpu/staging.cuh"
-#include "glass/detail/trsv.cuh"
-#include "triangular/plan.h"
+#include "triangular/substitution.cuh"
 
 namespace glass::gpu {
 namespace {
@@ -80,28 +79,38 @@ class TileQueue {
     if (tile <= block_row_ && rows_ > 0) {
       const bool diagonal = tile == block_row_;
       const T* source = first_ + int64_t{tile} * kWarpSize * A_.col_stride;
+      // Either way the lanes start together, and drop out one by one along the diagonal.
       if (plan_.row_major) {
-        copy_line<kStreamedPitch>(slot(tile) + lane(), source, A_.row_stride, diagonal ? lane() : 0, rows_);
+        const int last = rows_ - 1;
+        copy_line<-kStreamedPitch>(slot(tile) + last * kStreamedPitch + lane(), source + last * A_.row_stride, -A_.row_stride,
+                                   diagonal ? rows_ - lane() : rows_);
       } else if (lane() < rows_) {
-        copy_line<1>(slot(tile) + lane() * kStreamedPitch, source, A_.col_stride, 0, diagonal ? lane() + 1 : kWarpSize);
+        copy_line<1>(slot(tile) + lane() * kStreamedPitch, source, A_.col_stride, diagonal ? lane() + 1 : kWarpSize);
       }
     }
     __pipeline_commit();
   }
 
   template <int kPitch>
-  GLASS_DEVICE static void copy_line(Compute<T>* target, const T* source, int64_t stride, int begin, int end) {
-    if constexpr (sizeof(T) >= 4) {
-#pragma unroll 8
-      for (int i = 0; i < kWarpSize; ++i, source += stride) {
-        if (begin <= i && i < end) copy_async(target + i * kPitch, source, sizeof(T));
+  GLASS_DEVICE static void copy_line(Compute<T>* target, const T* source, int64_t stride, int count) {
+    constexpr int kInFlight = 16;
+#pragma unroll 1
+    for (int first = 0; first < kWarpSize; first += kInFlight, target += kInFlight * kPitch) {
+      [[maybe_unused]] T values[kInFlight];
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i, source += stride) {
+        if constexpr (sizeof(T) >= 4) {
+          if (i < count - first) copy_async<sizeof(T)>(target + i * kPitch, source);
+        } else {
+          values[i] = i < count - first ? *source : T{};
+        }
       }
-    } else {
-      T values[kWarpSize];
+      if constexpr (sizeof(T) < 4) {
 #pragma unroll
-      for (int i = 0; i < kWarpSize; ++i, source += stride) values[i] = begin <= i && i < end ? *source : T{};
-#pragma unroll
-      for (int i = 0; i < kWarpSize; ++i) target[i * kPitch] = widen(values[i]);
+        for (int i = 0; i < kInFlight; ++i) {
+          if (i < count - first) target[i * kPitch] = widen(values[i]);
+        }
+      }
     }
   }
 
@@ -122,7 +131,7 @@ GLASS_DEVICE T row_times_lanes(const T* row, T element) {
 }
 
 template <class T>
-__global__ void __launch_bounds__(kMaxThreads, sizeof(T) == 2 ? 2 : 3)
+__global__ void __launch_bounds__(kMaxThreads, 2)
     solve_streamed_kernel(const __grid_constant__ SolveProblem problem, const __grid_constant__ StreamedSolvePlan plan,
                           const Exchange<Compute<T>> exchange) {
   using Value = Compute<T>;
@@ -151,7 +160,7 @@ __global__ void __launch_bounds__(kMaxThreads, sizeof(T) == 2 ? 2 : 3)
     const int solver = tile - first_tile_of_panel;
     const Value* entries = tile <= own_tile && rows > 0 ? tiles.front(tile) : nullptr;
     if (entries != nullptr && tile == own_tile) {
-      value = detail::substitute_in_lanes(detail::WarpScope{}, rows, [&](int j) { return entries[j]; }, value, is_strict(problem.part));
+      value = substitute_in_warp(rows, [&](int j) { return entries[j]; }, value, is_strict(problem.part));
       solved[threadIdx.x] = value;
       if (panel + 1 < plan.panels) exchange.publish(system * n + row, value);
     }

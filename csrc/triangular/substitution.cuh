@@ -8,6 +8,13 @@
 
 namespace glass::gpu {
 
+// A full warp is the usual case, and with a compile-time size takes half the instructions.
+template <class T, class Row>
+GLASS_DEVICE T substitute_in_warp(int n, Row row, T b, bool unit) {
+  if (n < kWarpSize) return detail::substitute_in_lanes(detail::WarpScope{}, n, row, b, unit);
+  return detail::substitute_in_lanes(detail::WarpScope{}, detail::StaticSize<kWarpSize>{}, row, b, unit);
+}
+
 // One system: the lower triangle L, and a right-hand side that becomes the solution.
 template <class T>
 struct SharedSystem {
@@ -54,8 +61,7 @@ struct SharedSystem {
       const int row = min(top + static_cast<int>(warp.rank()), n - 1);
       const bool owns_row = top + static_cast<int>(warp.rank()) < n;
       const T known = detail::dot<T>(0, top, [&](int j) { return L(row, j); }, [&](int j) { return x[j * x_pitch]; });
-      const T value = detail::substitute_in_lanes(
-          warp, min(n - top, kWarpSize), [&](int j) { return L(row, top + j); }, owns_row ? x[row * x_pitch] - known : T(0), unit);
+      const T value = substitute_in_warp(min(n - top, kWarpSize), [&](int j) { return L(row, top + j); }, owns_row ? x[row * x_pitch] - known : T(0), unit);
       if (owns_row) x[row * x_pitch] = value;
       warp.sync();
     }

@@ -46,14 +46,13 @@ GLASS_DEVICE SharedItems<T> items_at(const Tile& tile, int shift_bytes = 0) {
           tile.item_pitch};
 }
 
-// Starts a copy of 4, 8 or 16 bytes from global to shared memory.
-GLASS_DEVICE void copy_async(void* shared, const void* global, int bytes) {
-  if (bytes == 16) {
-    __pipeline_memcpy_async(shared, global, 16);
-  } else if (bytes == 8) {
-    __pipeline_memcpy_async(shared, global, 8);
+// Starts a copy from global to shared memory. cp.async cannot move fewer than 4 bytes, so those move at once.
+template <int kBytes>
+GLASS_DEVICE void copy_async(void* shared, const void* global) {
+  if constexpr (kBytes >= 4) {
+    __pipeline_memcpy_async(shared, global, kBytes);
   } else {
-    __pipeline_memcpy_async(shared, global, 4);
+    *static_cast<Word<kBytes>*>(shared) = *static_cast<const Word<kBytes>*>(global);
   }
 }
 
@@ -65,50 +64,81 @@ GLASS_DEVICE void finish_staging() {
 
 namespace staging {
 
-// A chunk's place in both memories, in elements.
-struct Chunk {
-  int64_t global;
-  int shared;
-  bool wanted;
+// Where the items of a run start.
+struct BatchOffsets {
+  const Transfer& transfer;
+  const Batch& batch;
+  ItemRun run;
+
+  GLASS_DEVICE int64_t operator()(uint32_t item) const { return batch.offset(run.first + item, transfer.batch_strides); }
 };
 
-// `item_offset(i)` is where item i of the run starts, or negative for an item that is to be left out.
-template <class ItemOffset>
-GLASS_DEVICE Chunk locate_chunk(const Transfer& transfer, uint32_t index, ItemOffset item_offset) {
-  const auto [item, in_item] = transfer.chunks_per_item.divide(index);
-  const auto [line, in_line] = transfer.chunks_per_line.divide(in_item);
-  const uint32_t element = in_line * transfer.chunk;
-  const int64_t start = item_offset(item);
-  const bool outside = (is_lower(transfer.part) && element > line) ||
-                       (is_upper(transfer.part) && element + transfer.chunk <= line);
-  return {start + line * transfer.line_stride + element * transfer.element_stride,
-          static_cast<int>(item * transfer.item_pitch + line * transfer.line_pitch + element * transfer.element_pitch),
-          start >= 0 && !outside};
-}
+// Calls `move(global, shared)` for the first element of each wanted chunk. `item_offset(i)` is where item i
+// starts, or negative for an item that is to be left out. A thread takes its place apart once and then only
+// steps, because a few divisions for every chunk would cost more than the memory does.
+template <class Stored, class T, class ItemOffset, class Move>
+GLASS_DEVICE void for_each_chunk(const Transfer& transfer, T* tile, int count, ItemOffset item_offset, Move move) {
+  Stored* const data = static_cast<Stored*>(transfer.data);
+  const auto wanted_lines = [&](int element) {
+    return Range<int>{is_lower(transfer.part) ? element : 0, is_upper(transfer.part) ? min(element + transfer.chunk, transfer.lines) : transfer.lines};
+  };
 
-// For what cp.async cannot do: elements narrower than 4 bytes, and conversion.
-template <class Stored, class T, class ItemOffset>
-GLASS_DEVICE void load_elements(const Transfer& transfer, T* shared, uint32_t chunks, ItemOffset item_offset) {
-  constexpr int kInFlight = 4;
-  // Two 1-byte elements may make one chunk.
-  for (int element = 0; element < transfer.chunk; ++element) {
-    const Stored* global = static_cast<const Stored*>(transfer.data) + element;
-    for (uint32_t first = threadIdx.x; first < chunks; first += kInFlight * blockDim.x) {
-      Stored values[kInFlight];
-      int places[kInFlight];
-#pragma unroll
-      for (int i = 0; i < kInFlight; ++i) {
-        const uint32_t index = first + i * blockDim.x;
-        const Chunk chunk = locate_chunk(transfer, min(index, chunks - 1), item_offset);
-        places[i] = chunk.wanted && index < chunks ? chunk.shared + element : -1;
-        if (places[i] >= 0) values[i] = global[chunk.global];
+  if (const int items_at_once = transfer.chunks_per_item.divide(blockDim.x).quotient; items_at_once > 0) {
+    // A thread moves the same chunk of several items.
+    const auto [first, in_item] = transfer.chunks_per_item.divide(threadIdx.x);
+    const auto [line, in_line] = transfer.chunks_per_line.divide(in_item);
+    const int element = in_line * transfer.chunk;
+    const Range<int> lines = wanted_lines(element);
+    if (static_cast<int>(first) >= items_at_once || static_cast<int>(line) < lines.begin || static_cast<int>(line) >= lines.end) return;
+    Stored* global = data + line * transfer.line_stride + element * transfer.element_stride;
+    T* shared = tile + first * transfer.item_pitch + line * transfer.line_pitch + element * transfer.element_pitch;
+    const int shared_step = items_at_once * transfer.item_pitch;
+    if (std::is_same_v<ItemOffset, BatchOffsets> && transfer.evenly_spaced) {
+      const int64_t global_step = items_at_once * transfer.batch_strides.of[0];
+      global += item_offset(first);
+#pragma unroll 4
+      for (int item = first; item < count; item += items_at_once, global += global_step, shared += shared_step) move(global, shared);
+    } else {
+#pragma unroll 1
+      for (int item = first; item < count; item += items_at_once, shared += shared_step) {
+        if (const int64_t start = item_offset(item); start >= 0) move(global + start, shared);
       }
-#pragma unroll
-      for (int i = 0; i < kInFlight; ++i) {
-        if (places[i] >= 0) shared[places[i]] = convert<T>(values[i]);
+    }
+    return;
+  }
+
+  // A thread moves the same chunk of several lines.
+  const auto [first, in_line] = transfer.chunks_per_line.divide(threadIdx.x);
+  const int lines_at_once = max(transfer.chunks_per_line.divide(blockDim.x).quotient, 1u);
+  if (static_cast<int>(first) >= lines_at_once) return;
+  const int length = transfer.chunks_per_line.value() * transfer.chunk;
+  const int64_t global_step = lines_at_once * transfer.line_stride;
+  const int shared_step = lines_at_once * transfer.line_pitch;
+#pragma unroll 1
+  for (int item = 0; item < count; ++item) {
+    const int64_t start = item_offset(item);
+    if (start < 0) continue;
+#pragma unroll 1
+    for (int element = in_line * transfer.chunk; element < length; element += blockDim.x * transfer.chunk) {
+      const Range<int> lines = wanted_lines(element);
+      Stored* global = data + start + first * transfer.line_stride + element * transfer.element_stride;
+      T* shared = tile + item * transfer.item_pitch + first * transfer.line_pitch + element * transfer.element_pitch;
+#pragma unroll 4
+      for (int line = first; line < lines.end; line += lines_at_once, global += global_step, shared += shared_step) {
+        if (line >= lines.begin) move(global, shared);
       }
     }
   }
+}
+
+// Calls `body` with the size of a chunk in bytes as a compile-time constant.
+template <class T, int kBytes = kPackBytes, class Body>
+GLASS_DEVICE void with_chunk_bytes(const Transfer& transfer, Body body) {
+  if constexpr (kBytes > sizeof(T)) {
+    constexpr int kNarrower = kBytes > 4 ? kBytes / 2 : sizeof(T);
+    if (transfer.chunk * sizeof(T) < kBytes) return with_chunk_bytes<T, kNarrower>(transfer, body);
+  }
+  body(std::integral_constant<int, kBytes>{});
 }
 
 // Calls `move_pack(i)` for each aligned pack of a dense run, and `move_element(i)` for the elements around them.
@@ -123,14 +153,6 @@ GLASS_DEVICE void for_each_pack(const T* run, int length, MovePack move_pack, Mo
   if (tail + thread < length) move_element(tail + thread);
 }
 
-GLASS_DEVICE auto batch_offsets(const Transfer& transfer, const Batch& batch, ItemRun run) {
-  return [&transfer, &batch, run](uint32_t item) {
-    const int64_t offset = batch.offset(run.first + item, transfer.batch_strides);
-    __builtin_assume(offset >= 0);
-    return offset;
-  };
-}
-
 template <class T>
 GLASS_DEVICE T* start_of_flat_run(const Transfer& transfer, ItemRun run) {
   return static_cast<T*>(transfer.data) + int64_t{run.first} * transfer.item_pitch;
@@ -138,18 +160,13 @@ GLASS_DEVICE T* start_of_flat_run(const Transfer& transfer, ItemRun run) {
 
 }  // namespace staging
 
-// Starts copying `count` items that lie anywhere; see locate_chunk for `item_offset`.
+// Starts copying `count` items that lie anywhere; see for_each_chunk for `item_offset`.
 template <class T, class ItemOffset>
-GLASS_DEVICE void stage_scattered(const Transfer& transfer, T* shared, int count, ItemOffset item_offset) {
-  const uint32_t chunks = count * transfer.chunks_per_item.value();
-  const int bytes = transfer.chunk * sizeof(T);
-  if constexpr (sizeof(T) < 4) {
-    if (bytes < 4) return staging::load_elements<T>(transfer, shared, chunks, item_offset);
-  }
-  for (uint32_t index = threadIdx.x; index < chunks; index += blockDim.x) {
-    const staging::Chunk chunk = staging::locate_chunk(transfer, index, item_offset);
-    if (chunk.wanted) copy_async(shared + chunk.shared, static_cast<const T*>(transfer.data) + chunk.global, bytes);
-  }
+GLASS_DEVICE void stage_scattered(const Transfer& transfer, T* tile, int count, ItemOffset item_offset) {
+  staging::with_chunk_bytes<T>(transfer, [&](auto bytes) {
+    staging::for_each_chunk<const T>(transfer, tile, count, item_offset,
+                                     [](const T* global, T* shared) { copy_async<decltype(bytes)::value>(shared, global); });
+  });
 }
 
 // The tile of `operand`, with nothing copied into it.
@@ -169,51 +186,33 @@ GLASS_DEVICE SharedItems<T> stage(const Staged& operand, const Batch& batch, Ite
   if (transfer.flat) {
     const T* global = staging::start_of_flat_run<T>(transfer, run);
     staging::for_each_pack(
-        global, count * transfer.item_elements, [&](int i) { copy_async(shared + i, global + i, kPackBytes); },
-        [&](int i) {
-          if constexpr (sizeof(T) >= 4) {
-            copy_async(shared + i, global + i, sizeof(T));
-          } else {
-            shared[i] = global[i];
-          }
-        });
+        global, count * transfer.item_elements, [&](int i) { copy_async<kPackBytes>(shared + i, global + i); },
+        [&](int i) { copy_async<sizeof(T)>(shared + i, global + i); });
   } else {
-    stage_scattered(transfer, shared, count, staging::batch_offsets(transfer, batch, run));
+    stage_scattered(transfer, shared, count, staging::BatchOffsets{transfer, batch, run});
   }
   return items;
 }
 
 // Copies a tile out, after a barrier.
-template <class T, class Stored = T>
+template <class T>
 GLASS_DEVICE void unstage(const SharedItems<T>& items, const Transfer& transfer, const Batch& batch, ItemRun run) {
   __syncthreads();
-  const T* shared = items.first.data;
-  if constexpr (std::is_same_v<T, Stored>) {
-    if (transfer.flat) {
-      T* global = staging::start_of_flat_run<T>(transfer, run);
-      const int length = run.count * transfer.item_elements;
-      const auto move_element = [&](int i) { global[i] = shared[i]; };
-      if (misalignment(global) == misalignment(shared)) {
-        staging::for_each_pack(
-            global, length, [&](int i) { Pack<T>::load(shared + i).store(global + i); }, move_element);
-      } else {
-        for (int i = threadIdx.x; i < length; i += blockDim.x) move_element(i);
-      }
-      return;
-    }
+  const T* tile = items.first.data;
+  if (!transfer.flat) {
+    return staging::with_chunk_bytes<T>(transfer, [&](auto bytes) {
+      using Chunk = Pack<T, decltype(bytes)::value / sizeof(T)>;
+      staging::for_each_chunk<T>(transfer, tile, run.count, staging::BatchOffsets{transfer, batch, run},
+                                 [](T* global, const T* shared) { Chunk::load(shared).store(global); });
+    });
   }
-  const uint32_t chunks = run.count * transfer.chunks_per_item.value();
-  for (uint32_t index = threadIdx.x; index < chunks; index += blockDim.x) {
-    const auto chunk = staging::locate_chunk(transfer, index, staging::batch_offsets(transfer, batch, run));
-    Stored* global = static_cast<Stored*>(transfer.data) + chunk.global;
-    if constexpr (std::is_same_v<T, Stored>) {
-      if (transfer.chunk == kPackSize<T>) {
-        Pack<T>::load(shared + chunk.shared).store(global);
-        continue;
-      }
-    }
-#pragma unroll 1
-    for (int i = 0; i < transfer.chunk; ++i) global[i] = convert<Stored>(shared[chunk.shared + i]);
+  T* global = staging::start_of_flat_run<T>(transfer, run);
+  const int length = run.count * transfer.item_elements;
+  const auto move_element = [&](int i) { global[i] = tile[i]; };
+  if (misalignment(global) == misalignment(tile)) {
+    staging::for_each_pack(global, length, [&](int i) { Pack<T>::load(tile + i).store(global + i); }, move_element);
+  } else {
+    for (int i = threadIdx.x; i < length; i += blockDim.x) move_element(i);
   }
 }
 
@@ -237,8 +236,9 @@ GLASS_DEVICE SharedItems<T> stage_widened(const Staged& operand, const Batch& ba
     if constexpr (std::is_same_v<Stored, T>) {
       stage<T>(operand, batch, run);
     } else {
-      const uint32_t chunks = (transfer.item_pitch == 0 ? 1 : run.count) * transfer.chunks_per_item.value();
-      staging::load_elements<Stored>(transfer, items.first.data, chunks, staging::batch_offsets(transfer, batch, run));
+      staging::for_each_chunk<const Stored>(transfer, items.first.data, transfer.item_pitch == 0 ? 1 : run.count,
+                                            staging::BatchOffsets{transfer, batch, run},
+                                            [](const Stored* global, T* shared) { *shared = widen(*global); });
     }
   });
   return items;
@@ -247,7 +247,16 @@ GLASS_DEVICE SharedItems<T> stage_widened(const Staged& operand, const Batch& ba
 template <class T>
 GLASS_DEVICE void unstage_narrowed(const SharedItems<T>& items, const Transfer& transfer, const Batch& batch,
                                    ItemRun run) {
-  with_stored_type<T>(transfer, [&](auto tag) { unstage<T, typename decltype(tag)::type>(items, transfer, batch, run); });
+  with_stored_type<T>(transfer, [&](auto tag) {
+    using Stored = typename decltype(tag)::type;
+    if constexpr (std::is_same_v<Stored, T>) {
+      unstage(items, transfer, batch, run);
+    } else {
+      __syncthreads();
+      staging::for_each_chunk<Stored>(transfer, items.first.data, run.count, staging::BatchOffsets{transfer, batch, run},
+                                      [](Stored* global, const T* shared) { *global = convert<Stored>(*shared); });
+    }
+  });
 }
 
 }  // namespace glass::gpu

@@ -58,9 +58,10 @@ inline Access access_to(const Tile& tile) {
 struct Transfer {
   void* data = nullptr;
   BatchStrides batch_strides;
+  bool evenly_spaced = false;  // all items are one innermost batch stride apart
   int64_t line_stride = 0, element_stride = 0;
   int item_pitch = 0, line_pitch = 0, element_pitch = 0;
-  int item_elements = 0;
+  int lines = 0, item_elements = 0;
   // Both sides are one dense run with the same order, so no index need be taken apart.
   bool flat = false;
   // Otherwise lines move in chunks of this many elements, and chunks outside `part` are skipped.
@@ -112,11 +113,12 @@ inline Transfer plan_transfer(const View& view, const Batch& batch, const Tile& 
   Tile local = row_major ? tile : tile.transposed();
   const int bytes = tile.element_bytes;
   const auto chunk_bytes = [&] {
-    return std::max(bytes, std::min({row_access_bytes(global, batch, bytes), local.row_access_bytes(), max_chunk_bytes}));
+    const int widest = std::min({row_access_bytes(global, batch, bytes), local.row_access_bytes(), max_chunk_bytes});
+    return widest < 4 ? bytes : std::max(bytes, widest);
   };
 
   Transfer transfer;
-  // Skipping needs the indices of every chunk, which for single elements costs more than it saves.
+  // Skipping forgoes a flat copy, and one in single elements costs more than it saves.
   if (global.cols * bytes > kFetchBytes && chunk_bytes() >= tune("SKIP_CHUNK", 8)) {
     transfer.part = row_major ? part : transposed(part);
   }
@@ -130,11 +132,13 @@ inline Transfer plan_transfer(const View& view, const Batch& batch, const Tile& 
   }
   transfer.data = view.data;
   transfer.batch_strides = view.batch_strides;
+  transfer.evenly_spaced = batch.has_uniform_stride(view.batch_strides, view.batch_strides.of[0]);
   transfer.line_stride = global.row_stride;
   transfer.element_stride = global.col_stride;
   transfer.item_pitch = tile.item_pitch;
   transfer.line_pitch = local.row_pitch;
   transfer.element_pitch = local.col_pitch;
+  transfer.lines = local.rows;
   transfer.item_elements = local.rows * local.cols;
   transfer.flat = dense && (tile.item_pitch == 0 || tile.item_pitch == local.cols) &&
                   batch.has_uniform_stride(view.batch_strides, tile.item_pitch);
