@@ -21,7 +21,11 @@ FLAGS = ("false", "true")
 STRATEGIES = [
     r"matmul_staged_kernel<.*ByThreads<4>",
     r"matmul_staged_kernel<.*ByThreads<8>",
-    *(rf"gemv_{kernel}_kernel<.*BatchSource<\w+>, {flag}>" for kernel in ("rows", "columns") for flag in FLAGS),
+    *(
+        rf"gemv_{kernel}_kernel<.*BatchSource<\w+>, {flag}>"
+        for kernel in ("rows", "columns")
+        for flag in FLAGS
+    ),
     *(rf"gemv_{kernel}_kernel<.*SegmentSource" for kernel in ("rows", "columns")),
     *(rf"ger_direct_kernel<float, {pack}>" for pack in (1, 4)),
     *(rf"solve_staged_kernel<\w+, {by_warps}>" for by_warps in FLAGS),

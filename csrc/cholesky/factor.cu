@@ -14,7 +14,8 @@ GLASS_DEVICE int first_failed_minor(const SharedMatrix<T>& L, int n) {
 
 template <class T>
 __global__ void __launch_bounds__(kMaxThreads)
-    cholesky_kernel(const __grid_constant__ Batch batch, const __grid_constant__ CholeskyPlan plan, const __grid_constant__ View info) {
+    cholesky_kernel(const __grid_constant__ Batch batch, const __grid_constant__ CholeskyPlan plan,
+                    const __grid_constant__ View info) {
   const ItemRun run = items_of_block(batch.count, plan.items_per_block);
   const int n = plan.A.tile.rows;
   const SharedItems<T> A = stage_widened<T>(plan.A, batch, run);
@@ -32,6 +33,7 @@ __global__ void __launch_bounds__(kMaxThreads)
 void glass::run_on_cuda(const CholeskyProblem& problem, CudaContext& context) {
   const gpu::CholeskyPlan plan = gpu::plan_cholesky(problem, context.device);
   gpu::with_compute_type(problem.dtype, [&](auto tag) {
-    gpu::launch(gpu::cholesky_kernel<typename decltype(tag)::type>, plan.launch, context, problem.batch, plan, problem.info);
+    gpu::launch(gpu::cholesky_kernel<typename decltype(tag)::type>, plan.launch, context, problem.batch, plan,
+                problem.info);
   });
 }

@@ -11,7 +11,9 @@ namespace glass::gpu {
 // A pivot that is not positive leaves NaN on the diagonal, from where it spreads to every later pivot.
 template <class T>
 GLASS_DEVICE void factor_diagonal_block(T (&block)[kQuad][kQuad]) {
-  detail::factor_cholesky(detail::ThreadScope{}, detail::StaticSize<kQuad>{}, [&](int i, int j) -> T& { return block[i][j]; }, [](int, T) {});
+  detail::factor_cholesky(
+      detail::ThreadScope{}, detail::StaticSize<kQuad>{}, [&](int i, int j) -> T& { return block[i][j]; },
+      [](int, T) {});
 #pragma unroll
   for (int i = 0; i < kQuad; ++i) {
     if (!(block[i][i] > T(0))) block[i][i] = std::numeric_limits<T>::quiet_NaN();
@@ -35,7 +37,8 @@ GLASS_DEVICE void divide_by_diagonal_block(T (&block)[kQuad][kQuad], const T (&d
   }
 }
 
-// The whole block calls this, each thread for the four rows from `top`, which is n or more for a thread with none.
+// The whole block calls this, each thread for the four rows from `top`, which is n or more for a thread with
+// none.
 template <Access kAccess, class T>
 GLASS_DEVICE void factor_rows(const SharedMatrix<T>& A, int n, int top) {
   using Rows = RowReader<T, kQuad, kAccess>;
@@ -69,7 +72,8 @@ GLASS_DEVICE void factor_rows(const SharedMatrix<T>& A, int n, int top) {
 
 // Overwrites `count` staged matrices with their lower factors, zeros above included, and ends on a barrier.
 template <class T>
-GLASS_DEVICE void factor_staged(const SharedItems<T>& A, Access access, int n, int count, const Divisor& items_at_once) {
+GLASS_DEVICE void factor_staged(const SharedItems<T>& A, Access access, int n, int count,
+                                const Divisor& items_at_once) {
   const auto [block_row, own_item] = items_at_once.divide(threadIdx.x);
   with_access(access, [&, block_row = block_row, own_item = own_item](auto tag) {
 #pragma unroll 1

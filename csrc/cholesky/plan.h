@@ -26,7 +26,9 @@ struct CholeskyPlan {
 inline CholeskyPlan plan_cholesky(const CholeskyProblem& problem, const DeviceLimits& device) {
   const Batch& batch = problem.batch;
   CholeskyPlan plan;
-  plan.A = plan_widened_staging(problem.A, problem.dtype, batch, {/*lines=*/tune("CHOL_PAD_LINES", 1) != 0, /*items=*/true}, Use::Overwritten, Triangle::Lower);
+  plan.A = plan_widened_staging(problem.A, problem.dtype, batch,
+                                {/*lines=*/tune("CHOL_PAD_LINES", 1) != 0, /*items=*/true}, Use::Overwritten,
+                                Triangle::Lower);
   plan.L = plan_converting_transfer(problem.L, problem.dtype, batch, plan.A.tile);
   plan.access = access_to(plan.A.tile);
   // Large matrices get more room, or a block would have less than a warp's work.
@@ -35,7 +37,8 @@ inline CholeskyPlan plan_cholesky(const CholeskyProblem& problem, const DeviceLi
   plan.items_per_block = items_per_block(batch.count, item_bytes, device, budget);
   const int threads = tune("STAGED_THREADS", kStagedThreads);
   plan.items_at_once = items_factored_at_once(problem.A.rows, plan.items_per_block, threads);
-  plan.launch = {ceil_div<int64_t>(batch.count, plan.items_per_block), threads, place({&plan.A.tile}, plan.items_per_block)};
+  plan.launch = {ceil_div<int64_t>(batch.count, plan.items_per_block), threads,
+                 place({&plan.A.tile}, plan.items_per_block)};
   return plan;
 }
 
@@ -44,8 +47,10 @@ struct CholeskySolvePlan {
   Divisor items_at_once;
 };
 
-inline CholeskySolvePlan plan_cholesky_solve(const CholeskySolveProblem& problem, const DeviceLimits& device) {
-  const StagedSolvePlan solve = plan_staged_solve(problem, Triangle::Lower, problem.factored ? Use::Read : Use::Overwritten, device);
+inline CholeskySolvePlan plan_cholesky_solve(const CholeskySolveProblem& problem,
+                                             const DeviceLimits& device) {
+  const StagedSolvePlan solve =
+      plan_staged_solve(problem, Triangle::Lower, problem.factored ? Use::Read : Use::Overwritten, device);
   return {solve, items_factored_at_once(problem.A.rows, solve.items_per_block, solve.launch.threads)};
 }
 

@@ -17,8 +17,8 @@ struct CholeskyProblem {
   View A, L, info;
 };
 
-// Solves L @ L.T @ out = B, where L is A's lower triangle if `factored`, and else A's Cholesky factor; an item
-// that has none gets NaN. No extent is 0, and A's order is at most kMaxCholeskyOrder.
+// Solves L @ L.T @ out = B, where L is A's lower triangle if `factored`, and else A's Cholesky factor; an
+// item that has none gets NaN. No extent is 0, and A's order is at most kMaxCholeskyOrder.
 struct CholeskySolveProblem {
   DType dtype{};
   Batch batch;

@@ -6,12 +6,15 @@ namespace glass::gpu {
 namespace {
 
 GLASS_DEVICE Access access_to_transpose(Access access) {
-  return access == Access::Elements ? access : access == Access::RowQuads ? Access::ColumnQuads : Access::RowQuads;
+  return access == Access::Elements   ? access
+         : access == Access::RowQuads ? Access::ColumnQuads
+                                      : Access::RowQuads;
 }
 
 template <class T, bool kByWarps, bool kFactors>
 __global__ void __launch_bounds__(kMaxThreads)
-    cholesky_solve_kernel(const __grid_constant__ Batch batch, const __grid_constant__ CholeskySolvePlan plan) {
+    cholesky_solve_kernel(const __grid_constant__ Batch batch,
+                          const __grid_constant__ CholeskySolvePlan plan) {
   const StagedSolvePlan& solve = plan.solve;
   const ItemRun run = items_of_block(batch.count, solve.items_per_block);
   SharedItems<T> L = stage_widened<T>(solve.A, batch, run);
@@ -31,14 +34,16 @@ __global__ void __launch_bounds__(kMaxThreads)
 
 template <class T, bool kFactors>
 auto kernel_for(const CholeskySolvePlan& plan) {
-  return plan.solve.by_warps ? cholesky_solve_kernel<T, true, kFactors> : cholesky_solve_kernel<T, false, kFactors>;
+  return plan.solve.by_warps ? cholesky_solve_kernel<T, true, kFactors>
+                             : cholesky_solve_kernel<T, false, kFactors>;
 }
 
 void launch_cholesky_solve(const CholeskySolveProblem& problem, CudaContext& context) {
   const CholeskySolvePlan plan = plan_cholesky_solve(problem, context.device);
   with_compute_type(problem.dtype, [&](auto tag) {
     using T = typename decltype(tag)::type;
-    launch(problem.factored ? kernel_for<T, false>(plan) : kernel_for<T, true>(plan), plan.solve.launch, context, problem.batch, plan);
+    launch(problem.factored ? kernel_for<T, false>(plan) : kernel_for<T, true>(plan), plan.solve.launch,
+           context, problem.batch, plan);
   });
 }
 
@@ -46,5 +51,7 @@ void launch_cholesky_solve(const CholeskySolveProblem& problem, CudaContext& con
 }  // namespace glass::gpu
 
 void glass::run_on_cuda(const CholeskySolveProblem& problem, CudaContext& context) {
-  gpu::for_each_stageable(problem, context.device, [&](const CholeskySolveProblem& slice) { gpu::launch_cholesky_solve(slice, context); });
+  gpu::for_each_stageable(problem, context.device, [&](const CholeskySolveProblem& slice) {
+    gpu::launch_cholesky_solve(slice, context);
+  });
 }

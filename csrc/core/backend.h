@@ -26,7 +26,8 @@ const DeviceLimits& cuda_device_limits(int device);
 // One operator call's use of the current GPU.
 class CudaContext {
  public:
-  CudaContext(CUstream_st* current_stream, const DeviceLimits& limits) : stream(current_stream), device(limits) {}
+  CudaContext(CUstream_st* current_stream, const DeviceLimits& limits)
+      : stream(current_stream), device(limits) {}
   CudaContext(const CudaContext&) = delete;
   CudaContext& operator=(const CudaContext&) = delete;
 

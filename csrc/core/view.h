@@ -64,7 +64,9 @@ struct View {
   int64_t col_stride = 0;
   BatchStrides batch_strides;
 
-  GLASS_HOST_DEVICE View transposed() const { return {data, cols, rows, col_stride, row_stride, batch_strides}; }
+  GLASS_HOST_DEVICE View transposed() const {
+    return {data, cols, rows, col_stride, row_stride, batch_strides};
+  }
 
   // Whether memory is best walked along rows.
   bool is_row_major() const { return rows == 1 || (cols > 1 && col_stride <= row_stride); }

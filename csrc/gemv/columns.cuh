@@ -1,4 +1,5 @@
-// Column-major gemv from global memory: a team takes a strip of rows, and its threads take turns at the columns.
+// Column-major gemv from global memory: a team takes a strip of rows, and its threads take turns at the
+// columns.
 #pragma once
 
 #include "gemv/direct.cuh"
@@ -7,13 +8,15 @@ namespace glass::gpu {
 
 // Adds `columns` of this thread's rows, which start at `first_row` and are `row_step` apart, to `sums`.
 template <bool kTriangular, int kInFlight, class T, class LoadColumn>
-GLASS_DEVICE void add_columns(const GemvShape& shape, const T* x, Range<int64_t> columns, int step, int64_t first_row,
-                              int row_step, LoadColumn load_column, Compute<T> (&sums)[kPackSize<T>]) {
+GLASS_DEVICE void add_columns(const GemvShape& shape, const T* x, Range<int64_t> columns, int step,
+                              int64_t first_row, int row_step, LoadColumn load_column,
+                              Compute<T> (&sums)[kPackSize<T>]) {
   const auto add = [&](int64_t col, const Pack<T>& a, T weight) {
     const auto diagonal = static_cast<int>(col - first_row);
 #pragma unroll
     for (int i = 0; i < kPackSize<T>; ++i) {
-      if (!kTriangular || contains(shape.part, i * row_step, diagonal)) sums[i] += widen(a[i]) * widen(weight);
+      if (!kTriangular || contains(shape.part, i * row_step, diagonal))
+        sums[i] += widen(a[i]) * widen(weight);
     }
   };
   int64_t col = columns.begin;
@@ -35,7 +38,8 @@ GLASS_DEVICE void add_columns(const GemvShape& shape, const T* x, Range<int64_t>
 
 template <class Source, bool kTriangular>
 __global__ void __launch_bounds__(kMaxThreads, kTriangular ? 3 : 4)
-    gemv_columns_kernel(const __grid_constant__ GemvSink<Source> sink, const __grid_constant__ GemvShape shape, const ColumnsPlan plan) {
+    gemv_columns_kernel(const __grid_constant__ GemvSink<Source> sink,
+                        const __grid_constant__ GemvShape shape, const ColumnsPlan plan) {
   using T = typename Source::Element;
   constexpr int kPack = kPackSize<T>;
   const auto [team, rank] = plan.team.divide(threadIdx.x);
@@ -46,7 +50,8 @@ __global__ void __launch_bounds__(kMaxThreads, kTriangular ? 3 : 4)
   const auto [item, part] = plan.split.parts.divide(item_and_part);
   const int strip_rows = width * kPack;
   const int64_t first_row = strip * strip_rows;
-  const int row_count = task < plan.tasks ? static_cast<int>(min(shape.rows - first_row, int64_t{strip_rows})) : 0;
+  const int row_count =
+      task < plan.tasks ? static_cast<int>(min(shape.rows - first_row, int64_t{strip_rows})) : 0;
   const auto [A, x] = row_count > 0 ? sink.source.operands(item) : GemvOperands<T>{};
 
   // Without packs a thread's rows are interleaved with its neighbours', which keeps single loads coalesced.
@@ -57,7 +62,9 @@ __global__ void __launch_bounds__(kMaxThreads, kTriangular ? 3 : 4)
   if (A != nullptr && own_first < row_count) {
     const int64_t row = first_row + own_first;
     Range<int64_t> columns = columns_of_part(plan.split, part, shape.cols);
-    if (kTriangular) columns = clip_to(shape.part, columns, is_upper(shape.part) ? first_row : row, row + (kPack - 1) * own_step);
+    if (kTriangular)
+      columns =
+          clip_to(shape.part, columns, is_upper(shape.part) ? first_row : row, row + (kPack - 1) * own_step);
     columns.begin += layer;
     const T* top = A + row * shape.row_stride;
     if (in_packs) {
@@ -87,9 +94,10 @@ __global__ void __launch_bounds__(kMaxThreads, kTriangular ? 3 : 4)
 }
 
 template <bool kTriangular, class Source>
-void launch_gemv_columns(const Source& source, const GemvShape& shape, DType dtype, bool overwrites_x, CudaContext& context) {
-  launch_direct(gemv_columns_kernel<Source, kTriangular>, source, shape, plan_columns(shape, dtype, context.device),
-                overwrites_x, context);
+void launch_gemv_columns(const Source& source, const GemvShape& shape, DType dtype, bool overwrites_x,
+                         CudaContext& context) {
+  launch_direct(gemv_columns_kernel<Source, kTriangular>, source, shape,
+                plan_columns(shape, dtype, context.device), overwrites_x, context);
 }
 
 }  // namespace glass::gpu

@@ -9,21 +9,24 @@ template <class T>
 GLASS_DEVICE void store_result(const GemvProblem& problem, uint32_t item, int64_t row, Compute<T> sum) {
   Compute<T> value = static_cast<Compute<T>>(problem.alpha) * sum;
   if (problem.y.data != nullptr) {
-    value += static_cast<Compute<T>>(problem.beta) * widen(problem.y.item<T>(problem.batch, item)[row * problem.y.row_stride]);
+    value += static_cast<Compute<T>>(problem.beta) *
+             widen(problem.y.item<T>(problem.batch, item)[row * problem.y.row_stride]);
   }
   problem.out.item<T>(problem.batch, item)[row * problem.out.row_stride] = convert<T>(value);
 }
 
 template <class T>
 __global__ void __launch_bounds__(kMaxThreads)
-    gemv_staged_kernel(const __grid_constant__ GemvProblem problem, const __grid_constant__ StagedGemvPlan plan) {
+    gemv_staged_kernel(const __grid_constant__ GemvProblem problem,
+                       const __grid_constant__ StagedGemvPlan plan) {
   const ItemRun run = items_of_block(problem.batch.count, plan.items_per_block);
   const SharedItems<T> A = stage<T>(plan.A, problem.batch, run);
   const SharedItems<T> x = stage<T>(plan.x, problem.batch, run);
   finish_staging();
   for (uint32_t index = threadIdx.x; index < run.count * plan.rows.value(); index += blockDim.x) {
     const auto [item, row] = plan.rows.divide(index);
-    Compute<T> sum = staged_row_product(A[item], x[item].data, row, plan.A.tile.cols, problem.part, plan.in_packs);
+    Compute<T> sum =
+        staged_row_product(A[item], x[item].data, row, plan.A.tile.cols, problem.part, plan.in_packs);
     if (is_strict(problem.part)) sum += widen(x[item].data[row]);
     store_result<T>(problem, run.first + item, row, sum);
   }
@@ -39,7 +42,8 @@ struct BatchSource {
   }
 
   GLASS_DEVICE void store(uint32_t item, int64_t row, Compute<T> sum) const {
-    if (is_strict(problem.part)) sum += widen(problem.x.item<T>(problem.batch, item)[row * problem.x.row_stride]);
+    if (is_strict(problem.part))
+      sum += widen(problem.x.item<T>(problem.batch, item)[row * problem.x.row_stride]);
     store_result<T>(problem, item, row, sum);
   }
 };
@@ -62,7 +66,8 @@ void launch_gemv(const GemvProblem& problem, CudaContext& context) {
     case GemvKernel::Rows:
       return launch_gemv_rows<kTriangular>(BatchSource<T>{problem}, shape, overwrites_x, context);
     case GemvKernel::Columns:
-      return launch_gemv_columns<kTriangular>(BatchSource<T>{problem}, shape, problem.dtype, overwrites_x, context);
+      return launch_gemv_columns<kTriangular>(BatchSource<T>{problem}, shape, problem.dtype, overwrites_x,
+                                              context);
   }
 }
 
@@ -72,6 +77,7 @@ void launch_gemv(const GemvProblem& problem, CudaContext& context) {
 void glass::run_on_cuda(const GemvProblem& problem, CudaContext& context) {
   gpu::with_type(problem.dtype, [&](auto tag) {
     using T = typename decltype(tag)::type;
-    problem.part == Triangle::Full ? gpu::launch_gemv<T, false>(problem, context) : gpu::launch_gemv<T, true>(problem, context);
+    problem.part == Triangle::Full ? gpu::launch_gemv<T, false>(problem, context)
+                                   : gpu::launch_gemv<T, true>(problem, context);
   });
 }

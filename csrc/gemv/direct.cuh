@@ -42,11 +42,12 @@ struct GemvSink {
 
 // `overwrites_x` holds every result back until all of x has been read.
 template <class Source, class Plan, class Kernel>
-void launch_direct(Kernel kernel, const Source& source, const GemvShape& shape, const Plan& plan, bool overwrites_x,
-                   CudaContext& context) {
+void launch_direct(Kernel kernel, const Source& source, const GemvShape& shape, const Plan& plan,
+                   bool overwrites_x, CudaContext& context) {
   GemvSink<Source> sink{source, {}, WideDivisor(shape.rows)};
   const auto parts = static_cast<int>(plan.split.parts.value());
-  if (parts > 1 || overwrites_x) sink.partials = sink.partials.allocate(shape.items * shape.rows, parts, context);
+  if (parts > 1 || overwrites_x)
+    sink.partials = sink.partials.allocate(shape.items * shape.rows, parts, context);
   launch(kernel, plan.launch, context, sink, shape, plan);
   if (sink.partials.data != nullptr) finish_sums(sink.partials, sink, context);
 }
@@ -57,7 +58,8 @@ GLASS_DEVICE Range<int64_t> columns_of_part(const ColumnSplit& split, int64_t pa
 }
 
 // Narrows `columns` to those that any of the rows from `first_row` to `last_row` has in the triangle.
-GLASS_DEVICE Range<int64_t> clip_to(Triangle part, Range<int64_t> columns, int64_t first_row, int64_t last_row) {
+GLASS_DEVICE Range<int64_t> clip_to(Triangle part, Range<int64_t> columns, int64_t first_row,
+                                    int64_t last_row) {
   return {is_upper(part) ? max(columns.begin, first_row) : columns.begin,
           is_lower(part) ? min(columns.end, last_row + 1) : columns.end};
 }

@@ -22,7 +22,8 @@ struct RowSums {
       Pack<T> a[kRowsPerTeam];
 #pragma unroll
       for (int r = 0; r < kRowsPerTeam; ++r) a[r] = Pack<T>::load(rows[r] + col);
-      const auto xs = x_in_packs ? Pack<T>::load(x + col) : Pack<T>::gather(x + col * shape.x_stride, shape.x_stride);
+      const auto xs =
+          x_in_packs ? Pack<T>::load(x + col) : Pack<T>::gather(x + col * shape.x_stride, shape.x_stride);
 #pragma unroll
       for (int r = 0; r < kRowsPerTeam; ++r) {
         if constexpr (kTriangular) {
@@ -49,7 +50,8 @@ struct RowSums {
 
 template <class Source, bool kTriangular>
 __global__ void __launch_bounds__(kMaxThreads)
-    gemv_rows_kernel(const __grid_constant__ GemvSink<Source> sink, const __grid_constant__ GemvShape shape, const RowsPlan plan) {
+    gemv_rows_kernel(const __grid_constant__ GemvSink<Source> sink, const __grid_constant__ GemvShape shape,
+                     const RowsPlan plan) {
   using T = typename Source::Element;
   constexpr int kPack = kPackSize<T>;
   const auto [task, rank] = team_member(plan.team);
@@ -58,14 +60,16 @@ __global__ void __launch_bounds__(kMaxThreads)
   // The longest rows go first, so that the launch ends on short ones.
   const bool from_bottom = kTriangular && is_lower(shape.part);
   const int64_t first_row = kRowsPerTeam * (from_bottom ? plan.row_groups.value() - 1 - group : group);
-  const int row_count = task < plan.tasks ? static_cast<int>(min(shape.rows - first_row, int64_t{kRowsPerTeam})) : 0;
+  const int row_count =
+      task < plan.tasks ? static_cast<int>(min(shape.rows - first_row, int64_t{kRowsPerTeam})) : 0;
   const auto [A, x] = row_count > 0 ? sink.source.operands(item) : GemvOperands<T>{};
 
   RowSums<T, kTriangular> own{shape, {}, x, first_row, {}};
   if (A != nullptr) {
     // Rows past the end repeat the last one, which costs less than a test in the loop.
 #pragma unroll
-    for (int r = 0; r < kRowsPerTeam; ++r) own.rows[r] = A + (first_row + min(r, row_count - 1)) * shape.row_stride;
+    for (int r = 0; r < kRowsPerTeam; ++r)
+      own.rows[r] = A + (first_row + min(r, row_count - 1)) * shape.row_stride;
     Range<int64_t> columns = columns_of_part(plan.split, part, shape.cols);
     if (kTriangular) columns = clip_to(shape.part, columns, first_row, first_row + kRowsPerTeam - 1);
     if (plan.in_packs && misalignment(A) == 0 && columns.begin < columns.end) {

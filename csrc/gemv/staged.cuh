@@ -8,7 +8,8 @@ namespace glass::gpu {
 
 // Adds the products of the elements that start at `col` and lie in `columns`.
 template <class T, class Index>
-GLASS_DEVICE void add_products_in(Range<Index> columns, Index col, const Pack<T>& a, const Pack<T>& x, Compute<T>& sum) {
+GLASS_DEVICE void add_products_in(Range<Index> columns, Index col, const Pack<T>& a, const Pack<T>& x,
+                                  Compute<T>& sum) {
   const auto begin = static_cast<int>(columns.begin - col), end = static_cast<int>(columns.end - col);
 #pragma unroll
   for (int i = 0; i < kPackSize<T>; ++i) {
@@ -23,18 +24,21 @@ GLASS_DEVICE void add_products(const Pack<T>& a, const Pack<T>& x, Compute<T>& s
 }
 
 template <class T>
-GLASS_DEVICE Compute<T> staged_row_product(const SharedMatrix<T>& A, const T* x, int row, int cols, Triangle part, bool in_packs) {
+GLASS_DEVICE Compute<T> staged_row_product(const SharedMatrix<T>& A, const T* x, int row, int cols,
+                                           Triangle part, bool in_packs) {
   constexpr int kPack = kPackSize<T>;
   const Range<int> columns = columns_in(part, row, cols);
   if (!in_packs) {
     return detail::dot<Compute<T>>(
-        columns.begin, columns.end, [&](int col) { return widen(A(row, col)); }, [&](int col) { return widen(x[col]); });
+        columns.begin, columns.end, [&](int col) { return widen(A(row, col)); },
+        [&](int col) { return widen(x[col]); });
   }
   const T* a = &A(row, 0);
   Compute<T> sum = 0;
   if (part == Triangle::Full) {
 #pragma unroll 2
-    for (int col = 0; col < cols; col += kPack) add_products(Pack<T>::load(a + col), Pack<T>::load(x + col), sum);
+    for (int col = 0; col < cols; col += kPack)
+      add_products(Pack<T>::load(a + col), Pack<T>::load(x + col), sum);
   } else {
 #pragma unroll 2
     for (int col = columns.begin & -kPack; col < columns.end; col += kPack) {

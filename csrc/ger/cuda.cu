@@ -23,13 +23,14 @@ struct Update {
 };
 
 template <class T>
-__global__ void __launch_bounds__(kMaxThreads)
-    ger_staged_kernel(const __grid_constant__ GerProblem problem, const __grid_constant__ StagedGerPlan plan) {
+__global__ void __launch_bounds__(kMaxThreads) ger_staged_kernel(const __grid_constant__ GerProblem problem,
+                                                                 const __grid_constant__ StagedGerPlan plan) {
   const Update<T> update(problem);
   const ItemRun run = items_of_block(problem.batch.count, plan.items_per_block);
   const SharedItems<T> x = stage<T>(plan.x, problem.batch, run);
   const SharedItems<T> y = stage<T>(plan.y, problem.batch, run);
-  const SharedItems<T> result = update.has_addend ? stage<T>(plan.result, problem.batch, run) : reserve<T>(plan.result, run);
+  const SharedItems<T> result =
+      update.has_addend ? stage<T>(plan.result, problem.batch, run) : reserve<T>(plan.result, run);
   finish_staging();
 
   const int cols = plan.result.tile.cols;
@@ -44,11 +45,13 @@ __global__ void __launch_bounds__(kMaxThreads)
     const int pitch = step * result.first.col_pitch;
     if (problem.keep == Triangle::Full && !update.has_addend) {
 #pragma unroll 2
-      for (int col = first; col < cols; col += step, element += pitch) *element = convert<T>(update.product(left, right[col]));
+      for (int col = first; col < cols; col += step, element += pitch)
+        *element = convert<T>(update.product(left, right[col]));
     } else {
 #pragma unroll 2
       for (int col = first; col < cols; col += step, element += pitch) {
-        *element = update(update.has_addend ? *element : T{}, left, right[col], kept.begin <= col && col < kept.end);
+        *element =
+            update(update.has_addend ? *element : T{}, left, right[col], kept.begin <= col && col < kept.end);
       }
     }
   }
@@ -98,7 +101,8 @@ __global__ void __launch_bounds__(kMaxThreads)
 #pragma unroll
   for (int r = 0; r < kRows; ++r) {
 #pragma unroll
-    for (int i = 0; i < kPack; ++i) values[r][i] = update(values[r][i], left[r], right[i], lowest <= r - i && r - i <= highest);
+    for (int i = 0; i < kPack; ++i)
+      values[r][i] = update(values[r][i], left[r], right[i], lowest <= r - i && r - i <= highest);
     if (r < rows) values[r].store(out + r * problem.out.row_stride);
   }
 }

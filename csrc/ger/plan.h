@@ -37,7 +37,8 @@ inline GerKernel choose_ger_kernel(const GerProblem& problem) {
   if (aligned && row_bytes >= tune("GER_PACKS_ROW", kFetchBytes)) return GerKernel::Packs;
   if (row_bytes > 8 * kFetchBytes) return GerKernel::Elements;
   if (problem.out.rows * row_bytes <= 2 * kStagedBytes) return GerKernel::Staged;
-  return row_bytes < 4 * kFetchBytes && problem.keep == Triangle::Full ? GerKernel::StagedSlices : GerKernel::Elements;
+  return row_bytes < 4 * kFetchBytes && problem.keep == Triangle::Full ? GerKernel::StagedSlices
+                                                                       : GerKernel::Elements;
 }
 
 template <class Run>
@@ -63,11 +64,13 @@ inline StagedGerPlan plan_staged_ger(const GerProblem& problem, const DeviceLimi
   StagedGerPlan plan;
   plan.x = plan_staging(problem.x, bytes, batch, {});
   plan.y = plan_staging(problem.y, bytes, batch, {});
-  plan.result = plan_staging(problem.A.data ? problem.A : problem.out, bytes, batch, {/*lines=*/true}, Use::Overwritten);
+  plan.result = plan_staging(problem.A.data ? problem.A : problem.out, bytes, batch, {/*lines=*/true},
+                             Use::Overwritten);
   plan.out = plan_transfer(problem.out, batch, plan.result.tile);
   plan.rows = Divisor(problem.out.rows);
   plan.threads_per_row = Divisor(ceil_div<int64_t>(problem.out.cols, tune("GER_ROW_SHARE", 16)));
-  const int item_bytes = plan.x.tile.bytes_per_item() + plan.y.tile.bytes_per_item() + plan.result.tile.bytes_per_item();
+  const int item_bytes =
+      plan.x.tile.bytes_per_item() + plan.y.tile.bytes_per_item() + plan.result.tile.bytes_per_item();
   plan.items_per_block = items_per_block(batch.count, item_bytes, device);
   plan.launch = {ceil_div<int64_t>(batch.count, plan.items_per_block), tune("STAGED_THREADS", kStagedThreads),
                  place({&plan.x.tile, &plan.y.tile, &plan.result.tile}, plan.items_per_block)};
@@ -89,7 +92,8 @@ inline DirectGerPlan plan_direct_ger(const GerProblem& problem, int pack) {
   plan.packs_per_row = WideDivisor(problem.out.cols / pack);
   plan.row_groups = WideDivisor(ceil_div<int64_t>(problem.out.rows, ger_rows_per_thread(pack)));
   plan.tasks = problem.batch.count * plan.row_groups.value() * plan.packs_per_row.value();
-  plan.y_in_packs = row_access_bytes(problem.y.transposed(), problem.batch, size_of(problem.dtype)) == kPackBytes;
+  plan.y_in_packs =
+      row_access_bytes(problem.y.transposed(), problem.batch, size_of(problem.dtype)) == kPackBytes;
   const int threads = tune("GER_THREADS", kMaxThreads);
   plan.launch = {ceil_div<int64_t>(plan.tasks, threads), threads, 0};
   return plan;

@@ -29,12 +29,15 @@ struct ProductBlock {
   }
 
   // Adds A[i] @ B[i] for i = first, first + step, ... below `end`.
-  GLASS_DEVICE void add_terms(const Factors& factors, const SharedItems<T>& A, const SharedItems<T>& B, int first, int end, int step) {
+  GLASS_DEVICE void add_terms(const Factors& factors, const SharedItems<T>& A, const SharedItems<T>& B,
+                              int first, int end, int step) {
     const auto add = [&](auto a_access, auto b_access) {
 #pragma unroll 1
       for (int i = first; i < end; i += step) {
-        add_product(sums, RowReader<T, kRows, a_access.value>(A[i], rows.first, rows.step, factors.A.tile.rows - 1),
-                    RowReader<T, kQuad, b_access.value>(B[i].transposed(), cols.first, cols.step, factors.B.tile.cols - 1),
+        add_product(sums,
+                    RowReader<T, kRows, a_access.value>(A[i], rows.first, rows.step, factors.A.tile.rows - 1),
+                    RowReader<T, kQuad, b_access.value>(B[i].transposed(), cols.first, cols.step,
+                                                        factors.B.tile.cols - 1),
                     factors.A.tile.cols);
       }
     };
@@ -64,7 +67,8 @@ struct ProductBlock {
 
   // Writes the sums into a dense, row-major result, for sum_of_layers.
   GLASS_DEVICE void spill(const Factors& factors, Compute<T>* result) const {
-    for_each_element(factors, [&](int row, int col, Compute<T> sum) { result[row * factors.B.tile.cols + col] = sum; });
+    for_each_element(
+        factors, [&](int row, int col, Compute<T> sum) { result[row * factors.B.tile.cols + col] = sum; });
   }
 };
 

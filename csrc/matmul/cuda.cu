@@ -6,13 +6,16 @@ namespace {
 MatmulProblem rows_of(MatmulProblem problem, int64_t first, int64_t count) {
   for (View* view : {&problem.A, &problem.C, &problem.out}) {
     view->rows = count;
-    if (view->data) view->data = static_cast<char*>(view->data) + first * view->row_stride * size_of(problem.dtype);
+    if (view->data)
+      view->data = static_cast<char*>(view->data) + first * view->row_stride * size_of(problem.dtype);
   }
   return problem;
 }
 
 void launch_matmul(const MatmulProblem& problem, int first_row, CudaContext& context) {
-  const auto fits = [&](const LaunchSize& size) { return size.shared_bytes <= context.device.shared_bytes_per_block; };
+  const auto fits = [&](const LaunchSize& size) {
+    return size.shared_bytes <= context.device.shared_bytes_per_block;
+  };
   const Factors factors = plan_factors(problem);
   const MatmulKernel kernel = choose_matmul_kernel(problem, factors, context.device);
   if (kernel == MatmulKernel::ManyTerms) {
@@ -31,4 +34,6 @@ void launch_matmul(const MatmulProblem& problem, int first_row, CudaContext& con
 }  // namespace
 }  // namespace glass::gpu
 
-void glass::run_on_cuda(const MatmulProblem& problem, CudaContext& context) { gpu::launch_matmul(problem, 0, context); }
+void glass::run_on_cuda(const MatmulProblem& problem, CudaContext& context) {
+  gpu::launch_matmul(problem, 0, context);
+}

@@ -26,7 +26,8 @@ struct StoreResult {
 
 template <class T>
 __global__ void __launch_bounds__(kMaxThreads, sizeof(T) == 8 ? 2 : 3)
-    matmul_many_terms_kernel(const __grid_constant__ StoreResult<T> store, const __grid_constant__ ManyTermsPlan plan,
+    matmul_many_terms_kernel(const __grid_constant__ StoreResult<T> store,
+                             const __grid_constant__ ManyTermsPlan plan,
                              const PartialSums<Compute<T>> partials) {
   const Batch& batch = store.problem.batch;
   const Factors& factors = plan.factors;
@@ -38,7 +39,8 @@ __global__ void __launch_bounds__(kMaxThreads, sizeof(T) == 8 ? 2 : 3)
 
   const uint32_t end = min((part + 1) * plan.terms_per_part, batch.terms);
   for (uint32_t term = part * plan.terms_per_part; term < end; term += plan.terms_per_round) {
-    const ItemRun run{result * batch.terms + term, static_cast<int>(min(end - term, static_cast<uint32_t>(plan.terms_per_round)))};
+    const ItemRun run{result * batch.terms + term,
+                      static_cast<int>(min(end - term, static_cast<uint32_t>(plan.terms_per_round)))};
     const SharedItems<T> A = stage<T>(factors.A, batch, run);
     const SharedItems<T> B = stage<T>(factors.B, batch, run);
     finish_staging();
@@ -63,7 +65,8 @@ __global__ void __launch_bounds__(kMaxThreads, sizeof(T) == 8 ? 2 : 3)
 
 }  // namespace
 
-void launch_many_terms(const MatmulProblem& problem, const ManyTermsPlan& plan, int first_row, CudaContext& context) {
+void launch_many_terms(const MatmulProblem& problem, const ManyTermsPlan& plan, int first_row,
+                       CudaContext& context) {
   with_type(problem.dtype, [&](auto tag) {
     using T = typename decltype(tag)::type;
     const int64_t elements = problem.out.rows * problem.out.cols;

@@ -52,24 +52,29 @@ inline Factors plan_factors(const MatmulProblem& problem) {
   return factors;
 }
 
-inline MatmulKernel choose_matmul_kernel(const MatmulProblem& problem, const Factors& factors, const DeviceLimits& device) {
+inline MatmulKernel choose_matmul_kernel(const MatmulProblem& problem, const Factors& factors,
+                                         const DeviceLimits& device) {
   const Tile &A = factors.A.tile, &B = factors.B.tile;
   // A thread of the other kernels adds up all terms of its block alone, from one load of shared memory.
   constexpr int64_t kMaxSerialTerms = 32;
   const int64_t terms = problem.batch.terms;
-  if (terms > 1 && (terms > kMaxSerialTerms || terms * factors.bytes_per_term() > 2 * kStagedBytes)) return MatmulKernel::ManyTerms;
+  if (terms > 1 && (terms > kMaxSerialTerms || terms * factors.bytes_per_term() > 2 * kStagedBytes))
+    return MatmulKernel::ManyTerms;
 
   // ldmatrix reads 8 x 8 pieces, in aligned rows of 16 bytes.
   const auto in_pieces = [](const Tile& tile) {
-    return tile.rows % 8 == 0 && tile.cols % 8 == 0 && std::max(tile.row_access_bytes(), tile.transposed().row_access_bytes()) == kPackBytes;
+    return tile.rows % 8 == 0 && tile.cols % 8 == 0 &&
+           std::max(tile.row_access_bytes(), tile.transposed().row_access_bytes()) == kPackBytes;
   };
   const bool fills_a_warp = A.rows * B.cols >= tune("MMA_MIN", 16 * 16);
-  if (A.element_bytes == 2 && device.architecture >= 80 && fills_a_warp && in_pieces(A) && in_pieces(B)) return MatmulKernel::TensorCores;
+  if (A.element_bytes == 2 && device.architecture >= 80 && fills_a_warp && in_pieces(A) && in_pieces(B))
+    return MatmulKernel::TensorCores;
 
   // Taller blocks halve the threads, which smaller results cannot spare.
   const bool large = A.rows * B.cols >= tune("TALL_MIN", 40 * 40);
   const bool can_be_tall = factors.a_access != Access::ColumnQuads || A.rows % (2 * kQuad) == 0;
-  return large && can_be_tall && problem.dtype != DType::Float64 ? MatmulKernel::TallQuads : MatmulKernel::Quads;
+  return large && can_be_tall && problem.dtype != DType::Float64 ? MatmulKernel::TallQuads
+                                                                 : MatmulKernel::Quads;
 }
 
 // The batch of the results, to which the strides of `out` and `C` apply as they are.
@@ -94,17 +99,21 @@ struct StagedMatmulPlan {
   bool result_in_quads = false;
 };
 
-inline StagedMatmulPlan plan_staged_matmul(const MatmulProblem& problem, MatmulKernel kernel, const Factors& factors,
-                                           const DeviceLimits& device) {
+inline StagedMatmulPlan plan_staged_matmul(const MatmulProblem& problem, MatmulKernel kernel,
+                                           const Factors& factors, const DeviceLimits& device) {
   const int bytes = size_of(problem.dtype);
   const auto terms = static_cast<int>(problem.batch.terms);
   StagedMatmulPlan plan;
   plan.factors = factors;
   const bool by_warps = kernel == MatmulKernel::TensorCores;
-  plan.factors.divide_results(by_warps ? kMmaExtent : kernel == MatmulKernel::TallQuads ? 2 * kQuad : kQuad, by_warps ? kMmaExtent : kQuad);
+  plan.factors.divide_results(by_warps                            ? kMmaExtent
+                              : kernel == MatmulKernel::TallQuads ? 2 * kQuad
+                                                                  : kQuad,
+                              by_warps ? kMmaExtent : kQuad);
   plan.results = batch_of_results(problem.batch);
   const View& first_value = problem.C.data ? problem.C : problem.out;
-  plan.result = plan_staging(first_value, bytes, plan.results, matmul_padding(first_value, bytes), Use::Overwritten);
+  plan.result =
+      plan_staging(first_value, bytes, plan.results, matmul_padding(first_value, bytes), Use::Overwritten);
   plan.out = plan_transfer(problem.out, plan.results, plan.result.tile);
   plan.result_in_quads = access_to(plan.result.tile) == Access::RowQuads;
 
@@ -112,8 +121,10 @@ inline StagedMatmulPlan plan_staged_matmul(const MatmulProblem& problem, MatmulK
   const int results = items_per_block(plan.results.count, result_bytes, device, 3 * kStagedBytes / 2);
   plan.results_per_block = results;
   const int factor_bytes = place({&plan.factors.A.tile, &plan.factors.B.tile}, results * terms);
-  const int64_t tasks = int64_t{results} * plan.factors.blocks_per_result.value() * (by_warps ? kWarpSize : 1);
-  plan.launch = {ceil_div<int64_t>(plan.results.count, results), staged_threads(tasks), place({&plan.result.tile}, results, factor_bytes)};
+  const int64_t tasks =
+      int64_t{results} * plan.factors.blocks_per_result.value() * (by_warps ? kWarpSize : 1);
+  plan.launch = {ceil_div<int64_t>(plan.results.count, results), staged_threads(tasks),
+                 place({&plan.result.tile}, results, factor_bytes)};
   return plan;
 }
 
@@ -127,7 +138,8 @@ struct ManyTermsPlan {
   int layers = 1;  // of threads within a block, each with a whole result and its own terms
 };
 
-inline ManyTermsPlan plan_many_terms(const MatmulProblem& problem, const Factors& factors, const DeviceLimits& device) {
+inline ManyTermsPlan plan_many_terms(const MatmulProblem& problem, const Factors& factors,
+                                     const DeviceLimits& device) {
   constexpr int64_t kMaxWorkspaceBytes = 8 << 20;
   constexpr int kBlocksPerMultiprocessor = 4;  // as many as their registers allow
   const int64_t terms = problem.batch.terms, results = problem.batch.count / terms;
@@ -136,15 +148,22 @@ inline ManyTermsPlan plan_many_terms(const MatmulProblem& problem, const Factors
   plan.factors = factors;
   plan.factors.divide_results(kQuad, kQuad);
   plan.results = Divisor(results);
-  const int64_t round = std::clamp<int64_t>(tune("TERMS_BYTES", 2 * kStagedBytes) / std::max(factors.bytes_per_term(), 8), 1, terms);
-  const int64_t wanted = std::min(int64_t{tune("TERMS_BLOCKS", kBlocksPerMultiprocessor)} * device.multiprocessors, kMaxWorkspaceBytes / result_bytes) / results;
-  const int64_t terms_per_part = ceil_div(terms, std::clamp<int64_t>(wanted, 1, ceil_div(4 * terms, round + 3)));
+  const int64_t round = std::clamp<int64_t>(
+      tune("TERMS_BYTES", 2 * kStagedBytes) / std::max(factors.bytes_per_term(), 8), 1, terms);
+  const int64_t wanted =
+      std::min(int64_t{tune("TERMS_BLOCKS", kBlocksPerMultiprocessor)} * device.multiprocessors,
+               kMaxWorkspaceBytes / result_bytes) /
+      results;
+  const int64_t terms_per_part =
+      ceil_div(terms, std::clamp<int64_t>(wanted, 1, ceil_div(4 * terms, round + 3)));
   plan.terms_per_part = static_cast<uint32_t>(terms_per_part);
   plan.parts = static_cast<int>(ceil_div(terms, terms_per_part));
   plan.terms_per_round = static_cast<int>(std::min(round, terms_per_part));
-  plan.layers = std::min(kMaxThreads / static_cast<int>(plan.factors.blocks_per_result.value()), plan.terms_per_round);
+  plan.layers =
+      std::min(kMaxThreads / static_cast<int>(plan.factors.blocks_per_result.value()), plan.terms_per_round);
   const int factor_bytes = place({&plan.factors.A.tile, &plan.factors.B.tile}, plan.terms_per_round);
-  plan.launch = {results * plan.parts, kMaxThreads, std::max(factor_bytes, static_cast<int>(plan.layers * result_bytes))};
+  plan.launch = {results * plan.parts, kMaxThreads,
+                 std::max(factor_bytes, static_cast<int>(plan.layers * result_bytes))};
   return plan;
 }
 

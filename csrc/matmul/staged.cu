@@ -43,14 +43,16 @@ struct ByThreads {
   GLASS_DEVICE static void multiply(const StagedProducts<T>& products, const StagedMatmulPlan& plan) {
     const Factors& factors = plan.factors;
     const bool in_quads = plan.result_in_quads && factors.b_access == Access::ColumnQuads;
-    for (uint32_t task = threadIdx.x; task < products.count * factors.blocks_per_result.value(); task += blockDim.x) {
+    for (uint32_t task = threadIdx.x; task < products.count * factors.blocks_per_result.value();
+         task += blockDim.x) {
       const auto [item, index] = factors.blocks_per_result.divide(task);
       ProductBlock<T, kRows> block(factors, index);
       block.add_terms(factors, products.A, products.B, item * products.terms, (item + 1) * products.terms, 1);
       const SharedMatrix<T> result = products.results[item];
       products.finisher.with_finish([&](auto finish) {
         if (!in_quads) {
-          block.for_each_element(factors, [&](int row, int col, Compute<T> sum) { finish(result(row, col), row, col, sum); });
+          block.for_each_element(
+              factors, [&](int row, int col, Compute<T> sum) { finish(result(row, col), row, col, sum); });
           return;
         }
 #pragma unroll
@@ -59,7 +61,8 @@ struct ByThreads {
           T* target = &result(block.rows[i], block.cols.first);
           auto quad = products.finisher.has_addend ? Pack<T, kQuad>::load(target) : Pack<T, kQuad>{};
 #pragma unroll
-          for (int j = 0; j < kQuad; ++j) finish(quad[j], block.rows[i], block.cols.first + j, block.sums[i][j]);
+          for (int j = 0; j < kQuad; ++j)
+            finish(quad[j], block.rows[i], block.cols.first + j, block.sums[i][j]);
           quad.store(target);
         }
       });
@@ -73,12 +76,14 @@ struct ByTensorCores {
 
   // The 16 x 16 block at (row, col). Where the matrix ends half way, the rows repeat and the columns are 0.
   template <class T>
-  GLASS_DEVICE static void load(uint32_t (&pieces)[4], const SharedMatrix<T>& matrix, int rows, int cols, int row, int col) {
+  GLASS_DEVICE static void load(uint32_t (&pieces)[4], const SharedMatrix<T>& matrix, int rows, int cols,
+                                int row, int col) {
     const int lane = threadIdx.x % kWarpSize;
     const bool by_columns = matrix.col_pitch != 1;
     const int top = min(row + lane / kPiece % 2 * kPiece, rows - kPiece);
     const int left = min(col + lane / (2 * kPiece) * kPiece, cols - kPiece);
-    load_pieces(pieces, by_columns ? &matrix(top, left + lane % kPiece) : &matrix(top + lane % kPiece, left), by_columns);
+    load_pieces(pieces, by_columns ? &matrix(top, left + lane % kPiece) : &matrix(top + lane % kPiece, left),
+                by_columns);
     if (col + kPiece >= cols) pieces[2] = pieces[3] = 0;
   }
 
@@ -106,13 +111,14 @@ struct ByTensorCores {
       }
       const SharedMatrix<T> result = products.results[item];
       products.finisher.with_finish([&](auto finish) {
-        // A lane has two adjacent elements of each 8 x 8 piece.
+      // A lane has two adjacent elements of each 8 x 8 piece.
 #pragma unroll
         for (int piece = 0; piece < 4; ++piece) {
           const int row = top + piece % 2 * kPiece + lane / 4, col = left + piece / 2 * kPiece + lane % 4 * 2;
           if (row >= m || col >= n) continue;
 #pragma unroll
-          for (int i = 0; i < 2; ++i) finish(result(row, col + i), row, col + i, sums[piece / 2][piece % 2 * 2 + i]);
+          for (int i = 0; i < 2; ++i)
+            finish(result(row, col + i), row, col + i, sums[piece / 2][piece % 2 * 2 + i]);
         }
       });
     }
@@ -121,13 +127,18 @@ struct ByTensorCores {
 
 template <class T, class Strategy>
 __global__ void __launch_bounds__(kMaxThreads, (sizeof(T) < 8 && Strategy::kLean ? 3 : 2))
-    matmul_staged_kernel(const __grid_constant__ Batch batch, const __grid_constant__ StagedMatmulPlan plan, const Finisher<T> finisher) {
+    matmul_staged_kernel(const __grid_constant__ Batch batch, const __grid_constant__ StagedMatmulPlan plan,
+                         const Finisher<T> finisher) {
   const ItemRun run = items_of_block(plan.results.count, plan.results_per_block);
   const int terms = batch.terms;
   const ItemRun factor_run{run.first * terms, run.count * terms};
   const StagedProducts<T> products{
-      stage<T>(plan.factors.A, batch, factor_run), stage<T>(plan.factors.B, batch, factor_run),
-      finisher.has_addend ? stage<T>(plan.result, plan.results, run) : reserve<T>(plan.result, run), run.count, terms, finisher};
+      stage<T>(plan.factors.A, batch, factor_run),
+      stage<T>(plan.factors.B, batch, factor_run),
+      finisher.has_addend ? stage<T>(plan.result, plan.results, run) : reserve<T>(plan.result, run),
+      run.count,
+      terms,
+      finisher};
   finish_staging();
   Strategy::multiply(products, plan);
   unstage(products.results, plan.out, plan.results, run);
@@ -135,8 +146,8 @@ __global__ void __launch_bounds__(kMaxThreads, (sizeof(T) < 8 && Strategy::kLean
 
 }  // namespace
 
-void launch_staged_matmul(MatmulKernel kernel, const MatmulProblem& problem, const StagedMatmulPlan& plan, int first_row,
-                          CudaContext& context) {
+void launch_staged_matmul(MatmulKernel kernel, const MatmulProblem& problem, const StagedMatmulPlan& plan,
+                          int first_row, CudaContext& context) {
   with_type(problem.dtype, [&](auto tag) {
     using T = typename decltype(tag)::type;
     const Finisher<T> finisher{static_cast<Compute<T>>(problem.alpha), static_cast<Compute<T>>(problem.beta),

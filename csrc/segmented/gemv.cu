@@ -35,7 +35,8 @@ struct SegmentSource {
 
 template <class T>
 __global__ void __launch_bounds__(kMaxThreads)
-    segmented_staged_kernel(const __grid_constant__ SegmentSource<T> source, const __grid_constant__ StagedSegmentsPlan plan) {
+    segmented_staged_kernel(const __grid_constant__ SegmentSource<T> source,
+                            const __grid_constant__ StagedSegmentsPlan plan) {
   const SegmentedGemvProblem& problem = source.problem;
   const int64_t first = int64_t{blockIdx.x} * plan.items_per_block;
   const auto count = static_cast<int>(min(plan.items - first, int64_t{plan.items_per_block}));
@@ -56,13 +57,17 @@ __global__ void __launch_bounds__(kMaxThreads)
   const SharedItems<T> A = items_at<T>(plan.A), x = items_at<T>(plan.x);
   stage_scattered(a_transfer, A.first.data, count, [&](uint32_t item) { return a_offsets[item]; });
   stage_scattered(plan.x_transfer, x.first.data, count, [&](uint32_t item) { return x_offsets[item]; });
-  for (int item = threadIdx.x; item < count; item += blockDim.x) destinations[item] = {problem, source.segment_of(first + item)};
+  for (int item = threadIdx.x; item < count; item += blockDim.x)
+    destinations[item] = {problem, source.segment_of(first + item)};
   finish_staging();
 
   for (uint32_t index = threadIdx.x; index < count * plan.rows.value(); index += blockDim.x) {
     const auto [item, row] = plan.rows.divide(index);
     const bool skipped = a_offsets[item] < 0;
-    source.write(problem, destinations[item], row, skipped ? 0 : staged_row_product(A[item], x[item].data, row, plan.A.cols, Triangle::Full, plan.in_packs));
+    source.write(
+        problem, destinations[item], row,
+        skipped ? 0
+                : staged_row_product(A[item], x[item].data, row, plan.A.cols, Triangle::Full, plan.in_packs));
   }
 }
 
@@ -71,7 +76,8 @@ void launch_segments(SegmentedKernel kernel, const SegmentSource<T>& source, Cud
   const SegmentedGemvProblem& problem = source.problem;
   const GemvShape shape = gemv_shape(problem.batch.count * problem.segments, problem.A.view, problem.x.view);
   if (kernel == SegmentedKernel::Rows) return launch_gemv_rows<false>(source, shape, false, context);
-  if (kernel == SegmentedKernel::Columns) return launch_gemv_columns<false>(source, shape, problem.dtype, false, context);
+  if (kernel == SegmentedKernel::Columns)
+    return launch_gemv_columns<false>(source, shape, problem.dtype, false, context);
   const StagedSegmentsPlan plan = plan_staged_segments(problem, context.device);
   launch(segmented_staged_kernel<T>, plan.launch, context, source, plan);
 }
@@ -82,11 +88,13 @@ void launch_segments(SegmentedKernel kernel, const SegmentSource<T>& source, Cud
 void glass::run_on_cuda(const SegmentedGemvProblem& problem, CudaContext& context) {
   const gpu::SegmentedKernel kernel = gpu::choose_segmented_kernel(problem);
   if (kernel == gpu::SegmentedKernel::Ordered) return gpu::launch_ordered(problem, context);
-  if (const auto plan = gpu::plan_grouped(problem, context.device)) return gpu::launch_grouped(problem, *plan, context);
+  if (const auto plan = gpu::plan_grouped(problem, context.device))
+    return gpu::launch_grouped(problem, *plan, context);
   gpu::with_type(problem.dtype, [&](auto tag) {
     using T = typename decltype(tag)::type;
     gpu::with_result_writer<T>(problem, context, [&](const gpu::ResultWriter<T>& write) {
-      gpu::launch_segments(kernel, gpu::SegmentSource<T>{problem, WideDivisor(problem.segments), write}, context);
+      gpu::launch_segments(kernel, gpu::SegmentSource<T>{problem, WideDivisor(problem.segments), write},
+                           context);
     });
   });
 }

@@ -1,5 +1,6 @@
-// Where a few matrices are picked by many segments, segments with the same matrix are gathered into groups, and a
-// group is one small matrix product: its vectors are the rows of the left factor, and the matrix is the right one.
+// Where a few matrices are picked by many segments, segments with the same matrix are gathered into groups,
+// and a group is one small matrix product: its vectors are the rows of the left factor, and the matrix is the
+// right one.
 #pragma once
 
 #include <algorithm>
@@ -42,10 +43,14 @@ inline void plan_group_tiles(const SegmentedGemvProblem& problem, GroupedPlan& p
   const int bytes = size_of(problem.dtype);
   const int64_t term = columns_per_term(problem.A.view.cols);
   View A = problem.A.view, x = problem.x.view;
-  const int a_alignment = common_alignment({problem.A.step * bytes, row_access_bytes(A.is_row_major() ? A : A.transposed(), problem.batch, bytes)});
-  const int x_alignment = common_alignment({problem.x.step * bytes, row_access_bytes(x.transposed(), problem.batch, bytes)});
+  const int a_alignment =
+      common_alignment({problem.A.step * bytes,
+                        row_access_bytes(A.is_row_major() ? A : A.transposed(), problem.batch, bytes)});
+  const int x_alignment =
+      common_alignment({problem.x.step * bytes, row_access_bytes(x.transposed(), problem.batch, bytes)});
   const int64_t tile_elements = tune("GROUP_TILE", kStagedBytes) / bytes;
-  A.rows = std::min({A.rows, int64_t{kMaxThreads} * kQuad * kQuad / plan.group_size, round_up<int64_t>(tile_elements / term, 8)});
+  A.rows = std::min({A.rows, int64_t{kMaxThreads} * kQuad * kQuad / plan.group_size,
+                     round_up<int64_t>(tile_elements / term, 8)});
   const int64_t fitting_cols = tile_elements / std::max<int64_t>(A.rows, plan.group_size);
   A.cols = x.rows = term == A.cols ? term : std::min(A.cols, std::max<int64_t>(1, fitting_cols / 16) * 16);
   plan.A = lay_out(A, bytes, {/*lines=*/true}, false);
@@ -66,11 +71,14 @@ inline void plan_group_tiles(const SegmentedGemvProblem& problem, GroupedPlan& p
   right.item_pitch = right.rows * right.row_pitch;
   plan.factors.choose_access();
   plan.factors.divide_results(kQuad, kQuad);
-  plan.layers = static_cast<int>(std::min<int64_t>(kMaxThreads / plan.factors.blocks_per_result.value(), A.cols / term));
+  plan.layers = static_cast<int>(
+      std::min<int64_t>(kMaxThreads / plan.factors.blocks_per_result.value(), A.cols / term));
 }
 
-inline std::optional<GroupedPlan> plan_grouped(const SegmentedGemvProblem& problem, const DeviceLimits& device) {
-  // Below these, reading each segment's matrix from the cache takes no longer than the launch that groups them.
+inline std::optional<GroupedPlan> plan_grouped(const SegmentedGemvProblem& problem,
+                                               const DeviceLimits& device) {
+  // Below these, reading each segment's matrix from the cache takes no longer than the launch that groups
+  // them.
   constexpr int64_t kMinMatrixBytes = 1024;
   const double min_total_bytes = tune("GROUP_MIN_MB", 64) << 20;
   constexpr int kMinGroup = 8, kMaxGroup = 32;
@@ -78,8 +86,10 @@ inline std::optional<GroupedPlan> plan_grouped(const SegmentedGemvProblem& probl
   const int64_t matrices = problem.A.limit, matrix_bytes = A.rows * A.cols * size_of(problem.dtype);
   const int64_t window = std::min<int64_t>(problem.segments, kWindow);
   const int64_t items = problem.batch.count * problem.segments;
-  if (problem.addressing != Addressing::Rows || problem.segments > INT32_MAX || matrices == 0 || window < kMinGroup * matrices ||
-      matrix_bytes < kMinMatrixBytes || static_cast<double>(items) * static_cast<double>(matrix_bytes) < min_total_bytes || columns_per_term(A.cols) == 0) {
+  if (problem.addressing != Addressing::Rows || problem.segments > INT32_MAX || matrices == 0 ||
+      window < kMinGroup * matrices || matrix_bytes < kMinMatrixBytes ||
+      static_cast<double>(items) * static_cast<double>(matrix_bytes) < min_total_bytes ||
+      columns_per_term(A.cols) == 0) {
     return std::nullopt;
   }
 
@@ -89,7 +99,9 @@ inline std::optional<GroupedPlan> plan_grouped(const SegmentedGemvProblem& probl
   for (plan.group_size = tune("GROUP_MAX", kMaxGroup);; plan.group_size /= 2) {
     plan_group_tiles(problem, plan);
     if (plan.group_size == kMinGroup) break;
-    if (2 * window >= 3 * plan.group_size * matrices && busy_blocks() >= tune("GROUP_BLOCKS", 4) * device.multiprocessors) break;
+    if (2 * window >= 3 * plan.group_size * matrices &&
+        busy_blocks() >= tune("GROUP_BLOCKS", 4) * device.multiprocessors)
+      break;
   }
   if (2 * busy_blocks() < device.multiprocessors) return std::nullopt;
 
@@ -104,7 +116,8 @@ inline std::optional<GroupedPlan> plan_grouped(const SegmentedGemvProblem& probl
   plan.factors.B.tile.offset = plan.A.offset;
   const int sum_bytes = plan.layers * plan.group_size * plan.A.rows * size_of(compute_dtype(problem.dtype));
   plan.launch = {problem.batch.count * plan.groups.value() * plan.row_tiles.value(),
-                 staged_threads(int64_t{plan.layers} * plan.factors.blocks_per_result.value()), std::max(tile_bytes, plan.table_bytes + sum_bytes)};
+                 staged_threads(int64_t{plan.layers} * plan.factors.blocks_per_result.value()),
+                 std::max(tile_bytes, plan.table_bytes + sum_bytes)};
   if (plan.launch.shared_bytes > device.shared_bytes_per_block) return std::nullopt;
   return plan;
 }

@@ -1,5 +1,6 @@
-// Reproducible sums into shared outputs. With the segments sorted by destination, those that cover one element of
-// the result are adjacent: a team finds them by bisection and adds them in a fixed order, without atomics.
+// Reproducible sums into shared outputs. With the segments sorted by destination, those that cover one
+// element of the result are adjacent: a team finds them by bisection and adds them in a fixed order, without
+// atomics.
 #include "glass/detail/gemv.cuh"
 #include "segmented/segments.cuh"
 
@@ -8,7 +9,8 @@ namespace {
 
 // One segment's share of element (row, col) of its result.
 template <class T>
-GLASS_DEVICE Compute<T> contribution(const SegmentedGemvProblem& problem, Segment segment, int64_t row, int64_t) {
+GLASS_DEVICE Compute<T> contribution(const SegmentedGemvProblem& problem, Segment segment, int64_t row,
+                                     int64_t) {
   const View& matrix = problem.A.view;
   Compute<T> product = 0;
   if (matrix.cols > 0) {
@@ -23,11 +25,13 @@ GLASS_DEVICE Compute<T> contribution(const SegmentedGemvProblem& problem, Segmen
 }
 
 template <class T>
-GLASS_DEVICE Compute<T> contribution(const SegmentedGerProblem& problem, Segment segment, int64_t row, int64_t col) {
+GLASS_DEVICE Compute<T> contribution(const SegmentedGerProblem& problem, Segment segment, int64_t row,
+                                     int64_t col) {
   const T* x = pointer_to<T>(problem, problem.x, segment);
   const T* y = pointer_to<T>(problem, problem.y, segment);
   if (x == nullptr || y == nullptr) return 0;
-  return static_cast<Compute<T>>(problem.alpha) * widen(x[row * problem.x.view.row_stride]) * widen(y[col * problem.y.view.row_stride]);
+  return static_cast<Compute<T>>(problem.alpha) * widen(x[row * problem.x.view.row_stride]) *
+         widen(y[col * problem.y.view.row_stride]);
 }
 
 GLASS_DEVICE int64_t segment_at(const SegmentedProblem& problem, int64_t position) {
@@ -50,9 +54,11 @@ GLASS_DEVICE int64_t first_position_from(const SegmentedProblem& problem, int64_
 
 template <class T, class Problem>
 __global__ void __launch_bounds__(kMaxThreads)
-    segmented_ordered_kernel(const __grid_constant__ Problem problem, const __grid_constant__ OrderedPlan plan) {
+    segmented_ordered_kernel(const __grid_constant__ Problem problem,
+                             const __grid_constant__ OrderedPlan plan) {
   // No element would find a segment whose destination is out of range, but it sorts first or last.
-  if (blockIdx.x == 0 && threadIdx.x < 2) locate(problem, problem.out, {0, segment_at(problem, threadIdx.x * (problem.segments - 1))});
+  if (blockIdx.x == 0 && threadIdx.x < 2)
+    locate(problem, problem.out, {0, segment_at(problem, threadIdx.x * (problem.segments - 1))});
 
   const auto [task, rank] = team_member(plan.team);
   const auto [result_and_key, place] = plan.places.divide(task);
@@ -73,7 +79,8 @@ __global__ void __launch_bounds__(kMaxThreads)
   sum_over_team(sum, plan.team);
   if (task >= plan.tasks || rank != 0) return;
   const auto [row, col] = plan.places_per_line.divide(place);
-  AddToResult<Compute<T>>{out.template item<Compute<T>>(problem.batch, first_item)}(key * problem.out.step + row * out.row_stride + col * out.col_stride, sum[0]);
+  AddToResult<Compute<T>>{out.template item<Compute<T>>(problem.batch, first_item)}(
+      key * problem.out.step + row * out.row_stride + col * out.col_stride, sum[0]);
 }
 
 template <class Problem>
@@ -88,7 +95,11 @@ void launch_ordered_kernel(const Problem& problem, CudaContext& context) {
 
 }  // namespace
 
-void launch_ordered(const SegmentedGemvProblem& problem, CudaContext& context) { launch_ordered_kernel(problem, context); }
-void launch_ordered(const SegmentedGerProblem& problem, CudaContext& context) { launch_ordered_kernel(problem, context); }
+void launch_ordered(const SegmentedGemvProblem& problem, CudaContext& context) {
+  launch_ordered_kernel(problem, context);
+}
+void launch_ordered(const SegmentedGerProblem& problem, CudaContext& context) {
+  launch_ordered_kernel(problem, context);
+}
 
 }  // namespace glass::gpu

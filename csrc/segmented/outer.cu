@@ -8,8 +8,8 @@ namespace {
 
 template <class T>
 __global__ void __launch_bounds__(kMaxThreads)
-    segmented_outer_kernel(const __grid_constant__ SegmentedGerProblem problem, const OuterPlan plan, const WideDivisor segments,
-                           const ResultWriter<T> write) {
+    segmented_outer_kernel(const __grid_constant__ SegmentedGerProblem problem, const OuterPlan plan,
+                           const WideDivisor segments, const ResultWriter<T> write) {
   const int64_t task = int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
   if (task >= plan.tasks) return;
   const auto [run_and_group, col] = plan.cols.divide(task);
@@ -24,7 +24,8 @@ __global__ void __launch_bounds__(kMaxThreads)
   const auto flush = [&] {
 #pragma unroll
     for (int r = 0; r < kOuterRows; ++r) {
-      if (destination >= 0 && r < rows) write(destination + corner + r * out.row_stride, static_cast<Compute<T>>(problem.alpha) * sums[r]);
+      if (destination >= 0 && r < rows)
+        write(destination + corner + r * out.row_stride, static_cast<Compute<T>>(problem.alpha) * sums[r]);
       sums[r] = 0;
     }
   };
@@ -33,7 +34,8 @@ __global__ void __launch_bounds__(kMaxThreads)
   for (int64_t product = run * plan.run_length; product < end; ++product) {
     const auto [result_and_position, term] = plan.terms.divide(product);
     const auto [result, position] = segments.divide(result_and_position);
-    const Segment segment{static_cast<uint32_t>(result * problem.batch.terms + term), problem.order ? problem.order[position] : position};
+    const Segment segment{static_cast<uint32_t>(result * problem.batch.terms + term),
+                          problem.order ? problem.order[position] : position};
     const T* x = pointer_to<T>(problem, problem.x, segment);
     const T* y = pointer_to<T>(problem, problem.y, segment);
     const int64_t offset = locate(problem, problem.out, segment);
@@ -51,7 +53,11 @@ __global__ void __launch_bounds__(kMaxThreads)
 
 // The kernels write along rows, so a column-major result is computed as its transpose.
 SegmentedGerProblem with_row_major_result(SegmentedGerProblem problem) {
-  if (problem.out.view.is_row_major()) return problem;
+  const View& out = problem.out.view;
+  // With offsets even a single row counts as column-major if it has gaps, which the ordered sums must know
+  // of.
+  const bool by_offset = problem.addressing == Addressing::Offsets;
+  if (by_offset ? out.col_stride == problem.out.step : out.is_row_major()) return problem;
   problem.out.view = problem.out.view.transposed();
   std::swap(problem.x, problem.y);
   return problem;
@@ -63,7 +69,8 @@ void launch_outer(const SegmentedGerProblem& problem, CudaContext& context) {
   with_type(problem.dtype, [&](auto tag) {
     using T = typename decltype(tag)::type;
     with_result_writer<T>(problem, context, [&](const ResultWriter<T>& write) {
-      launch(segmented_outer_kernel<T>, plan.launch, context, problem, plan, WideDivisor(problem.segments), write);
+      launch(segmented_outer_kernel<T>, plan.launch, context, problem, plan, WideDivisor(problem.segments),
+             write);
     });
   });
 }

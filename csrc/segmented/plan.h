@@ -27,9 +27,11 @@ inline SegmentedKernel choose_segmented_kernel(const SegmentedGemvProblem& probl
   if (A.cols == 0) return SegmentedKernel::Rows;
   const int bytes = size_of(problem.dtype);
   // Staging bypasses the L1 cache, which serves a few matrices that are picked again and again much faster.
-  const int64_t matrices = problem.addressing == Addressing::Rows ? problem.A.limit : problem.A.limit / (A.rows * A.cols) + 1;
+  const int64_t matrices =
+      problem.addressing == Addressing::Rows ? problem.A.limit : problem.A.limit / (A.rows * A.cols) + 1;
   const bool reused = problem.segments >= 8 * matrices && A.rows * A.cols * bytes >= tune("SEG_REUSED", 1024);
-  if (!reused && suits_staging(A, bytes, moves_in_packs(A, problem.batch, bytes))) return SegmentedKernel::Staged;
+  if (!reused && suits_staging(A, bytes, moves_in_packs(A, problem.batch, bytes)))
+    return SegmentedKernel::Staged;
   return direct_gemv_kernel(A) == GemvKernel::Rows ? SegmentedKernel::Rows : SegmentedKernel::Columns;
 }
 
@@ -38,26 +40,33 @@ inline SegmentedKernel choose_segmented_kernel(const SegmentedGerProblem& proble
 }
 
 // The elements from the first of a view's matrix to its last.
-inline int64_t reach(const View& view) { return (view.rows - 1) * view.row_stride + (view.cols - 1) * view.col_stride + 1; }
+inline int64_t reach(const View& view) {
+  return (view.rows - 1) * view.row_stride + (view.cols - 1) * view.col_stride + 1;
+}
 
-// Atomic adds to one cache line take turns. So where many segments add into a small result, blocks add into copies
-// of it, which a second launch sums.
+// Atomic adds to one cache line take turns. So where many segments add into a small result, blocks add into
+// copies of it, which a second launch sums.
 struct Replication {
   int copies = 1;
   int64_t elements = 0;  // from the first of the result to its last
 };
 
 inline Replication plan_replication(const SegmentedProblem& problem) {
-  // Enough lines to keep every slice of the L2 cache busy, and few enough to clear and sum in a microsecond or two.
+  // Enough lines to keep every slice of the L2 cache busy, and few enough to clear and sum in a microsecond
+  // or two.
   const int64_t wanted_bytes = tune("REPLICA_BYTES", 512 << 10);
   constexpr int64_t kMinAddsPerElement = 128;
   const View& out = problem.out.view;
   Replication plan;
-  plan.elements = problem.batch.offset(problem.batch.count - 1, out.batch_strides) + (problem.out.limit - 1) * problem.out.step + reach(out);
+  plan.elements = problem.batch.offset(problem.batch.count - 1, out.batch_strides) +
+                  (problem.out.limit - 1) * problem.out.step + reach(out);
   if (!problem.accumulate || problem.order != nullptr || problem.out.limit <= 0) return plan;
-  const double adds = static_cast<double>(problem.segments) * problem.batch.count * static_cast<double>(out.rows * out.cols);
+  const double adds =
+      static_cast<double>(problem.segments) * problem.batch.count * static_cast<double>(out.rows * out.cols);
   const auto elements = static_cast<double>(plan.elements);
-  const double copies = std::min(adds / elements / kMinAddsPerElement, static_cast<double>(wanted_bytes) / size_of(compute_dtype(problem.dtype)) / elements);
+  const double copies =
+      std::min(adds / elements / kMinAddsPerElement,
+               static_cast<double>(wanted_bytes) / size_of(compute_dtype(problem.dtype)) / elements);
   if (copies >= 8) plan.copies = static_cast<int>(std::min(copies, 1024.0));
   return plan;
 }
@@ -76,21 +85,25 @@ struct StagedSegmentsPlan {
   bool in_packs = false;
 };
 
-inline StagedSegmentsPlan plan_staged_segments(const SegmentedGemvProblem& problem, const DeviceLimits& device) {
+inline StagedSegmentsPlan plan_staged_segments(const SegmentedGemvProblem& problem,
+                                               const DeviceLimits& device) {
   const int bytes = size_of(problem.dtype);
   const View &A = problem.A.view, &x = problem.x.view;
   StagedSegmentsPlan plan;
   plan.A = lay_out(A, bytes, matrix_padding(A), false);
   plan.x = lay_out(x, bytes, vector_padding(A), false);
   plan.a_aligned = plan_transfer(A, problem.batch, plan.A);
-  plan.a_unaligned = plan_transfer(A, problem.batch, plan.A, Triangle::Full, segment_alignment(problem.A, bytes));
-  plan.x_transfer = plan_transfer(x, problem.batch, plan.x, Triangle::Full, segment_alignment(problem.x, bytes));
+  plan.a_unaligned =
+      plan_transfer(A, problem.batch, plan.A, Triangle::Full, segment_alignment(problem.A, bytes));
+  plan.x_transfer =
+      plan_transfer(x, problem.batch, plan.x, Triangle::Full, segment_alignment(problem.x, bytes));
   plan.rows = Divisor(A.rows);
   plan.in_packs = multiplies_in_packs(plan.A, plan.x);
 
   constexpr int kTableBytes = 2 * sizeof(int64_t) + kDestinationBytes;
   plan.items = problem.batch.count * problem.segments;
-  plan.items_per_block = items_per_block(plan.items, kTableBytes + plan.A.bytes_per_item() + plan.x.bytes_per_item(), device);
+  plan.items_per_block =
+      items_per_block(plan.items, kTableBytes + plan.A.bytes_per_item() + plan.x.bytes_per_item(), device);
   plan.launch = {ceil_div<int64_t>(plan.items, plan.items_per_block), tune("STAGED_THREADS", kStagedThreads),
                  place({&plan.A, &plan.x}, plan.items_per_block, plan.items_per_block * kTableBytes)};
   return plan;
@@ -99,8 +112,8 @@ inline StagedSegmentsPlan plan_staged_segments(const SegmentedGemvProblem& probl
 // Elements of a column that one thread keeps, to pay for its reading of the indices.
 inline constexpr int kOuterRows = 8;
 
-// Products are taken in the order: result, segment, term. A thread adds up a run of them for as long as they have
-// one destination.
+// Products are taken in the order: result, segment, term. A thread adds up a run of them for as long as they
+// have one destination.
 struct OuterPlan {
   LaunchSize launch;
   int64_t products = 0, tasks = 0;
@@ -126,8 +139,8 @@ inline OuterPlan plan_outer(const SegmentedGerProblem& problem, const DeviceLimi
   return plan;
 }
 
-// The result's elements are numbered by a key, in the units of its indices, and a place under that key: with Rows
-// the element of a matrix or vector, and with Offsets always 0.
+// The result's elements are numbered by a key, in the units of its indices, and a place under that key: with
+// Rows the element of a matrix or vector, and with Offsets always 0.
 struct OrderedPlan {
   LaunchSize launch;
   int team = 1;
@@ -148,11 +161,14 @@ inline OrderedPlan plan_ordered(const SegmentedProblem& problem) {
   plan.places = WideDivisor(by_offset ? 1 : out.rows * out.cols);
   plan.places_per_line = WideDivisor(by_offset && out.rows > 1 ? out.row_stride / step : out.cols);
   plan.terms = WideDivisor(problem.batch.terms);
-  if (problem.out.limit > 0) plan.tasks = problem.batch.count / problem.batch.terms * plan.keys.value() * plan.places.value();
+  if (problem.out.limit > 0)
+    plan.tasks = problem.batch.count / problem.batch.terms * plan.keys.value() * plan.places.value();
   // A team shares out an element's segments, about four to a thread if they are evenly spread.
   const int64_t segments_per_key = problem.segments * plan.keys_per_segment / plan.keys.value();
-  plan.team = static_cast<int>(std::min<int64_t>(next_power_of_two(segments_per_key * problem.batch.terms / 4), kMaxThreads));
-  plan.launch = {std::max<int64_t>(1, ceil_div<int64_t>(plan.tasks * plan.team, kMaxThreads)), kMaxThreads, 0};
+  plan.team = static_cast<int>(
+      std::min<int64_t>(next_power_of_two(segments_per_key * problem.batch.terms / 4), kMaxThreads));
+  plan.launch = {std::max<int64_t>(1, ceil_div<int64_t>(plan.tasks * plan.team, kMaxThreads)), kMaxThreads,
+                 0};
   return plan;
 }
 

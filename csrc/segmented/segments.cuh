@@ -17,7 +17,8 @@ struct Segment {
 GLASS_DEVICE int64_t locate(const SegmentedProblem& problem, const SegmentedView& operand, Segment segment) {
   const int64_t index = operand.index[segment.index];
   if (index < 0 || index >= operand.limit) {
-    assert(index == -1 && problem.addressing == Addressing::Rows && "glass_torch: offset or index out of range");
+    assert(index == -1 && problem.addressing == Addressing::Rows &&
+           "glass_torch: offset or index out of range");
     return -1;
   }
   return problem.batch.offset(segment.item, operand.view.batch_strides) + index * operand.step;
@@ -39,21 +40,25 @@ struct Destination {
 
   Destination() = default;
 
-  GLASS_DEVICE Destination(const SegmentedGemvProblem& problem, Segment segment) : out(locate(problem, problem.out, segment)) {
+  GLASS_DEVICE Destination(const SegmentedGemvProblem& problem, Segment segment)
+      : out(locate(problem, problem.out, segment)) {
     if (problem.y.view.data != nullptr) y = pointer_to<T>(problem, problem.y, segment);
     if (problem.s.view.data == nullptr) return;
     s = pointer_to<T>(problem, problem.s, segment);
-    s_scale = widen(problem.s_scale.view.item<T>(problem.batch, segment.item)[segment.index * problem.s_scale.step]);
+    s_scale = widen(
+        problem.s_scale.view.item<T>(problem.batch, segment.item)[segment.index * problem.s_scale.step]);
   }
 
   GLASS_DEVICE Compute<T> value(const SegmentedGemvProblem& problem, int64_t row, Compute<T> product) const {
     Compute<T> sum = static_cast<Compute<T>>(problem.alpha) * product;
-    if (y != nullptr) sum += static_cast<Compute<T>>(problem.beta) * widen(y[row * problem.y.view.row_stride]);
+    if (y != nullptr)
+      sum += static_cast<Compute<T>>(problem.beta) * widen(y[row * problem.y.view.row_stride]);
     if (s != nullptr) sum += s_scale * widen(s[row * problem.s.view.row_stride]);
     return sum;
   }
 };
-static_assert(sizeof(Destination<double>) == kDestinationBytes && sizeof(Destination<float>) == kDestinationBytes);
+static_assert(sizeof(Destination<double>) == kDestinationBytes &&
+              sizeof(Destination<float>) == kDestinationBytes);
 
 // Writes or adds elements of the result, or of this block's copy of it.
 template <class T>
@@ -65,14 +70,18 @@ struct ResultWriter {
 
   GLASS_DEVICE void operator()(int64_t offset, Compute<T> value) const {
     if (accumulate) {
-      atomicAdd(static_cast<Compute<T>*>(data) + copies.divide(blockIdx.x).remainder * elements_per_copy + offset, value);
+      atomicAdd(
+          static_cast<Compute<T>*>(data) + copies.divide(blockIdx.x).remainder * elements_per_copy + offset,
+          value);
     } else {
       static_cast<T*>(data)[offset] = convert<T>(value);
     }
   }
 
-  GLASS_DEVICE void operator()(const SegmentedGemvProblem& problem, const Destination<T>& destination, int64_t row, Compute<T> product) const {
-    if (destination.out >= 0) (*this)(destination.out + row * problem.out.view.row_stride, destination.value(problem, row, product));
+  GLASS_DEVICE void operator()(const SegmentedGemvProblem& problem, const Destination<T>& destination,
+                               int64_t row, Compute<T> product) const {
+    if (destination.out >= 0)
+      (*this)(destination.out + row * problem.out.view.row_stride, destination.value(problem, row, product));
   }
 };
 

@@ -6,7 +6,8 @@ namespace {
 
 template <class T>
 __global__ void __launch_bounds__(kMaxThreads)
-    transpose_staged_kernel(const __grid_constant__ Batch batch, const __grid_constant__ StagedTransposePlan plan) {
+    transpose_staged_kernel(const __grid_constant__ Batch batch,
+                            const __grid_constant__ StagedTransposePlan plan) {
   const ItemRun run = items_of_block(batch.count, plan.items_per_block);
   const SharedItems<T> items = stage<T>(plan.in, batch, run);
   finish_staging();
@@ -39,14 +40,16 @@ struct TransposeTile {
     in += line * line_stride + element * element_stride;
     if constexpr (kStep == kWord) {
 #pragma unroll 4
-      for (; line < lines; line += kDown, in += kDown * line_stride) copy_async<kStep * sizeof(T)>(&(*this)(line, element), in);
+      for (; line < lines; line += kDown, in += kDown * line_stride)
+        copy_async<kStep * sizeof(T)>(&(*this)(line, element), in);
     } else {
       constexpr int kInFlight = 8 * sizeof(T);
 #pragma unroll 1
       for (; line < lines; line += kInFlight * kDown) {
         T values[kInFlight];
 #pragma unroll
-        for (int i = 0; i < kInFlight; ++i, in += kDown * line_stride) values[i] = line + i * kDown < lines ? *in : T{};
+        for (int i = 0; i < kInFlight; ++i, in += kDown * line_stride)
+          values[i] = line + i * kDown < lines ? *in : T{};
 #pragma unroll
         for (int i = 0; i < kInFlight; ++i) (*this)(line + i * kDown, element) = values[i];
       }
@@ -72,7 +75,8 @@ template <class T>
 __global__ void __launch_bounds__(kMaxThreads, 5)
     transpose_tiled_kernel(const __grid_constant__ TransposeProblem problem, const TiledTransposePlan plan) {
   using Tile = TransposeTile<T>;
-  // Neighbouring blocks write the same rows, so that a sector they share is complete before it leaves the cache.
+  // Neighbouring blocks write the same rows, so that a sector they share is complete before it leaves the
+  // cache.
   const auto [item_and_down, across] = plan.tiles_across.divide(blockIdx.x);
   const auto [item, down] = plan.tiles_down.divide(item_and_down);
   const int64_t row = down * Tile::kLength, col = across * Tile::kLines;
@@ -107,7 +111,8 @@ __global__ void __launch_bounds__(kMaxThreads)
     if (index >= plan.elements) break;
     const auto [item_and_row, col] = plan.cols.divide(index);
     const auto [item, row] = plan.rows.divide(item_and_row);
-    values[i] = problem.in.item<T>(problem.batch, item)[row * problem.in.row_stride + col * problem.in.col_stride];
+    values[i] =
+        problem.in.item<T>(problem.batch, item)[row * problem.in.row_stride + col * problem.in.col_stride];
     targets[i] = problem.out.item<T>(problem.batch, item) + row * problem.out.row_stride + col;
   }
 #pragma unroll
@@ -128,7 +133,8 @@ void launch_transpose(TransposeKernel kernel, const TransposeProblem& problem, C
     case TransposeKernel::Staged:
       return launch_staged<T>(problem, context);
     case TransposeKernel::StagedSlices:
-      return for_each_slice(problem, [&](const TransposeProblem& slices) { launch_staged<T>(slices, context); });
+      return for_each_slice(problem,
+                            [&](const TransposeProblem& slices) { launch_staged<T>(slices, context); });
     case TransposeKernel::Tiled: {
       const TiledTransposePlan plan = plan_tiled_transpose(problem);
       return launch(transpose_tiled_kernel<T>, plan.launch, context, problem, plan);
@@ -160,5 +166,6 @@ void launch_transpose(TransposeKernel kernel, const TransposeProblem& problem, C
 
 void glass::run_on_cuda(const TransposeProblem& problem, CudaContext& context) {
   const gpu::TransposeKernel kernel = gpu::choose_transpose_kernel(problem);
-  gpu::launch_transpose(kernel, kernel == gpu::TransposeKernel::Copy ? gpu::widened_copy(problem) : problem, context);
+  gpu::launch_transpose(kernel, kernel == gpu::TransposeKernel::Copy ? gpu::widened_copy(problem) : problem,
+                        context);
 }

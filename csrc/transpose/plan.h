@@ -24,7 +24,8 @@ inline TransposeKernel choose_transpose_kernel(const TransposeProblem& problem) 
   const int64_t bytes = in.rows * in.cols * problem.element_bytes;
   if (in.is_row_major() == problem.out.is_row_major()) return TransposeKernel::Copy;
   if (bytes <= tune("TRANSPOSE_STAGED", 2 * kStagedBytes)) return TransposeKernel::Staged;
-  return std::min(in.rows, in.cols) < kMinTiledExtent ? TransposeKernel::StagedSlices : TransposeKernel::Tiled;
+  return std::min(in.rows, in.cols) < kMinTiledExtent ? TransposeKernel::StagedSlices
+                                                      : TransposeKernel::Tiled;
 }
 
 template <class Run>
@@ -42,14 +43,15 @@ struct StagedTransposePlan {
   Transfer out;
 };
 
-inline StagedTransposePlan plan_staged_transpose(const TransposeProblem& problem, const DeviceLimits& device) {
+inline StagedTransposePlan plan_staged_transpose(const TransposeProblem& problem,
+                                                 const DeviceLimits& device) {
   const int bytes = problem.element_bytes;
   StagedTransposePlan plan;
   plan.in = plan_staging(problem.in, bytes, problem.batch, {/*lines=*/true}, Use::Overwritten);
   plan.out = plan_transfer(problem.out, problem.batch, plan.in.tile);
   plan.items_per_block = items_per_block(problem.batch.count, plan.in.tile.matrix_bytes, device);
-  plan.launch = {ceil_div<int64_t>(problem.batch.count, plan.items_per_block), tune("STAGED_THREADS", kMaxThreads),
-                 place({&plan.in.tile}, plan.items_per_block)};
+  plan.launch = {ceil_div<int64_t>(problem.batch.count, plan.items_per_block),
+                 tune("STAGED_THREADS", kMaxThreads), place({&plan.in.tile}, plan.items_per_block)};
   return plan;
 }
 

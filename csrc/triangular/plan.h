@@ -24,8 +24,10 @@ SolveKernel choose_solve_kernel(const Problem& problem, const DeviceLimits& devi
   if (n > kMaxStagedOrder) return SolveKernel::Streamed;
   // A thread alone does least work, but takes n^2 steps where a warp takes n. That shows when there are too
   // few systems to hide it, or when the matrices leave room in shared memory for too few at a time.
-  const bool few = problem.batch.count * cols <= tune("SOLVE_FEW", 16) * int64_t{device.multiprocessors} && n > tune("SOLVE_FEW_N", 4);
-  const bool crowded = n > tune("SOLVE_CROWDED", 20) + 8 * (cols - 1) && !problem.batch.is_shared(problem.A.batch_strides);
+  const bool few = problem.batch.count * cols <= tune("SOLVE_FEW", 16) * int64_t{device.multiprocessors} &&
+                   n > tune("SOLVE_FEW_N", 4);
+  const bool crowded =
+      n > tune("SOLVE_CROWDED", 20) + 8 * (cols - 1) && !problem.batch.is_shared(problem.A.batch_strides);
   return few || crowded ? SolveKernel::StagedByWarps : SolveKernel::StagedByThreads;
 }
 
@@ -35,10 +37,11 @@ void for_each_stageable(const Problem& problem, const DeviceLimits& device, Run 
   const int64_t n = problem.A.rows;
   const int64_t bytes = size_of(compute_dtype(problem.dtype));
   const int64_t padded_column_bytes = n * bytes + 2 * kPackBytes;
-  const bool fits = problem.B.cols * n * bytes <= 2 * kStagedBytes &&
-                    (n + problem.B.cols) * padded_column_bytes <= device.shared_bytes_per_block;
-  if (fits) return run(problem);
-  for_each_slicing(problem, size_of(problem.dtype), Axis::Columns, lines_per_slice(n * bytes), {&Problem::B, &Problem::out}, {&Problem::A}, run);
+  const int64_t length = lines_per_slice(n * bytes);
+  const bool two_fit = (n + 2 * length) * padded_column_bytes <= device.shared_bytes_per_block;
+  if (problem.B.cols <= (two_fit ? 2 * length : length)) return run(problem);
+  for_each_slicing(problem, size_of(problem.dtype), Axis::Columns, length, {&Problem::B, &Problem::out},
+                   {&Problem::A}, run);
 }
 
 struct StagedSolvePlan {
@@ -54,11 +57,13 @@ struct StagedSolvePlan {
 
 // `a_use` is Overwritten if the kernel factors A first.
 template <class Problem>
-StagedSolvePlan plan_staged_solve(const Problem& problem, Triangle part, Use a_use, const DeviceLimits& device) {
+StagedSolvePlan plan_staged_solve(const Problem& problem, Triangle part, Use a_use,
+                                  const DeviceLimits& device) {
   const Batch& batch = problem.batch;
   StagedSolvePlan plan;
   plan.by_warps = choose_solve_kernel(problem, device) == SolveKernel::StagedByWarps;
-  const Padding a_padding{plan.by_warps || a_use == Use::Overwritten, !plan.by_warps || a_use == Use::Overwritten};
+  const Padding a_padding{plan.by_warps || a_use == Use::Overwritten,
+                          !plan.by_warps || a_use == Use::Overwritten};
   plan.A = plan_widened_staging(problem.A, problem.dtype, batch, a_padding, a_use, part);
   const bool x_row_major = problem.B.is_row_major();
   const Padding x_padding{plan.by_warps == x_row_major, !plan.by_warps};
@@ -94,7 +99,9 @@ inline StreamedSolvePlan plan_streamed_solve(const SolveProblem& problem, const 
   const int64_t block_rows = ceil_div<int64_t>(problem.A.rows, kWarpSize);
   const int64_t systems = problem.batch.count * problem.B.cols;
   StreamedSolvePlan plan;
-  const auto shared_bytes = [&] { return kPackBytes + plan.warps * (kWarpSize + plan.stages * kStreamedTileElements) * bytes; };
+  const auto shared_bytes = [&] {
+    return kPackBytes + plan.warps * (kWarpSize + plan.stages * kStreamedTileElements) * bytes;
+  };
   // Within a panel results pass through shared memory, many times sooner than between blocks.
   plan.warps = static_cast<int>(ceil_div(block_rows, ceil_div<int64_t>(block_rows, tune("STREAM_WARPS", 4))));
   // With many systems other blocks hide the wait for a tile; with few, only a longer queue can.

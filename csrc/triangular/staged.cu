@@ -5,7 +5,8 @@ namespace {
 
 template <class T, bool kByWarps>
 __global__ void __launch_bounds__(kMaxThreads)
-    solve_staged_kernel(const __grid_constant__ Batch batch, const __grid_constant__ StagedSolvePlan plan, const Triangle part) {
+    solve_staged_kernel(const __grid_constant__ Batch batch, const __grid_constant__ StagedSolvePlan plan,
+                        const Triangle part) {
   const ItemRun run = items_of_block(batch.count, plan.items_per_block);
   const SharedItems<T> A = stage_widened<T>(plan.A, batch, run);
   const SharedItems<T> X = stage_widened<T>(plan.X, batch, run);
@@ -18,7 +19,8 @@ void launch_staged_solve(const SolveProblem& problem, CudaContext& context) {
   const StagedSolvePlan plan = plan_staged_solve(problem, problem.part, Use::Read, context.device);
   with_compute_type(problem.dtype, [&](auto tag) {
     using T = typename decltype(tag)::type;
-    launch(plan.by_warps ? solve_staged_kernel<T, true> : solve_staged_kernel<T, false>, plan.launch, context, problem.batch, plan, problem.part);
+    launch(plan.by_warps ? solve_staged_kernel<T, true> : solve_staged_kernel<T, false>, plan.launch, context,
+           problem.batch, plan, problem.part);
   });
 }
 
@@ -26,6 +28,8 @@ void launch_staged_solve(const SolveProblem& problem, CudaContext& context) {
 }  // namespace glass::gpu
 
 void glass::run_on_cuda(const SolveProblem& problem, CudaContext& context) {
-  if (gpu::choose_solve_kernel(problem, context.device) == gpu::SolveKernel::Streamed) return gpu::launch_streamed_solve(problem, context);
-  gpu::for_each_stageable(problem, context.device, [&](const SolveProblem& slice) { gpu::launch_staged_solve(slice, context); });
+  if (gpu::choose_solve_kernel(problem, context.device) == gpu::SolveKernel::Streamed)
+    return gpu::launch_streamed_solve(problem, context);
+  gpu::for_each_stageable(problem, context.device,
+                          [&](const SolveProblem& slice) { gpu::launch_staged_solve(slice, context); });
 }

@@ -1,9 +1,10 @@
 // Substitution for matrices too large to stage whole, in one launch.
 //
-// A block takes a panel of rows, and each of its warps 32 of them. A warp streams the tiles left of its diagonal,
-// subtracting each one's product with the part of the solution that belongs to it, and then solves the diagonal
-// tile. Parts of the solution from earlier panels arrive through global memory. Panels are handed out in order, by
-// ticket, so that a block only ever waits for blocks that have started, however few the GPU runs at once.
+// A block takes a panel of rows, and each of its warps 32 of them. A warp streams the tiles left of its
+// diagonal, subtracting each one's product with the part of the solution that belongs to it, and then solves
+// the diagonal tile. Parts of the solution from earlier panels arrive through global memory. Panels are
+// handed out in order, by ticket, so that a block only ever waits for blocks that have started, however few
+// the GPU runs at once.
 #include "core/gpu/reduction.cuh"
 #include "core/gpu/staging.cuh"
 #include "triangular/substitution.cuh"
@@ -11,8 +12,8 @@
 namespace glass::gpu {
 namespace {
 
-// Carries solved elements between blocks. It starts as all ones, a NaN that stands for "not yet", so that a value
-// is its own flag and needs no fence.
+// Carries solved elements between blocks. It starts as all ones, a NaN that stands for "not yet", so that a
+// value is its own flag and needs no fence.
 template <class T>
 struct Exchange {
   using Bits = std::conditional_t<sizeof(T) == 8, uint64_t, uint32_t>;
@@ -45,13 +46,16 @@ struct Exchange {
   }
 };
 
-// One warp's queue of the tiles in its rows. Lanes load along whichever direction is dense, and read along rows.
+// One warp's queue of the tiles in its rows. Lanes load along whichever direction is dense, and read along
+// rows.
 template <class T>
 class TileQueue {
  public:
-  GLASS_DEVICE TileQueue(const View& A, const T* matrix, int block_row, int rows, Compute<T>* slots, const StreamedSolvePlan& plan)
+  GLASS_DEVICE TileQueue(const View& A, const T* matrix, int block_row, int rows, Compute<T>* slots,
+                         const StreamedSolvePlan& plan)
       : A_(A), plan_(plan), slots_(slots), block_row_(block_row), rows_(rows) {
-    first_ = matrix + int64_t{block_row} * kWarpSize * A.row_stride + lane() * (plan.row_major ? A.col_stride : A.row_stride);
+    first_ = matrix + int64_t{block_row} * kWarpSize * A.row_stride +
+             lane() * (plan.row_major ? A.col_stride : A.row_stride);
     for (int tile = 0; tile < plan.stages; ++tile) request(tile);
   }
 
@@ -73,7 +77,9 @@ class TileQueue {
 
  private:
   GLASS_DEVICE static int lane() { return threadIdx.x % kWarpSize; }
-  GLASS_DEVICE Compute<T>* slot(int tile) const { return slots_ + (tile & (plan_.stages - 1)) * kStreamedTileElements; }
+  GLASS_DEVICE Compute<T>* slot(int tile) const {
+    return slots_ + (tile & (plan_.stages - 1)) * kStreamedTileElements;
+  }
 
   GLASS_DEVICE void request(int tile) const {
     if (tile <= block_row_ && rows_ > 0) {
@@ -82,10 +88,11 @@ class TileQueue {
       // Either way the lanes start together, and drop out one by one along the diagonal.
       if (plan_.row_major) {
         const int last = rows_ - 1;
-        copy_line<-kStreamedPitch>(slot(tile) + last * kStreamedPitch + lane(), source + last * A_.row_stride, -A_.row_stride,
-                                   diagonal ? rows_ - lane() : rows_);
+        copy_line<-kStreamedPitch>(slot(tile) + last * kStreamedPitch + lane(), source + last * A_.row_stride,
+                                   -A_.row_stride, diagonal ? rows_ - lane() : rows_);
       } else if (lane() < rows_) {
-        copy_line<1>(slot(tile) + lane() * kStreamedPitch, source, A_.col_stride, diagonal ? lane() + 1 : kWarpSize);
+        copy_line<1>(slot(tile) + lane() * kStreamedPitch, source, A_.col_stride,
+                     diagonal ? lane() + 1 : kWarpSize);
       }
     }
     __pipeline_commit();
@@ -132,7 +139,8 @@ GLASS_DEVICE T row_times_lanes(const T* row, T element) {
 
 template <class T>
 __global__ void __launch_bounds__(kMaxThreads, 2)
-    solve_streamed_kernel(const __grid_constant__ SolveProblem problem, const __grid_constant__ StreamedSolvePlan plan,
+    solve_streamed_kernel(const __grid_constant__ SolveProblem problem,
+                          const __grid_constant__ StreamedSolvePlan plan,
                           const Exchange<Compute<T>> exchange) {
   using Value = Compute<T>;
   auto* ticket = reinterpret_cast<uint32_t*>(shared_memory());
@@ -160,14 +168,16 @@ __global__ void __launch_bounds__(kMaxThreads, 2)
     const int solver = tile - first_tile_of_panel;
     const Value* entries = tile <= own_tile && rows > 0 ? tiles.front(tile) : nullptr;
     if (entries != nullptr && tile == own_tile) {
-      value = substitute_in_warp(rows, [&](int j) { return entries[j]; }, value, is_strict(problem.part));
+      value = substitute_in_warp(
+          rows, [&](int j) { return entries[j]; }, value, is_strict(problem.part));
       solved[threadIdx.x] = value;
       if (panel + 1 < plan.panels) exchange.publish(system * n + row, value);
     }
     if (solver >= 0) __syncthreads();
     if (entries != nullptr && tile < own_tile) {
-      value -= row_times_lanes(entries, solver >= 0 ? solved[solver * kWarpSize + lane]
-                                                    : exchange.wait_for(system * n + int64_t{tile} * kWarpSize + lane));
+      value -= row_times_lanes(
+          entries, solver >= 0 ? solved[solver * kWarpSize + lane]
+                               : exchange.wait_for(system * n + int64_t{tile} * kWarpSize + lane));
       tiles.pop(tile);
     }
   }

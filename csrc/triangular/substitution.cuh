@@ -24,7 +24,8 @@ struct SharedSystem {
   int n;
   bool unit;
 
-  GLASS_DEVICE SharedSystem(const SharedMatrix<T>& A, const SharedMatrix<T>& X, int col, int order, bool upper, bool unit_diagonal)
+  GLASS_DEVICE SharedSystem(const SharedMatrix<T>& A, const SharedMatrix<T>& X, int col, int order,
+                            bool upper, bool unit_diagonal)
       : L(upper ? SharedMatrix<T>{&A(order - 1, order - 1), -A.row_pitch, -A.col_pitch} : A),
         x(&X(upper ? order - 1 : 0, col)),
         x_pitch(upper ? -X.row_pitch : X.row_pitch),
@@ -60,19 +61,22 @@ struct SharedSystem {
     for (int top = 0; top < n; top += kWarpSize) {
       const int row = min(top + static_cast<int>(warp.rank()), n - 1);
       const bool owns_row = top + static_cast<int>(warp.rank()) < n;
-      const T known = detail::dot<T>(0, top, [&](int j) { return L(row, j); }, [&](int j) { return x[j * x_pitch]; });
-      const T value = substitute_in_warp(min(n - top, kWarpSize), [&](int j) { return L(row, top + j); }, owns_row ? x[row * x_pitch] - known : T(0), unit);
+      const T known = detail::dot<T>(
+          0, top, [&](int j) { return L(row, j); }, [&](int j) { return x[j * x_pitch]; });
+      const T value = substitute_in_warp(
+          min(n - top, kWarpSize), [&](int j) { return L(row, top + j); },
+          owns_row ? x[row * x_pitch] - known : T(0), unit);
       if (owns_row) x[row * x_pitch] = value;
       warp.sync();
     }
   }
 };
 
-// Solves part(A[i]) @ X[i] = X[i] for `count` items. The same threads get the same columns in every call, so two
-// calls in a row need no barrier between them.
+// Solves part(A[i]) @ X[i] = X[i] for `count` items. The same threads get the same columns in every call, so
+// two calls in a row need no barrier between them.
 template <bool kByWarps, class T>
-GLASS_DEVICE void solve_staged(const SharedItems<T>& A, Access access, Triangle part, const SharedItems<T>& X, int count,
-                               const StagedSolvePlan& plan) {
+GLASS_DEVICE void solve_staged(const SharedItems<T>& A, Access access, Triangle part, const SharedItems<T>& X,
+                               int count, const StagedSolvePlan& plan) {
   constexpr int kTeam = kByWarps ? kWarpSize : 1;
   for (uint32_t task = threadIdx.x / kTeam; task < count * plan.cols.value(); task += blockDim.x / kTeam) {
     const auto [item, col] = plan.cols.divide(task);

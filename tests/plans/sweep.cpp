@@ -1,5 +1,5 @@
-// Plans thousands of problems for three kinds of GPU, without one. Prints a line for each kernel that was chosen,
-// and one for each launch that the GPU would refuse or that would leave work undone.
+// Plans thousands of problems for three kinds of GPU, without one. Prints a line for each kernel that was
+// chosen, and one for each launch that the GPU would refuse or that would leave work undone.
 #include <iostream>
 #include <set>
 #include <sstream>
@@ -34,7 +34,12 @@ struct Setting {
 
   View dense(int64_t rows, int64_t cols, bool by_rows = true) const {
     const intptr_t address = 4096 + (aligned ? 0 : size_of(dtype));
-    return {reinterpret_cast<void*>(address), rows, cols, by_rows ? cols : 1, by_rows ? 1 : rows, {{rows * cols}}};
+    return {reinterpret_cast<void*>(address),
+            rows,
+            cols,
+            by_rows ? cols : 1,
+            by_rows ? 1 : rows,
+            {{rows * cols}}};
   }
 
   View matrix() const { return dense(m, n, row_major); }
@@ -42,15 +47,18 @@ struct Setting {
   void expect(bool condition, const char* what) const {
     if (condition) return;
     std::ostringstream line;
-    line << "fault " << what << ": sm_" << device.architecture << ", " << size_of(dtype) << "-byte, " << count << " x " << m
-         << " x " << n << (row_major ? "" : ", column-major") << (aligned ? "" : ", misaligned");
+    line << "fault " << what << ": sm_" << device.architecture << ", " << size_of(dtype) << "-byte, " << count
+         << " x " << m << " x " << n << (row_major ? "" : ", column-major")
+         << (aligned ? "" : ", misaligned");
     lines.insert(line.str());
   }
 
   bool fits(const LaunchSize& size) const { return size.shared_bytes <= device.shared_bytes_per_block; }
 
   void expect_launchable(const LaunchSize& size, const char* what) const {
-    expect(size.blocks > 0 && size.blocks <= INT32_MAX && size.threads > 0 && size.threads <= kMaxThreads && fits(size), what);
+    expect(size.blocks > 0 && size.blocks <= INT32_MAX && size.threads > 0 && size.threads <= kMaxThreads &&
+               fits(size),
+           what);
   }
 };
 
@@ -68,7 +76,9 @@ void plan_gemv(const Setting& s) {
     s.expect(plan.split.parts.value() * plan.split.cols_per_part >= s.n, "gemv leaves columns out");
     s.expect((plan.split.parts.value() - 1) * s.count * s.m * 4 <= 16 << 20, "gemv's workspace");
   };
-  const auto expect_staged = [&](const GemvProblem& part) { s.expect_launchable(plan_staged_gemv(part, s.device).launch, "staged gemv"); };
+  const auto expect_staged = [&](const GemvProblem& part) {
+    s.expect_launchable(plan_staged_gemv(part, s.device).launch, "staged gemv");
+  };
   switch (record("GemvKernel", choose_gemv_kernel(problem))) {
     case GemvKernel::Staged:
       return expect_staged(problem);
@@ -82,12 +92,17 @@ void plan_gemv(const Setting& s) {
 }
 
 void plan_ger(const Setting& s) {
-  const GerProblem problem = with_row_major_result({s.dtype, s.batch(), s.matrix(), s.dense(s.m, 1), s.dense(s.n, 1), s.matrix()});
-  const auto expect_staged = [&](const GerProblem& part) { s.expect_launchable(plan_staged_ger(part, s.device).launch, "staged ger"); };
+  const GerProblem problem =
+      with_row_major_result({s.dtype, s.batch(), s.matrix(), s.dense(s.m, 1), s.dense(s.n, 1), s.matrix()});
+  const auto expect_staged = [&](const GerProblem& part) {
+    s.expect_launchable(plan_staged_ger(part, s.device).launch, "staged ger");
+  };
   const GerKernel kernel = record("GerKernel", choose_ger_kernel(problem));
   if (kernel == GerKernel::Staged) return expect_staged(problem);
   if (kernel == GerKernel::StagedSlices) return for_each_slice(problem, expect_staged);
-  s.expect_launchable(plan_direct_ger(problem, kernel == GerKernel::Packs ? kPackBytes / size_of(s.dtype) : 1).launch, "direct ger");
+  s.expect_launchable(
+      plan_direct_ger(problem, kernel == GerKernel::Packs ? kPackBytes / size_of(s.dtype) : 1).launch,
+      "direct ger");
 }
 
 void plan_transpose(const Setting& s) {
@@ -104,19 +119,22 @@ void plan_transpose(const Setting& s) {
       return s.expect_launchable(plan_tiled_transpose(problem).launch, "tiled transpose");
     case TransposeKernel::Copy:
       const TransposeProblem wide = widened_copy(problem);
-      return s.expect(plan_copy(wide).elements * wide.element_bytes == s.count * s.m * s.n * size_of(s.dtype), "the copy's size");
+      return s.expect(plan_copy(wide).elements * wide.element_bytes == s.count * s.m * s.n * size_of(s.dtype),
+                      "the copy's size");
   }
 }
 
 void plan_matmul(const Setting& s) {
   if (std::max(s.m, s.n) > kMaxMatmulExtent) return;
   for (const int64_t terms : {int64_t{1}, s.count}) {
-    const MatmulProblem problem{s.dtype, s.batch(static_cast<uint32_t>(terms)), s.matrix(), s.dense(s.n, s.m), {}, s.dense(s.m, s.m)};
+    const MatmulProblem problem{
+        s.dtype, s.batch(static_cast<uint32_t>(terms)), s.matrix(), s.dense(s.n, s.m), {}, s.dense(s.m, s.m)};
     const Factors factors = plan_factors(problem);
     const MatmulKernel kernel = record("MatmulKernel", choose_matmul_kernel(problem, factors, s.device));
     s.expect(kernel != MatmulKernel::TensorCores || s.device.architecture >= 80, "tensor cores before sm_80");
-    const LaunchSize size = kernel == MatmulKernel::ManyTerms ? plan_many_terms(problem, factors, s.device).launch
-                                                              : plan_staged_matmul(problem, kernel, factors, s.device).launch;
+    const LaunchSize size = kernel == MatmulKernel::ManyTerms
+                                ? plan_many_terms(problem, factors, s.device).launch
+                                : plan_staged_matmul(problem, kernel, factors, s.device).launch;
     // A float64 product that does not fit is halved.
     if (s.fits(size) || s.dtype != DType::Float64) s.expect_launchable(size, "matmul");
   }
@@ -133,10 +151,11 @@ void plan_solves(const Setting& s) {
   }
   s.expect_launchable(plan_cholesky({s.dtype, s.batch(), A, A, {}}, s.device).launch, "cholesky");
   int64_t solved = 0;
-  for_each_stageable(CholeskySolveProblem{s.dtype, s.batch(), A, B, out, false}, s.device, [&](const CholeskySolveProblem& part) {
-    s.expect_launchable(plan_cholesky_solve(part, s.device).solve.launch, "staged solve");
-    solved += part.batch.count * part.B.cols;
-  });
+  for_each_stageable(CholeskySolveProblem{s.dtype, s.batch(), A, B, out, false}, s.device,
+                     [&](const CholeskySolveProblem& part) {
+                       s.expect_launchable(plan_cholesky_solve(part, s.device).solve.launch, "staged solve");
+                       solved += part.batch.count * part.B.cols;
+                     });
   s.expect(solved == s.count * s.n, "the slices leave right-hand sides out");
 }
 
@@ -150,7 +169,8 @@ void plan_segments(const Setting& s) {
     problem.x = {s.dense(s.n, 1), {}, s.n, s.count};
     problem.out = {s.dense(s.m, 1), {}, s.m, matrices};
     problem.accumulate = true;
-    if (const auto plan = plan_grouped(problem, s.device)) s.expect_launchable(plan->launch, "grouped segments");
+    if (const auto plan = plan_grouped(problem, s.device))
+      s.expect_launchable(plan->launch, "grouped segments");
     if (record("SegmentedKernel", choose_segmented_kernel(problem)) == SegmentedKernel::Staged) {
       s.expect_launchable(plan_staged_segments(problem, s.device).launch, "staged segments");
     }
@@ -171,7 +191,8 @@ void plan_segments(const Setting& s) {
 
 int main() {
   constexpr DeviceLimits kT4{40, 64 << 10, 75}, kRtx3060{28, 99 << 10, 86}, kH100{132, 227 << 10, 90};
-  constexpr int64_t kExtents[] = {1, 2, 3, 4, 6, 8, 16, 19, 32, 47, 48, 63, 64, 65, 90, 128, 129, 1000, 4096, 70001};
+  constexpr int64_t kExtents[] = {1,  2,  3,  4,  6,   8,   16,   19,   32,   47,   48,
+                                  63, 64, 65, 90, 128, 129, 1000, 3000, 4096, 70001};
   for (const DeviceLimits& device : {kT4, kRtx3060, kH100}) {
     for (const DType dtype : {DType::Float32, DType::Float64, DType::BFloat16}) {
       for (const int64_t count : {1, 7, 300, 100'000}) {
@@ -180,7 +201,9 @@ int main() {
             if (count * m * n > int64_t{1} << 33) continue;
             for (const int layout : {0, 1, 2, 3}) {
               const Setting setting{device, dtype, count, m, n, layout % 2 == 0, layout < 2};
-              for (const auto plan : {plan_gemv, plan_ger, plan_transpose, plan_matmul, plan_solves, plan_segments}) plan(setting);
+              for (const auto plan :
+                   {plan_gemv, plan_ger, plan_transpose, plan_matmul, plan_solves, plan_segments})
+                plan(setting);
             }
           }
         }

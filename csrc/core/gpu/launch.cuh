@@ -10,7 +10,8 @@
 namespace glass::gpu {
 
 inline void check(cudaError_t status) {
-  if (status != cudaSuccess) throw std::runtime_error(std::string("CUDA error: ") + cudaGetErrorString(status));
+  if (status != cudaSuccess)
+    throw std::runtime_error(std::string("CUDA error: ") + cudaGetErrorString(status));
 }
 
 __device__ __forceinline__ char* shared_memory() {
@@ -28,7 +29,8 @@ void launch(void (*kernel)(Parameters...), const LaunchSize& size, CudaContext& 
     check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
                                context.device.shared_bytes_per_block));
   }
-  kernel<<<static_cast<unsigned>(size.blocks), size.threads, size.shared_bytes, context.stream>>>(arguments...);
+  kernel<<<static_cast<unsigned>(size.blocks), size.threads, size.shared_bytes, context.stream>>>(
+      arguments...);
   check(cudaGetLastError());
 }
 

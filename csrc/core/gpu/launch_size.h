@@ -24,7 +24,9 @@ struct LaunchSize {
 };
 
 // About as many threads as keep the memory system busy, each with a few loads in flight.
-inline int64_t saturating_threads(const DeviceLimits& device) { return device.multiprocessors * int64_t{1024}; }
+inline int64_t saturating_threads(const DeviceLimits& device) {
+  return device.multiprocessors * int64_t{1024};
+}
 
 // The largest power of two, up to kPackBytes, that divides all of `byte_counts`.
 inline int common_alignment(std::initializer_list<int64_t> byte_counts) {

@@ -88,8 +88,10 @@ __global__ void __launch_bounds__(kMaxThreads)
 template <class T, class Store>
 void finish_sums(const PartialSums<T>& partials, const Store& store, CudaContext& context) {
   constexpr int kPartsPerThread = 4;  // one round of loads: this kernel is all latency
-  const auto team = static_cast<int>(std::min<int64_t>(next_power_of_two(partials.parts / kPartsPerThread), kMaxThreads));
-  const LaunchSize size{ceil_div<int64_t>(partials.sums * team, kMaxThreads), kMaxThreads, team_sum_bytes<T>(1)};
+  const auto team =
+      static_cast<int>(std::min<int64_t>(next_power_of_two(partials.parts / kPartsPerThread), kMaxThreads));
+  const LaunchSize size{ceil_div<int64_t>(partials.sums * team, kMaxThreads), kMaxThreads,
+                        team_sum_bytes<T>(1)};
   launch(finish_sums_kernel<T, Store>, size, context, partials, team, store);
 }
 

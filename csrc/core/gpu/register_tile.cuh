@@ -11,8 +11,10 @@ class RowReader {
  public:
   static constexpr bool kInQuads = kAccess != Access::Elements;
 
-  // Rows past `last` repeat it, and their results are for the caller to drop. ColumnQuads needs a `step` of 1.
-  GLASS_DEVICE RowReader(const SharedMatrix<T>& matrix, int first, int step, int last) : col_pitch_(matrix.col_pitch) {
+  // Rows past `last` repeat it, and their results are for the caller to drop. ColumnQuads needs a `step`
+  // of 1.
+  GLASS_DEVICE RowReader(const SharedMatrix<T>& matrix, int first, int step, int last)
+      : col_pitch_(matrix.col_pitch) {
 #pragma unroll
     for (int r = 0; r < kRows; ++r) rows_[r] = &matrix(min(first + r * step, last), 0);
   }
@@ -92,12 +94,14 @@ GLASS_DEVICE void add_product(Sum (&sums)[kRows][kCols], const Left& a, const Ri
 
 // The 4 x 4 block at (row, col) of an n x n matrix, continued past its edges as the identity.
 template <Access kAccess, bool kReversed = false, class T>
-GLASS_DEVICE void read_block(const SharedMatrix<T>& matrix, int n, int row, int col, T (&block)[kQuad][kQuad]) {
+GLASS_DEVICE void read_block(const SharedMatrix<T>& matrix, int n, int row, int col,
+                             T (&block)[kQuad][kQuad]) {
   if constexpr (kAccess == Access::Elements) {
 #pragma unroll
     for (int i = 0; i < kQuad; ++i) {
 #pragma unroll
-      for (int j = 0; j < kQuad; ++j) block[i][j] = row + i < n && col + j < n ? matrix(row + i, col + j) : T(i == j);
+      for (int j = 0; j < kQuad; ++j)
+        block[i][j] = row + i < n && col + j < n ? matrix(row + i, col + j) : T(i == j);
     }
   } else {
     RowReader<T, kQuad, kAccess, kReversed>(matrix, row, 1, INT32_MAX).read_quad(col, block);
@@ -105,7 +109,8 @@ GLASS_DEVICE void read_block(const SharedMatrix<T>& matrix, int n, int row, int 
 }
 
 template <Access kAccess, class T>
-GLASS_DEVICE void write_block(const SharedMatrix<T>& matrix, int n, int row, int col, const T (&block)[kQuad][kQuad]) {
+GLASS_DEVICE void write_block(const SharedMatrix<T>& matrix, int n, int row, int col,
+                              const T (&block)[kQuad][kQuad]) {
 #pragma unroll
   for (int i = 0; i < kQuad; ++i) {
     if constexpr (kAccess == Access::RowQuads) {

@@ -55,10 +55,11 @@ void with_compute_type(DType dtype, Body&& body) {
 }
 
 template <int kBytes>
-using Word = std::conditional_t<
-    kBytes == 1, uint8_t,
-    std::conditional_t<kBytes == 2, uint16_t,
-                       std::conditional_t<kBytes == 4, uint32_t, std::conditional_t<kBytes == 8, uint2, uint4>>>>;
+using Word =
+    std::conditional_t<kBytes == 1, uint8_t,
+                       std::conditional_t<kBytes == 2, uint16_t,
+                                          std::conditional_t<kBytes == 4, uint32_t,
+                                                             std::conditional_t<kBytes == 8, uint2, uint4>>>>;
 
 template <class T>
 inline constexpr int kPackSize = kPackBytes / sizeof(T);

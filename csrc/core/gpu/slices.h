@@ -16,10 +16,12 @@ inline int64_t lines_per_slice(int64_t line_bytes) {
   return std::max<int64_t>(1, tune("SLICE_BYTES", kStagedBytes) / line_bytes / kWarpSize) * kWarpSize;
 }
 
-// Cuts `cut` into slices of `length` rows or columns, which become the innermost batch dimension, and over which
-// `whole` is broadcast. Calls `run` with the problem of the full slices, and again for a last, shorter one.
+// Cuts `cut` into slices of `length` rows or columns, which become the innermost batch dimension, and over
+// which `whole` is broadcast. Calls `run` with the problem of the full slices, and again for a last, shorter
+// one.
 template <class Problem, class Run>
-void for_each_slicing(const Problem& problem, int element_bytes, Axis axis, int64_t length, std::initializer_list<View Problem::*> cut,
+void for_each_slicing(const Problem& problem, int element_bytes, Axis axis, int64_t length,
+                      std::initializer_list<View Problem::*> cut,
                       std::initializer_list<View Problem::*> whole, Run run) {
   const auto extent = axis == Axis::Rows ? &View::rows : &View::cols;
   const auto stride = axis == Axis::Rows ? &View::row_stride : &View::col_stride;

@@ -70,17 +70,22 @@ struct BatchOffsets {
   const Batch& batch;
   ItemRun run;
 
-  GLASS_DEVICE int64_t operator()(uint32_t item) const { return batch.offset(run.first + item, transfer.batch_strides); }
+  GLASS_DEVICE int64_t operator()(uint32_t item) const {
+    return batch.offset(run.first + item, transfer.batch_strides);
+  }
 };
 
 // Calls `move(global, shared)` for the first element of each wanted chunk. `item_offset(i)` is where item i
 // starts, or negative for an item that is to be left out. A thread takes its place apart once and then only
 // steps, because a few divisions for every chunk would cost more than the memory does.
 template <class Stored, class T, class ItemOffset, class Move>
-GLASS_DEVICE void for_each_chunk(const Transfer& transfer, T* tile, int count, ItemOffset item_offset, Move move) {
+GLASS_DEVICE void for_each_chunk(const Transfer& transfer, T* tile, int count, ItemOffset item_offset,
+                                 Move move) {
   Stored* const data = static_cast<Stored*>(transfer.data);
   const auto wanted_lines = [&](int element) {
-    return Range<int>{is_lower(transfer.part) ? element : 0, is_upper(transfer.part) ? min(element + transfer.chunk, transfer.lines) : transfer.lines};
+    return Range<int>{
+        is_lower(transfer.part) ? element : 0,
+        is_upper(transfer.part) ? min(element + transfer.chunk, transfer.lines) : transfer.lines};
   };
 
   if (const int items_at_once = transfer.chunks_per_item.divide(blockDim.x).quotient; items_at_once > 0) {
@@ -89,15 +94,20 @@ GLASS_DEVICE void for_each_chunk(const Transfer& transfer, T* tile, int count, I
     const auto [line, in_line] = transfer.chunks_per_line.divide(in_item);
     const int element = in_line * transfer.chunk;
     const Range<int> lines = wanted_lines(element);
-    if (static_cast<int>(first) >= items_at_once || static_cast<int>(line) < lines.begin || static_cast<int>(line) >= lines.end) return;
+    if (static_cast<int>(first) >= items_at_once || static_cast<int>(line) < lines.begin ||
+        static_cast<int>(line) >= lines.end)
+      return;
     Stored* global = data + line * transfer.line_stride + element * transfer.element_stride;
-    T* shared = tile + first * transfer.item_pitch + line * transfer.line_pitch + element * transfer.element_pitch;
+    T* shared =
+        tile + first * transfer.item_pitch + line * transfer.line_pitch + element * transfer.element_pitch;
     const int shared_step = items_at_once * transfer.item_pitch;
     if (std::is_same_v<ItemOffset, BatchOffsets> && transfer.evenly_spaced) {
       const int64_t global_step = items_at_once * transfer.batch_strides.of[0];
       global += item_offset(first);
 #pragma unroll 4
-      for (int item = first; item < count; item += items_at_once, global += global_step, shared += shared_step) move(global, shared);
+      for (int item = first; item < count;
+           item += items_at_once, global += global_step, shared += shared_step)
+        move(global, shared);
     } else {
 #pragma unroll 1
       for (int item = first; item < count; item += items_at_once, shared += shared_step) {
@@ -122,9 +132,11 @@ GLASS_DEVICE void for_each_chunk(const Transfer& transfer, T* tile, int count, I
     for (int element = in_line * transfer.chunk; element < length; element += blockDim.x * transfer.chunk) {
       const Range<int> lines = wanted_lines(element);
       Stored* global = data + start + first * transfer.line_stride + element * transfer.element_stride;
-      T* shared = tile + item * transfer.item_pitch + first * transfer.line_pitch + element * transfer.element_pitch;
+      T* shared =
+          tile + item * transfer.item_pitch + first * transfer.line_pitch + element * transfer.element_pitch;
 #pragma unroll 4
-      for (int line = first; line < lines.end; line += lines_at_once, global += global_step, shared += shared_step) {
+      for (int line = first; line < lines.end;
+           line += lines_at_once, global += global_step, shared += shared_step) {
         if (line >= lines.begin) move(global, shared);
       }
     }
@@ -141,7 +153,8 @@ GLASS_DEVICE void with_chunk_bytes(const Transfer& transfer, Body body) {
   body(std::integral_constant<int, kBytes>{});
 }
 
-// Calls `move_pack(i)` for each aligned pack of a dense run, and `move_element(i)` for the elements around them.
+// Calls `move_pack(i)` for each aligned pack of a dense run, and `move_element(i)` for the elements around
+// them.
 template <class T, class MovePack, class MoveElement>
 GLASS_DEVICE void for_each_pack(const T* run, int length, MovePack move_pack, MoveElement move_element) {
   constexpr int kPack = kPackSize<T>;
@@ -164,8 +177,9 @@ GLASS_DEVICE T* start_of_flat_run(const Transfer& transfer, ItemRun run) {
 template <class T, class ItemOffset>
 GLASS_DEVICE void stage_scattered(const Transfer& transfer, T* tile, int count, ItemOffset item_offset) {
   staging::with_chunk_bytes<T>(transfer, [&](auto bytes) {
-    staging::for_each_chunk<const T>(transfer, tile, count, item_offset,
-                                     [](const T* global, T* shared) { copy_async<decltype(bytes)::value>(shared, global); });
+    staging::for_each_chunk<const T>(transfer, tile, count, item_offset, [](const T* global, T* shared) {
+      copy_async<decltype(bytes)::value>(shared, global);
+    });
   });
 }
 
@@ -173,7 +187,8 @@ GLASS_DEVICE void stage_scattered(const Transfer& transfer, T* tile, int count, 
 template <class T>
 GLASS_DEVICE SharedItems<T> reserve(const Staged& operand, ItemRun run) {
   const Transfer& transfer = operand.transfer;
-  return items_at<T>(operand.tile, transfer.flat ? misalignment(staging::start_of_flat_run<T>(transfer, run)) : 0);
+  return items_at<T>(operand.tile,
+                     transfer.flat ? misalignment(staging::start_of_flat_run<T>(transfer, run)) : 0);
 }
 
 // Starts copying the run's items into the tile. They may be read after finish_staging().
@@ -186,7 +201,8 @@ GLASS_DEVICE SharedItems<T> stage(const Staged& operand, const Batch& batch, Ite
   if (transfer.flat) {
     const T* global = staging::start_of_flat_run<T>(transfer, run);
     staging::for_each_pack(
-        global, count * transfer.item_elements, [&](int i) { copy_async<kPackBytes>(shared + i, global + i); },
+        global, count * transfer.item_elements,
+        [&](int i) { copy_async<kPackBytes>(shared + i, global + i); },
         [&](int i) { copy_async<sizeof(T)>(shared + i, global + i); });
   } else {
     stage_scattered(transfer, shared, count, staging::BatchOffsets{transfer, batch, run});
@@ -196,7 +212,8 @@ GLASS_DEVICE SharedItems<T> stage(const Staged& operand, const Batch& batch, Ite
 
 // Copies a tile out, after a barrier.
 template <class T>
-GLASS_DEVICE void unstage(const SharedItems<T>& items, const Transfer& transfer, const Batch& batch, ItemRun run) {
+GLASS_DEVICE void unstage(const SharedItems<T>& items, const Transfer& transfer, const Batch& batch,
+                          ItemRun run) {
   __syncthreads();
   const T* tile = items.first.data;
   if (!transfer.flat) {
@@ -210,7 +227,8 @@ GLASS_DEVICE void unstage(const SharedItems<T>& items, const Transfer& transfer,
   const int length = run.count * transfer.item_elements;
   const auto move_element = [&](int i) { global[i] = tile[i]; };
   if (misalignment(global) == misalignment(tile)) {
-    staging::for_each_pack(global, length, [&](int i) { Pack<T>::load(tile + i).store(global + i); }, move_element);
+    staging::for_each_pack(
+        global, length, [&](int i) { Pack<T>::load(tile + i).store(global + i); }, move_element);
   } else {
     for (int i = threadIdx.x; i < length; i += blockDim.x) move_element(i);
   }
@@ -236,9 +254,10 @@ GLASS_DEVICE SharedItems<T> stage_widened(const Staged& operand, const Batch& ba
     if constexpr (std::is_same_v<Stored, T>) {
       stage<T>(operand, batch, run);
     } else {
-      staging::for_each_chunk<const Stored>(transfer, items.first.data, transfer.item_pitch == 0 ? 1 : run.count,
-                                            staging::BatchOffsets{transfer, batch, run},
-                                            [](const Stored* global, T* shared) { *shared = widen(*global); });
+      staging::for_each_chunk<const Stored>(
+          transfer, items.first.data, transfer.item_pitch == 0 ? 1 : run.count,
+          staging::BatchOffsets{transfer, batch, run},
+          [](const Stored* global, T* shared) { *shared = widen(*global); });
     }
   });
   return items;
@@ -253,8 +272,9 @@ GLASS_DEVICE void unstage_narrowed(const SharedItems<T>& items, const Transfer& 
       unstage(items, transfer, batch, run);
     } else {
       __syncthreads();
-      staging::for_each_chunk<Stored>(transfer, items.first.data, run.count, staging::BatchOffsets{transfer, batch, run},
-                                      [](Stored* global, const T* shared) { *global = convert<Stored>(*shared); });
+      staging::for_each_chunk<Stored>(
+          transfer, items.first.data, run.count, staging::BatchOffsets{transfer, batch, run},
+          [](Stored* global, const T* shared) { *global = convert<Stored>(*shared); });
     }
   });
 }

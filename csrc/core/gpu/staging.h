@@ -1,5 +1,5 @@
-// Small problems are staged: a block copies a run of consecutive items into shared memory with wide, coalesced
-// accesses, and computes there in whatever order suits the algorithm. This file plans those copies.
+// Small problems are staged: a block copies a run of consecutive items into shared memory with wide,
+// coalesced accesses, and computes there in whatever order suits the algorithm. This file plans those copies.
 #pragma once
 
 #include <algorithm>
@@ -48,7 +48,8 @@ enum class Access : uint8_t { Elements, RowQuads, ColumnQuads };
 
 inline Access access_to(const Tile& tile) {
   const auto rows_are_quads = [](const Tile& rows) {
-    return rows.cols % kQuad == 0 && rows.row_access_bytes() >= std::min(kQuad * rows.element_bytes, kPackBytes);
+    return rows.cols % kQuad == 0 &&
+           rows.row_access_bytes() >= std::min(kQuad * rows.element_bytes, kPackBytes);
   };
   if (rows_are_quads(tile)) return Access::RowQuads;
   return rows_are_quads(tile.transposed()) ? Access::ColumnQuads : Access::Elements;
@@ -86,7 +87,8 @@ struct Padding {
 
 inline Tile lay_out(const View& view, int element_bytes, Padding padding, bool shared_by_batch) {
   const auto padded = [&](int pitch, bool wanted) {
-    return wanted && pitch * element_bytes % (2 * kPackBytes) == 0 ? pitch + kPackBytes / element_bytes : pitch;
+    return wanted && pitch * element_bytes % (2 * kPackBytes) == 0 ? pitch + kPackBytes / element_bytes
+                                                                   : pitch;
   };
   const bool row_major = view.is_row_major();
   const View by_line = row_major ? view : view.transposed();
@@ -113,7 +115,8 @@ inline Transfer plan_transfer(const View& view, const Batch& batch, const Tile& 
   Tile local = row_major ? tile : tile.transposed();
   const int bytes = tile.element_bytes;
   const auto chunk_bytes = [&] {
-    const int widest = std::min({row_access_bytes(global, batch, bytes), local.row_access_bytes(), max_chunk_bytes});
+    const int widest =
+        std::min({row_access_bytes(global, batch, bytes), local.row_access_bytes(), max_chunk_bytes});
     return widest < 4 ? bytes : std::max(bytes, widest);
   };
 
@@ -123,8 +126,9 @@ inline Transfer plan_transfer(const View& view, const Batch& batch, const Tile& 
     transfer.part = row_major ? part : transposed(part);
   }
   const bool dense_lines = global.cols == 1 || (global.col_stride == 1 && local.col_pitch == 1);
-  const bool dense = transfer.part == Triangle::Full && dense_lines &&
-                     (global.rows == 1 || (global.row_stride == global.cols && local.row_pitch == local.cols));
+  const bool dense =
+      transfer.part == Triangle::Full && dense_lines &&
+      (global.rows == 1 || (global.row_stride == global.cols && local.row_pitch == local.cols));
   if (dense) {
     global.cols = local.cols *= local.rows;
     global.rows = local.rows = 1;
@@ -158,7 +162,8 @@ inline Transfer plan_converting_transfer(const View& view, DType dtype, const Ba
   return transfer;
 }
 
-// A flat tile starts at the same offset from a pack boundary as its source, so that any source moves in packs.
+// A flat tile starts at the same offset from a pack boundary as its source, so that any source moves in
+// packs.
 inline Staged mirror_alignment(Tile tile, const Transfer& transfer) {
   if (transfer.flat) {
     tile.alignment = common_alignment({reinterpret_cast<intptr_t>(transfer.data), tile.bytes_per_item()});
@@ -195,7 +200,8 @@ inline int place(std::initializer_list<Tile*> tiles, int items, int reserved = 0
 }
 
 // As many items as fit `budget`, but few enough that a small batch still spreads over the whole GPU.
-inline int items_per_block(int64_t count, int bytes_per_item, const DeviceLimits& device, int budget = kStagedBytes) {
+inline int items_per_block(int64_t count, int bytes_per_item, const DeviceLimits& device,
+                           int budget = kStagedBytes) {
   const int64_t fitting = tune("STAGED_BYTES", budget) / std::max(bytes_per_item, 4);
   const int64_t spread = ceil_div<int64_t>(count, tune("SPREAD", 2) * device.multiprocessors);
   int64_t items = std::max<int64_t>(1, std::min(fitting, spread));
@@ -206,7 +212,8 @@ inline int items_per_block(int64_t count, int bytes_per_item, const DeviceLimits
 
 // Enough threads for `tasks`, and never so few that staging is slow.
 inline int staged_threads(int64_t tasks) {
-  return tune("STAGED_THREADS", static_cast<int>(std::clamp<int64_t>(round_up<int64_t>(tasks, kWarpSize), kStagedThreads, kMaxThreads)));
+  return tune("STAGED_THREADS", static_cast<int>(std::clamp<int64_t>(round_up<int64_t>(tasks, kWarpSize),
+                                                                     kStagedThreads, kMaxThreads)));
 }
 
 }  // namespace glass::gpu
