@@ -36,7 +36,7 @@ demo: build ## run a small graph forward and backward, checked and timed beside 
 	$(PYTHON) -m glass_torch
 
 test: build ## run the tests, on CUDA too if there is a GPU
-	$(call require,pytest tqdm)
+	$(call require,hypothesis pytest tqdm)
 	$(PYTEST) $(ARGS)
 
 bench: build ## time glass beside eager PyTorch, torch.compile and the memory floor

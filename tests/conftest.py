@@ -42,6 +42,17 @@ def pytest_runtest_setup(item):
         pytest.skip("needs a GPU and a CUDA build")
 
 
+@pytest.fixture
+def fresh_compiler():
+    torch.compiler.reset()
+    # Cached graphs are keyed by the forward graph, and would outlive a change to a rule in C++.
+    with (
+        torch._functorch.config.patch(enable_autograd_cache=False),
+        torch._inductor.config.patch(fx_graph_cache=False),
+    ):
+        yield
+
+
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
     """`--dist worksteal` deals each worker a consecutive share: put the slow tests first in theirs."""

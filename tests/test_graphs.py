@@ -7,21 +7,12 @@ from optable.case import Case
 from optable.harness import cases, for_each, over
 from optable.products import GEMV, gemv
 from optable.segments import GEMV_INDEXED, GEMV_SEGMENTED, indexed, segmented
-from optable.triangular import TRSV
+from optable.triangular import TRMV, TRSV
 
 # The first is no extent or stride of a tiny sample: the compiler would take the two for one size.
 BATCHES = (101, 7, 33)
 
-
-@pytest.fixture(autouse=True)
-def fresh_compiler():
-    torch.compiler.reset()
-    # Cached graphs are keyed by the forward graph, and would outlive a change to a rule in C++.
-    with (
-        torch._functorch.config.patch(enable_autograd_cache=False),
-        torch._inductor.config.patch(fx_graph_cache=False),
-    ):
-        yield
+pytestmark = pytest.mark.usefixtures("fresh_compiler")
 
 
 def column_major(sample):
@@ -173,6 +164,17 @@ def test_compiled_twin_differentiates(op, device):
     compiled = compile_calls([op.in_place_on_a_copy], [case.sample.flags], "aot_eager")
     tensors = tensors_of(leaves(case))
     check_together({case: tensors}, {case: compiled([tensors])[0]})
+
+
+@pytest.mark.slow
+def test_inductor_keeps_the_old_values_of_an_overwritten_input(device):
+    """The gradient of A reads x as it was, and Inductor drops a plain clone of a graph's input."""
+    case = Case(TRMV, TRMV.tiny[0].batched(2), torch.float32, device)
+    compiled = compile_calls([TRMV.in_place], [case.sample.flags], "inductor")
+    tensors = tensors_of(leaves(case))
+    target = tensors["x"].clone()
+    compiled([tensors | {"x": target}])
+    check_together({case: tensors}, {case: target})
 
 
 @over("op", [GEMV, TRSV, GEMV_INDEXED])

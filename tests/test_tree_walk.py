@@ -1,5 +1,6 @@
 """gemv_segmented_ walks a tree level by level, with x and y in one buffer."""
 
+import pytest
 import torch
 from optable.harness import over
 
@@ -10,16 +11,19 @@ LEVELS = [[1, 2], [3, 4, 5], [6, 7]]
 N = 6
 
 
-def walk(transforms, start, axes, rates):
+def walk_in_place(transforms, velocities, axes, rates):
     """velocity[node] = transform[node] @ velocity[parent] + rates[node] * axes[node]"""
-    velocities = start.clone()
     for level in LEVELS:
-        nodes, parents = torch.tensor([level, [PARENTS[node] for node in level]], device=start.device)
+        nodes, parents = torch.tensor([level, [PARENTS[node] for node in level]], device=axes.device)
         offsets = (nodes * N * N, parents * N, nodes * N)
         glass_torch.gemv_segmented_(
             velocities, transforms, velocities, *offsets, axes, nodes * N, rates[..., nodes], m=N, n=N
         )
     return velocities
+
+
+def walk(transforms, start, axes, rates):
+    return walk_in_place(transforms, start.clone(), axes, rates)
 
 
 def walk_node_by_node(transforms, start, axes, rates):
@@ -56,6 +60,23 @@ def test_gradients(compiled, device):
 
     function = torch.compile(walk, backend="aot_eager", fullgraph=True) if compiled else walk
     assert_close(gradients(function, device), gradients(walk_node_by_node, "cpu"))
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("fresh_compiler")
+def test_gradients_under_inductor_when_the_buffer_is_an_input(device):
+    """Backward needs the buffer as each level found it, and the graph overwrites it."""
+    compiled = torch.compile(walk_in_place, fullgraph=True)
+    transforms, start, axes, rates = inputs = robots(37, device, requires_grad=True)
+    velocities = start.clone()
+    compiled(transforms, velocities, axes, rates)
+
+    on_cpu = robots(37, "cpu", requires_grad=True)
+    expected = walk_node_by_node(*on_cpu)
+    assert_close(velocities, expected)
+    assert_close(
+        torch.autograd.grad(velocities.sin().sum(), inputs), torch.autograd.grad(expected.sin().sum(), on_cpu)
+    )
 
 
 def test_compiled_without_gradients(device):

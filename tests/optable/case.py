@@ -43,7 +43,7 @@ class Case:
             for name, operand in sample.operands.items()
         }
 
-    def __str__(self):
+    def __repr__(self):
         def describe(name, tensor):
             strides = place(tensor, "meta", self.layouts.get(name, "contiguous")).stride()
             kind = "" if tensor.is_floating_point() else f" {tensor.dtype}"

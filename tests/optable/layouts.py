@@ -1,6 +1,7 @@
 """Ways to lay a tensor out in memory, each inside a larger buffer of guard values."""
 
 import math
+from dataclasses import dataclass
 
 import torch
 
@@ -58,6 +59,27 @@ LAYOUTS = {
 }
 
 
+@dataclass(frozen=True)
+class Strided:
+    """Any layout in which no two elements meet. It can stand wherever the name of one in LAYOUTS does."""
+
+    # The dimensions, innermost in memory first, and the elements left out after each.
+    order: tuple
+    gaps: tuple
+    step: int = 1
+    offset: int = 0
+    # For dimensions of size 1, whose stride must not matter.
+    idle_stride: int | None = None
+
+    def __call__(self, new, shape):
+        strides, span = [0] * len(shape), self.step
+        for dim, gap in zip(self.order, self.gaps, strict=True):
+            is_idle = shape[dim] == 1 and self.idle_stride is not None
+            strides[dim] = self.idle_stride if is_idle else span
+            span = span * max(shape[dim], 1) + gap
+        return new((self.offset + span,))[self.offset :].as_strided(shape, strides)
+
+
 def place(tensor, device, layout="contiguous", guard=None):
     """Copies `tensor` to `device`. Expanded dimensions stay so. By default a stray read meets NaN."""
     if guard is None:
@@ -68,7 +90,8 @@ def place(tensor, device, layout="contiguous", guard=None):
         return buffer[MARGIN:-MARGIN].view(shape)
 
     stored = tensor[tuple(slice(None) if stride else slice(1) for stride in tensor.stride())]
-    return LAYOUTS[layout](new, tuple(stored.shape)).copy_(stored).expand(tensor.shape).detach()
+    lay_out = LAYOUTS[layout] if isinstance(layout, str) else layout
+    return lay_out(new, tuple(stored.shape)).copy_(stored).expand(tensor.shape).detach()
 
 
 def whole_buffer(tensor):

@@ -36,7 +36,7 @@ class Refusal:
     pattern: str
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Operator:
     name: str
     # Takes the operator's arguments, in float64 on the CPU.
@@ -57,7 +57,7 @@ class Operator:
     sums_into_shared_outputs: bool = False
     refusals: list = field(default_factory=list)
 
-    def __str__(self):
+    def __repr__(self):
         return self.name
 
     def __call__(self, **arguments):

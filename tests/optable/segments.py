@@ -139,6 +139,11 @@ GEMV_SEGMENTED = Operator(
             segmented(32, 24, 301, "aligned", matrices=3, outputs=5, accumulate=True).batched(2, A=()),
             segmented(40, 70, 101, "overlapping", inputs=3, outputs=20, accumulate=True, transpose=True),
         ],
+        # One row or column, whose elements are `ld` apart in two of the orientations.
+        "single_lines": [
+            *_in_every_orientation(1, 3, 5, "overlapping", ld=4, scaled=True),
+            *_in_every_orientation(3, 1, 5, "packed", ld=4, matrices=2),
+        ],
         "empty": [
             *_segmented_variants(3, 1, 0)[:3],
             segmented(3, 0, 4, scaled=True, beta=BETA),
