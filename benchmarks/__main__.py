@@ -1,4 +1,4 @@
-"""Times glass beside eager PyTorch, torch.compile and the memory floor, checking each result first.
+"""Times glass beside eager PyTorch, torch.compile, cuBLAS and the memory floor, checking each result first.
 
 The floor is the bytes that a case must move, over the bandwidth of a large copy in the same run.
 With nothing selected, every case of benchmarks/cases.csv is run and then, unless --peers is none,
@@ -33,9 +33,9 @@ def main(argv: list[str]) -> int:
     targets = {target.case: target.over_floor for target in read_targets()} if device.type == "cuda" else {}
 
     with ExitStack() as stack:
-        if "compiled" in peers:
-            stack.enter_context(precompiled(cases, device))
         worker = stack.enter_context(closing(Worker(arguments.timeout)))
+        if "compiled" in peers:
+            stack.enter_context(precompiled(cases, device, worker))
         run = Run(
             shlex.join(["python", "-m", "benchmarks", *argv]), worker.call(describe_environment, device)
         )
@@ -86,7 +86,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     add(
         "--scale", type=int, metavar="N", help=f"shrink the table's cases N times (CPU default: {_CPU_SCALE})"
     )
-    add("--timeout", type=float, default=120, metavar="S", help="give a case up after S seconds (120)")
+    add("--timeout", type=float, default=60, metavar="S", help="give a case up after S seconds (60)")
     add("--json", type=Path, metavar="FILE", help="save the run, for python -m benchmarks.report")
     arguments = parser.parse_args(argv)
 

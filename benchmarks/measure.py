@@ -5,8 +5,9 @@ import functools
 import math
 import platform
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 
@@ -22,23 +23,36 @@ from benchmarks.workloads.base import Implementation, Operands, Workload
 # The operand sets are used in turn. Together they overflow L2 many times, so no call finds its own there.
 _L2_MULTIPLE = 8
 _FEWEST_SETS = 4
-_MOST_SETS = 256
 
 
-def measure(case: Case, device: torch.device | str, peers: Sequence[str] = PEERS) -> Result:
+class Method(NamedTuple):
+    clock: Callable[[Sequence[timing.Call], torch.device], float]
+    most_sets: int
+
+
+PRECISE = Method(timing.device_time, most_sets=256)
+QUICK = Method(timing.quick_time, most_sets=16)
+
+
+def measure(
+    case: Case, device: torch.device | str, peers: Sequence[str] = PEERS, method: Method = PRECISE
+) -> Result:
     """Times glass and those of ``peers`` that apply. One that fails or is wrong goes into ``errors``."""
-    device = torch.device(device)
+    return measure_only(("glass", *peers), case, torch.device(device), method)
+
+
+def measure_only(names: Sequence[str], case: Case, device: torch.device, method: Method) -> Result:
     workload = workload_of(case)
     result = Result(str(case), floor_us=workload.floor_bytes() / timing.copy_bandwidth(device) * 1e6)
+    sets: list[Operands] = []
     with timing.capturable(device):
-        make = OperandMaker(case, device)
-        sets = [make_operands(workload, make) for _ in range(_count_sets(workload, device))]
-        for name in ("glass", *peers):
+        for name in names:
             try:
-                if (implementation := find_implementation(workload, name)) is not None:
+                if (implementation := find_implementation(workload, name, device)) is not None:
+                    sets = sets or _make_sets(workload, device, method.most_sets)
                     check(workload, implementation, sets[0])
                     calls = [bind(workload, implementation, operands) for operands in sets]
-                    result.times_us[name] = timing.device_time(calls, device)
+                    result.times_us[name] = method.clock(calls, device)
             except Exception as error:
                 result.errors[name] = describe_error(error)
                 if not is_usable(device, result):
@@ -53,7 +67,9 @@ def make_operands(workload: Workload, make: OperandMaker) -> Operands:
     return tuple(operand.detach().requires_grad_(operand.is_floating_point()) for operand in operands)
 
 
-def find_implementation(workload: Workload, name: str) -> Implementation | None:
+def find_implementation(workload: Workload, name: str, device: torch.device) -> Implementation | None:
+    if name == "cublas":
+        return workload.cublas() if device.type == "cuda" else None
     if name != "compiled":
         return {"glass": workload.glass, "eager": workload.eager, "mv": workload.mv()}[name]
     if (fusable := workload.fusable()) is None:
@@ -109,8 +125,10 @@ def _processor_name() -> str:
     return match[1] if match else platform.machine()
 
 
-def _count_sets(workload: Workload, device: torch.device) -> int:
-    if device.type != "cuda":
-        return _FEWEST_SETS
-    wanted_bytes = _L2_MULTIPLE * torch.cuda.get_device_properties(device).L2_cache_size
-    return min(max(math.ceil(wanted_bytes / workload.floor_bytes()), _FEWEST_SETS), _MOST_SETS)
+def _make_sets(workload: Workload, device: torch.device, most: int) -> list[Operands]:
+    count = _FEWEST_SETS
+    if device.type == "cuda":
+        wanted_bytes = _L2_MULTIPLE * torch.cuda.get_device_properties(device).L2_cache_size
+        count = min(max(math.ceil(wanted_bytes / workload.floor_bytes()), _FEWEST_SETS), most)
+    make = OperandMaker(workload.case, device)
+    return [make_operands(workload, make) for _ in range(count)]

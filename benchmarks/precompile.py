@@ -5,7 +5,7 @@ import os
 import tempfile
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor, as_completed
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from unittest import mock
 
@@ -16,6 +16,7 @@ from benchmarks import timing
 from benchmarks.case import Case
 from benchmarks.measure import bind, find_implementation, make_operands
 from benchmarks.operands import OperandMaker
+from benchmarks.worker import Worker, WorkerError
 from benchmarks.workloads import workload_of
 
 # A CUDA context, one set of operands, the result and the autotuner's copies.
@@ -23,8 +24,8 @@ _GPU_BYTES_PER_PROCESS = 4 * 2**30
 
 
 @contextmanager
-def precompiled(cases: Sequence[Case], device: torch.device) -> Iterator[None]:
-    """Processes started inside find the compiled peer of every case in the cache."""
+def precompiled(cases: Sequence[Case], device: torch.device, worker: Worker) -> Iterator[None]:
+    """Inside, ``worker``, which must not have started yet, finds every compiled peer in the cache."""
     cases = [case for case in cases if workload_of(case).fusable() is not None]
     processes = min(len(cases), len(os.sched_getaffinity(0)))
     if device.type == "cuda":
@@ -38,8 +39,10 @@ def precompiled(cases: Sequence[Case], device: torch.device) -> Iterator[None]:
         if processes > 1:
             with ProcessPoolExecutor(processes, multiprocessing.get_context("spawn")) as pool:
                 # Failures are not collected: the timed run meets them again, and reports them.
-                jobs = as_completed(pool.submit(_compile, case, device) for case in cases)
-                for _ in tqdm(jobs, "compiling", total=len(cases), leave=False, disable=None):
+                jobs = [pool.submit(_compile, case, device) for case in cases]
+                with suppress(WorkerError):
+                    worker.call(_load_compiler, device)
+                for _ in tqdm(as_completed(jobs), "compiling", total=len(cases), leave=False, disable=None):
                     pass
             # Launch sizes that were tuned while others shared the GPU would be unfair to the peer.
             for choice in Path(cache).rglob("*.best_config"):
@@ -47,9 +50,14 @@ def precompiled(cases: Sequence[Case], device: torch.device) -> Iterator[None]:
         yield
 
 
+def _load_compiler(device: torch.device) -> None:
+    """A process's imports and first compilation take many seconds, which pass while the pool is busy."""
+    torch.compile(lambda x: x + 1)(torch.zeros(2, device=device))
+
+
 def _compile(case: Case, device: torch.device) -> None:
     workload = workload_of(case)
-    if (compiled := find_implementation(workload, "compiled")) is not None:
+    if (compiled := find_implementation(workload, "compiled", device)) is not None:
         with timing.capturable(device):
             bind(workload, compiled, make_operands(workload, OperandMaker(case, device)))()
     torch.cuda.empty_cache()

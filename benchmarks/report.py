@@ -12,10 +12,11 @@ BEGIN, END = "<!-- benchmarks:begin -->", "<!-- benchmarks:end -->"
 _PAGE = Path(__file__).resolve().parent.parent / "docs" / "performance.md"
 
 # Label, colour and marker, in the order of drawing.
-_SERIES = {
+SERIES = {
     "eager": ("eager PyTorch", "#8a8a8a", "s"),
     "compiled": ("torch.compile", "#e69f00", "^"),
     "mv": ("torch.mv", "#009e73", "D"),
+    "cublas": ("cuBLAS", "#cc79a7", "v"),
     "glass": ("glass", "#0057b8", "o"),
 }
 
@@ -64,9 +65,9 @@ def draw_chart(run: Run, path: Path) -> None:
     panels = figure.subplots(1, 2, sharex=True)
     for panel, cases in zip(panels, (results[:rows], results[rows:]), strict=True):
         panel.axvline(1, color="black", linewidth=0.8)
-        for name, (label, color, marker) in _SERIES.items():
+        for name, (label, color, marker) in SERIES.items():
             if any(name in result.times_us for result in results):
-                ratios = [_over_floor(result, name) for result in cases]
+                ratios = [result.floors_taken(name) for result in cases]
                 panel.scatter(ratios, range(len(cases)), 20, color, marker=marker, label=label, zorder=2)
         panel.set_xscale("log", base=2)
         panel.xaxis.set_major_formatter("{x:g}")
@@ -75,13 +76,8 @@ def draw_chart(run: Run, path: Path) -> None:
         panel.set_ylim(rows - 0.5, -0.5)
         panel.grid(color="#e6e6e6")
     figure.suptitle(f"{run.environment.device}, PyTorch {run.environment.torch_version}")
-    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=5, frameon=False)
     figure.savefig(path, dpi=120)
-
-
-def _over_floor(result: Result, name: str) -> float:
-    """NaN, which is not drawn, where there is no time."""
-    return result.times_us.get(name, float("nan")) / (result.floor_us or float("nan"))
 
 
 def _result_row(result: Result) -> list[str]:

@@ -1,11 +1,12 @@
 """What a run measures, and its JSON form."""
 
 import json
+import math
 import statistics
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-PEERS = ("eager", "compiled", "mv")
+PEERS = ("eager", "compiled", "mv", "cublas")
 
 
 @dataclass
@@ -17,6 +18,7 @@ class Result:
     target_over_floor: float | None = None
     times_us: dict[str, float] = field(default_factory=dict)
     errors: dict[str, str] = field(default_factory=dict)
+    axis: str | None = None  # of the sweep
 
     @property
     def over_floor(self) -> float | None:
@@ -29,6 +31,10 @@ class Result:
         if self.over_floor is None or self.target_over_floor is None:
             return None
         return self.over_floor / self.target_over_floor
+
+    def floors_taken(self, name: str) -> float:
+        """Any implementation's time over the floor, for charts: NaN, which is not drawn, if it has none."""
+        return self.times_us.get(name, math.nan) / (self.floor_us or math.nan)
 
     def speedup(self, *peers: str) -> float | None:
         """How many times faster glass is than the fastest of ``peers``."""
@@ -74,7 +80,10 @@ class Run:
     latencies: list[Latency] = field(default_factory=list)
 
     def save(self, path: Path) -> None:
-        path.write_text(json.dumps(asdict(self), indent=1) + "\n")
+        # By renaming, so that a run that is killed here keeps what it saved before.
+        draft = path.with_name(f"{path.name}.part")
+        draft.write_text(json.dumps(asdict(self), indent=1) + "\n")
+        draft.replace(path)
 
     @classmethod
     def load(cls, path: Path) -> "Run":

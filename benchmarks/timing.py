@@ -17,6 +17,11 @@ _FEWEST_SAMPLES = 5
 _MOST_SAMPLES = 50
 # The host stays ahead of calls this slow, so a graph would change nothing, and not all can be captured.
 _SLOWEST_CAPTURED_US = 1_000
+# Beside a call this slow, the time that the host takes to launch it is small.
+_SLOWEST_QUEUED_US = 500
+_QUEUED_ROUNDS = 3
+# Twice a GPU's clock rate or so, which leaves the host a margin.
+_HOLD_CYCLES_PER_US = 4_000
 
 
 class CaptureError(RuntimeError):
@@ -56,6 +61,25 @@ def device_time(calls: Sequence[Call], device: torch.device) -> float:
     except RuntimeError as error:
         raise CaptureError(f"cannot be captured: {error.__context__ or error}") from error
     return _median_interval([graph.replay], estimate * len(calls), device) / len(results)
+
+
+def quick_time(calls: Sequence[Call], device: torch.device) -> float:
+    """A coarser :func:`device_time` that takes milliseconds, for calls that have run before.
+
+    A capture allocates its memory anew, and one that fails costs the process. So here the GPU is held
+    busy while a round of calls is queued, and then runs them without waiting for the host.
+    """
+    estimate = min(_intervals(calls[-2:], device))
+    if device.type != "cuda" or estimate > _SLOWEST_QUEUED_US:
+        return estimate
+
+    start = time.perf_counter()
+    calls[0]()
+    queueing_us = min((time.perf_counter() - start) * 1e6, _SLOWEST_QUEUED_US) * len(calls)
+    hold = functools.partial(torch.cuda._sleep, round(queueing_us * _HOLD_CYCLES_PER_US))
+    # The list keeps a round's results apart in memory. The first round allocates them, and is dropped.
+    intervals = _intervals([hold, lambda: [call() for call in calls]] * (1 + _QUEUED_ROUNDS), device)
+    return statistics.median(intervals[3::2]) / len(calls)
 
 
 def host_time(call: Call, device: torch.device, *, calls: int = 200, rounds: int = 9) -> float:

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import torch
 
 from benchmarks.case import Case
-from benchmarks.measure import describe_error, is_usable, measure
+from benchmarks.measure import PRECISE, Method, describe_error, is_usable, measure_only
 from benchmarks.results import Result
 
 _T = TypeVar("_T")
@@ -26,13 +26,29 @@ class Worker:
         self._timeout_s = timeout_s
         self._child: tuple[BaseProcess, Connection] | None = None
 
-    def measure(self, case: Case, device: torch.device, peers: Sequence[str]) -> Result:
+    @property
+    def running(self) -> bool:
+        return self._child is not None
+
+    def measure(
+        self, case: Case, device: torch.device, peers: Sequence[str], method: Method = PRECISE
+    ) -> Result:
+        names = ["glass", *(peer for peer in peers if peer != "cublas")]
+        result = self._measure_only(names, case, device, method)
+        # Apart from the rest, because a call through ctypes can take the process and its figures with it.
+        if "cublas" in peers:
+            direct = self._measure_only(["cublas"], case, device, method)
+            result.times_us |= direct.times_us
+            result.errors |= direct.errors
+        return result
+
+    def _measure_only(self, names: Sequence[str], case: Case, device: torch.device, method: Method) -> Result:
         try:
-            result = self.call(measure, case, device, peers)
+            result = self.call(measure_only, names, case, device, method)
             if result.errors and not self.call(is_usable, device, result):
                 self.close()
         except WorkerError as error:
-            return Result(str(case), errors={"glass": str(error)})
+            return Result(str(case), errors={names[0]: str(error)})
         return result
 
     def call(self, function: Callable[..., _T], *arguments: Any) -> _T:

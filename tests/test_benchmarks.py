@@ -1,12 +1,15 @@
+import ctypes
+import itertools
 import os
 import sys
 import time
 from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 import torch
 
-from benchmarks import report, timing
+from benchmarks import cublas, report, timing
 from benchmarks.__main__ import main
 from benchmarks.case import Case, read_targets
 from benchmarks.checking import WrongResultError, check
@@ -139,6 +142,75 @@ def test_wrong_result_is_not_timed_but_its_peers_are(monkeypatch):
     result = measure(Case.parse("gemv f32 10 3x3"), CPU, peers=["eager"])
     assert list(result.times_us) == ["eager"]
     assert result.errors["glass"].startswith("WrongResultError")
+
+
+def cublas_cases():
+    flags = ["column_major", "upper", "transpose", "unitriangular"]
+    for chosen in itertools.product([False, True], repeat=len(flags)):
+        yield " ".join(["trsv f64 1 5x5", *itertools.compress(flags, chosen)])
+    for dims, layout in itertools.product(["5x3", "1x4", "4x1"], ["", " column_major"]):
+        yield f"transpose f64 1 {dims}{layout}"
+
+
+def by_columns(pointer, rows, columns, leading):
+    assert leading >= rows
+    memory = (ctypes.c_double * (leading * columns)).from_address(pointer.value)
+    return torch.frombuffer(memory, dtype=torch.float64).view(columns, leading).mT[:rows]
+
+
+def host_geam(handle, transa, transb, m, n, alpha, A, lda, beta, B, ldb, C, ldc):
+    assert (beta[0], transb, B.value, ldb) == (0, 0, C.value, ldc)
+    source = by_columns(A, n, m, lda).mT if transa else by_columns(A, m, n, lda)
+    by_columns(C, m, n, ldc).copy_(alpha[0] * source)
+    return 0
+
+
+def host_trsv(handle, uplo, trans, diag, n, A, lda, x, incx):
+    assert incx == 1
+    matrix, vector = by_columns(A, n, n, lda), by_columns(x, n, 1, n)
+    triangle = matrix.triu() if uplo else matrix.tril()
+    if diag:
+        triangle.fill_diagonal_(1)
+    vector.copy_(torch.linalg.solve(triangle.mT if trans else triangle, vector))
+    return 0
+
+
+@pytest.mark.parametrize("text", list(cublas_cases()))
+def test_cublas_peer_follows_the_blas_conventions(text, monkeypatch):
+    library = SimpleNamespace(cublasDgeam=host_geam, cublasDtrsv_v2=host_trsv)
+    monkeypatch.setattr(cublas, "_library", lambda: library)
+    monkeypatch.setattr(torch.cuda, "current_blas_handle", lambda: 0)
+    workload, operands = prepared(text)
+    torch.testing.assert_close(workload.cublas()(*operands), workload.eager(*operands))
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("text", ["transpose f32 1 50x30", "trsv f32 1 50x50", "trsv f64 1 50x50 upper"])
+def test_cublas_peer_is_right_and_can_be_captured(text):
+    result = measure(Case.parse(text), "cuda", peers=["cublas"])
+    assert (set(result.times_us), result.errors) == ({"glass", "cublas"}, {})
+
+
+@pytest.mark.parametrize("text", ["trsv f32 2 5x5", "trsv f32 1 5x5 backward", "transpose bf16 1 5x3"])
+def test_cublas_peer_is_skipped_where_it_has_no_routine(text):
+    assert workload_of(Case.parse(text)).cublas() is None
+
+
+def test_cublas_peer_is_skipped_without_the_library(monkeypatch):
+    monkeypatch.setattr(torch.version, "cuda", "0.0")
+    monkeypatch.setattr(cublas, "_library", cublas._library.__wrapped__)
+    assert workload_of(Case.parse("trsv f32 1 5x5")).cublas() is None
+
+
+def test_crash_in_cublas_costs_no_other_figure(monkeypatch):
+    def call(self, function, names, *arguments):
+        if "cublas" in names:
+            raise WorkerError("the process died")
+        return function(names, *arguments)
+
+    monkeypatch.setattr(Worker, "call", call)
+    result = Worker(timeout_s=1).measure(Case.parse("trsv f32 1 5x5"), CPU, ["cublas", "eager"])
+    assert (set(result.times_us), result.errors) == ({"glass", "eager"}, {"cublas": "the process died"})
 
 
 def test_times_are_microseconds_a_call():

@@ -7,6 +7,7 @@ from typing import ClassVar, NamedTuple
 
 from torch import Tensor
 
+from benchmarks import cublas
 from benchmarks.case import DTYPES, Case
 from benchmarks.operands import OperandMaker
 
@@ -38,7 +39,7 @@ class Workload(ABC):
 
     def __init__(self, case: Case) -> None:
         for variant in case.variants:
-            if variant not in ("column_major", "misaligned", "backward", *self.variants):
+            if not self.has_variant(variant):
                 raise ValueError(f"{case.operator} has no variant {variant!r}")
         self.case = case
         self.batch = case.batch
@@ -51,6 +52,10 @@ class Workload(ABC):
         self.backward = "backward" in case.variants
         self.matrix_batch = () if self.shared else (self.batch,)
         self.matrices = math.prod(self.matrix_batch)
+
+    @classmethod
+    def has_variant(cls, variant: str) -> bool:
+        return variant in ("column_major", "misaligned", "backward", *cls.variants)
 
     @abstractmethod
     def operands(self, make: OperandMaker) -> Operands:
@@ -67,6 +72,13 @@ class Workload(ABC):
     def mv(self) -> Implementation | None:
         """The same through torch.mv, if that can do it."""
         return None
+
+    def cublas(self) -> Implementation | None:
+        """The same by one direct call of cuBLAS, if there is a routine for it."""
+        return None
+
+    def suits_cublas(self) -> bool:
+        return self.batch == 1 and not self.backward and cublas.supports(DTYPES[self.case.dtype])
 
     def reference(self, items: Tensor, *operands: Tensor) -> Tensor:
         """``result[items]`` in float64, for sorted and distinct ``items``."""

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 import glass_torch
+from benchmarks import cublas
 from benchmarks.case import Case
 from benchmarks.operands import OperandMaker
 from benchmarks.workloads.base import TRIANGLE_FLAGS, Implementation, Operands, Traffic, Workload
@@ -36,6 +37,9 @@ class Transpose(Workload):
 
     def fusable(self) -> Implementation:
         return self.eager
+
+    def cublas(self) -> Implementation | None:
+        return cublas.transpose if self.suits_cublas() else None
 
     def traffic(self) -> Traffic:
         size = self.batch * self.m * self.n * self.itemsize

@@ -1,11 +1,14 @@
 """The triangular solves and the Cholesky family."""
 
+import functools
+
 import torch
 from torch import Tensor
 
 import glass_torch
+from benchmarks import cublas
 from benchmarks.operands import OperandMaker
-from benchmarks.workloads.base import TRIANGLE_FLAGS, Operands, Traffic, Workload
+from benchmarks.workloads.base import TRIANGLE_FLAGS, Implementation, Operands, Traffic, Workload
 
 
 def _widened(tensor: Tensor) -> Tensor:
@@ -56,6 +59,13 @@ class Trsv(Trsm):
         if self.shared:
             return super().eager(A, B.mT).mT
         return super().eager(A, B.unsqueeze(-1)).squeeze(-1)
+
+    def cublas(self) -> Implementation | None:
+        if not self.suits_cublas():
+            return None
+        return functools.partial(
+            cublas.trsv, upper=self.upper, transpose=self.transpose, unitriangular=self.unitriangular
+        )
 
     def traffic(self) -> Traffic:
         return self.triangular_traffic(columns=1)

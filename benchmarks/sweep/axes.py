@@ -1,0 +1,87 @@
+"""The points of the sweep. Each axis varies one thing about the plain case: square, float32, row-major."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+from benchmarks.case import DTYPES, Case
+from benchmarks.workloads import WORKLOADS, workload_of
+from benchmarks.workloads.base import TRIANGLE_FLAGS
+
+_ORDERS = (*range(1, 131), 160, 192, 255, 256, 257, 384, 512, 1000)
+# Tiny, odd, a warp wide, and too large to be held on chip.
+_FEW_ORDERS = (3, 6, 19, 32, 100)
+_RECTANGLES = ((1, 64), (2, 7), (3, 1000), (4, 16), (6, 23), (12, 100), (37, 64), (16, 4096))
+_BATCHES = tuple(10**power for power in range(8))
+
+# A point may be this many times the usual size, to reach a large batch.
+_LARGEST_MULTIPLE = 16
+_LINKS = 3
+_SQUARE_ONLY = ("trmv", "trsv", "cholesky")
+_SOLVES_FOR_COLUMNS = ("trsm", "cholesky_solve", "solve_spd")
+# Beyond this order a solve is bound by arithmetic, and one point would take as long as hundreds.
+_LARGEST_RECTANGULAR_SOLVE = 128
+
+
+@dataclass(frozen=True)
+class Points:
+    """Makes the cases of one operator, with batches that move about ``size`` bytes."""
+
+    operator: str
+    size: int
+
+    def case(self, m: int, n: int, dtype: str = "f32", *variants: str) -> Case:
+        dims = (m, n, _LINKS) if self.operator == "segmented" else (m, n)
+        if self.operator == "matmul":
+            dims = (m, n, m)
+        case = Case(self.operator, dtype, 1, dims, variants)
+        # A difference, so that a shared matrix does not count.
+        few, more = (workload_of(replace(case, batch=batch)).floor_bytes() for batch in (64, 128))
+        batch = self.size * 64 // (more - few)
+        # PyTorch may copy a shared matrix for each item.
+        copies = _LARGEST_MULTIPLE * self.size // (m * n * DTYPES[dtype].itemsize)
+        return replace(case, batch=max(1, min(batch, copies, _BATCHES[-1])))
+
+    def with_variants(self, *variants: str) -> Iterator[Case]:
+        """A few orders with each of ``variants`` that the operator has, one at a time."""
+        for variant in filter(WORKLOADS[self.operator].has_variant, variants):
+            yield from (self.case(n, n, "f32", variant) for n in _FEW_ORDERS)
+
+
+def _orders(points: Points) -> Iterator[Case]:
+    return (points.case(n, n) for n in _ORDERS)
+
+
+def _shapes(points: Points) -> Iterator[Case]:
+    if points.operator in _SQUARE_ONLY:
+        return
+    shapes = [*_RECTANGLES, *((n, m) for m, n in _RECTANGLES)]
+    if points.operator in _SOLVES_FOR_COLUMNS:
+        shapes = [(m, n) for m, n in shapes if m <= _LARGEST_RECTANGULAR_SOLVE]
+        shapes += [(n, 1) for n in _FEW_ORDERS]
+    yield from (points.case(m, n) for m, n in shapes)
+
+
+def _batches(points: Points) -> Iterator[Case]:
+    for n in _FEW_ORDERS:
+        usual = points.case(n, n)
+        largest = _LARGEST_MULTIPLE * usual.batch
+        yield from (replace(usual, batch=batch) for batch in _BATCHES if batch <= largest)
+
+
+def _dtypes(points: Points) -> Iterator[Case]:
+    for name, dtype in DTYPES.items():
+        if name != "f32" and (dtype.is_floating_point or points.operator == "transpose"):
+            yield from (points.case(n, n, name) for n in _FEW_ORDERS)
+
+
+AXES: dict[str, Callable[[Points], Iterator[Case]]] = {
+    "n": _orders,
+    "shape": _shapes,
+    "batch": _batches,
+    "layout": lambda points: points.with_variants("column_major"),
+    "misaligned": lambda points: points.with_variants("misaligned"),
+    "shared": lambda points: points.with_variants("shared"),
+    # For gemv, transpose=True is swept in full as gemv_t.
+    "flags": lambda points: points.with_variants(*() if "gemv" in points.operator else TRIANGLE_FLAGS),
+    "dtype": _dtypes,
+}
