@@ -26,18 +26,16 @@ struct CholeskyPlan {
 inline CholeskyPlan plan_cholesky(const CholeskyProblem& problem, const DeviceLimits& device) {
   const Batch& batch = problem.batch;
   CholeskyPlan plan;
-  plan.A = plan_widened_staging(problem.A, problem.dtype, batch,
-                                {/*lines=*/tune("CHOL_PAD_LINES", 1) != 0, /*items=*/true}, Use::Overwritten,
-                                Triangle::Lower);
+  plan.A = plan_widened_staging(problem.A, problem.dtype, batch, {/*lines=*/true, /*items=*/true},
+                                Use::Overwritten, Triangle::Lower);
   plan.L = plan_converting_transfer(problem.L, problem.dtype, batch, plan.A.tile);
   plan.access = access_to(plan.A.tile);
   // Large matrices get more room, or a block would have less than a warp's work.
   const int item_bytes = plan.A.tile.bytes_per_item();
   const int budget = std::clamp(8 * item_bytes, kStagedBytes, 5 * kStagedBytes / 2);
   plan.items_per_block = items_per_block(batch.count, item_bytes, device, budget);
-  const int threads = tune("STAGED_THREADS", kStagedThreads);
-  plan.items_at_once = items_factored_at_once(problem.A.rows, plan.items_per_block, threads);
-  plan.launch = {ceil_div<int64_t>(batch.count, plan.items_per_block), threads,
+  plan.items_at_once = items_factored_at_once(problem.A.rows, plan.items_per_block, kStagedThreads);
+  plan.launch = {ceil_div<int64_t>(batch.count, plan.items_per_block), kStagedThreads,
                  place({&plan.A.tile}, plan.items_per_block)};
   return plan;
 }

@@ -25,8 +25,7 @@ inline bool moves_in_packs(const View& A, const Batch& batch, int element_bytes)
 
 inline bool suits_staging(const View& A, int element_bytes, bool in_packs) {
   // Staging moves any dense matrix in packs, which the direct kernels do only if its lines are aligned.
-  const int64_t limit =
-      in_packs ? tune("GEMV_STAGED_PACKS", kStagedBytes) : tune("GEMV_STAGED_ODD", 2 * kStagedBytes);
+  const int64_t limit = in_packs ? kStagedBytes : 2 * kStagedBytes;
   return A.cols <= kMaxStagedColumns && A.rows * A.cols * element_bytes <= limit;
 }
 
@@ -39,8 +38,7 @@ inline GemvKernel choose_gemv_kernel(const GemvProblem& problem) {
   const int bytes = size_of(problem.dtype);
   const bool in_packs = moves_in_packs(A, problem.batch, bytes);
   if (suits_staging(A, bytes, in_packs)) return GemvKernel::Staged;
-  const bool short_rows =
-      A.cols * bytes < (in_packs ? tune("GEMV_SLICE_PACKS", kFetchBytes) : 4 * kFetchBytes);
+  const bool short_rows = A.cols * bytes < (in_packs ? kFetchBytes : 4 * kFetchBytes);
   if (A.is_row_major() && short_rows && problem.part == Triangle::Full &&
       A.rows * A.cols * bytes > kStagedBytes)
     return GemvKernel::StagedSlices;
@@ -82,7 +80,7 @@ inline StagedGemvPlan plan_staged_gemv(const GemvProblem& problem, const DeviceL
   const int item_bytes =
       std::max(plan.A.tile.bytes_per_item(), plan.A.tile.rows * bytes) + plan.x.tile.bytes_per_item();
   plan.items_per_block = items_per_block(batch.count, item_bytes, device);
-  plan.launch = {ceil_div<int64_t>(batch.count, plan.items_per_block), tune("STAGED_THREADS", kStagedThreads),
+  plan.launch = {ceil_div<int64_t>(batch.count, plan.items_per_block), kStagedThreads,
                  place({&plan.A.tile, &plan.x.tile}, plan.items_per_block)};
   return plan;
 }
@@ -111,7 +109,7 @@ inline ColumnSplit split_columns(int64_t cols, int64_t cols_per_step, int64_t th
   constexpr int64_t kMinStepsToSplit = 16;
   constexpr int64_t kMinStepsPerPart = 8;
   const int64_t steps = ceil_div(cols, cols_per_step);
-  const int64_t wanted = saturating_threads(device) * tune("SPLIT_PERCENT", 100) / 100 / threads;
+  const int64_t wanted = saturating_threads(device) / threads;
   const int64_t parts =
       steps < kMinStepsToSplit ? 1 : std::clamp<int64_t>(wanted, 1, steps / kMinStepsPerPart);
   const int64_t cols_per_part = std::max<int64_t>(1, ceil_div(steps, parts)) * cols_per_step;
@@ -138,14 +136,14 @@ inline RowsPlan plan_rows(const GemvShape& shape, int element_bytes, const Devic
   plan.row_groups = WideDivisor(ceil_div<int64_t>(shape.rows, kRowsPerTeam));
   const int64_t groups = shape.items * plan.row_groups.value();
   // A few steps for each thread pay for its set-up, but a team should still read whole cache lines.
-  const int64_t widest = std::min<int64_t>(packs, tune("ROWS_WIDEST", kMaxThreads));
-  int64_t team =
-      std::min(widest, std::max<int64_t>(packs / tune("ROWS_STEPS", 4), tune("ROWS_NARROWEST", 8)));
+  constexpr int64_t kStepsPerThread = 4;
+  const int64_t widest = std::min<int64_t>(packs, kMaxThreads);
+  int64_t team = std::min(widest, std::max<int64_t>(packs / kStepsPerThread, kPacksPerCacheLine));
   while (team < widest && groups * team < saturating_threads(device)) team *= 2;
   plan.team = static_cast<int>(team);
   plan.split = split_columns(shape.cols, team * pack, groups * team, device);
   plan.tasks = groups * plan.split.parts.value();
-  const int threads = std::max(plan.team, tune("ROWS_THREADS", kMaxThreads / 2));
+  const int threads = std::max(plan.team, kMaxThreads / 2);
   plan.launch = {ceil_div<int64_t>(plan.tasks * team, threads), threads, 0};
   return plan;
 }
@@ -165,11 +163,12 @@ struct ColumnsPlan {
 inline ColumnsPlan plan_columns(const GemvShape& shape, DType dtype, const DeviceLimits& device) {
   const int pack = kPackBytes / size_of(dtype);
   const int64_t packs = ceil_div<int64_t>(shape.rows, pack);
-  // Eight columns a thread pay for its set-up, unless there is too little work to fill the GPU anyway.
-  const bool plenty = shape.items * packs * shape.cols >= 8 * saturating_threads(device);
-  const int64_t deepest = std::max<int64_t>(1, shape.cols / (plenty ? tune("COLUMNS_STEPS", 8) : 2));
-  const int64_t widest = std::max<int64_t>(plenty ? tune("COLUMNS_WIDTH", kWarpSize) : 8,
-                                           kMaxThreads / next_power_of_two(deepest));
+  // These pay for a thread's set-up, unless there is too little work to fill the GPU anyway.
+  constexpr int64_t kColumnsPerThread = 8;
+  const bool plenty = shape.items * packs * shape.cols >= kColumnsPerThread * saturating_threads(device);
+  const int64_t deepest = std::max<int64_t>(1, shape.cols / (plenty ? kColumnsPerThread : 2));
+  const int64_t widest =
+      std::max<int64_t>(plenty ? kWarpSize : kPacksPerCacheLine, kMaxThreads / next_power_of_two(deepest));
   const int64_t strips = ceil_div(packs, widest);
   const int64_t width = strips == 1 ? packs : round_up<int64_t>(ceil_div(packs, strips), 2);
 

@@ -34,7 +34,7 @@ inline GerKernel choose_ger_kernel(const GerProblem& problem) {
   const bool aligned = in_packs(problem.out) && in_packs(problem.A);
   const int64_t row_bytes = problem.out.cols * bytes;
   // Each store of a direct kernel covers a piece of one row, and should fill its sectors.
-  if (aligned && row_bytes >= tune("GER_PACKS_ROW", kFetchBytes)) return GerKernel::Packs;
+  if (aligned && row_bytes >= kFetchBytes) return GerKernel::Packs;
   if (row_bytes > 8 * kFetchBytes) return GerKernel::Elements;
   if (problem.out.rows * row_bytes <= 2 * kStagedBytes) return GerKernel::Staged;
   return row_bytes < 4 * kFetchBytes && problem.keep == Triangle::Full ? GerKernel::StagedSlices
@@ -61,6 +61,8 @@ struct StagedGerPlan {
 inline StagedGerPlan plan_staged_ger(const GerProblem& problem, const DeviceLimits& device) {
   const int bytes = size_of(problem.dtype);
   const Batch& batch = problem.batch;
+  // Enough to pay for finding the row, and few enough that a small batch still has many threads.
+  constexpr int kElementsPerThread = 16;
   StagedGerPlan plan;
   plan.x = plan_staging(problem.x, bytes, batch, {});
   plan.y = plan_staging(problem.y, bytes, batch, {});
@@ -68,11 +70,11 @@ inline StagedGerPlan plan_staged_ger(const GerProblem& problem, const DeviceLimi
                              Use::Overwritten);
   plan.out = plan_transfer(problem.out, batch, plan.result.tile);
   plan.rows = Divisor(problem.out.rows);
-  plan.threads_per_row = Divisor(ceil_div<int64_t>(problem.out.cols, tune("GER_ROW_SHARE", 16)));
+  plan.threads_per_row = Divisor(ceil_div<int64_t>(problem.out.cols, kElementsPerThread));
   const int item_bytes =
       plan.x.tile.bytes_per_item() + plan.y.tile.bytes_per_item() + plan.result.tile.bytes_per_item();
   plan.items_per_block = items_per_block(batch.count, item_bytes, device);
-  plan.launch = {ceil_div<int64_t>(batch.count, plan.items_per_block), tune("STAGED_THREADS", kStagedThreads),
+  plan.launch = {ceil_div<int64_t>(batch.count, plan.items_per_block), kStagedThreads,
                  place({&plan.x.tile, &plan.y.tile, &plan.result.tile}, plan.items_per_block)};
   return plan;
 }
@@ -94,8 +96,7 @@ inline DirectGerPlan plan_direct_ger(const GerProblem& problem, int pack) {
   plan.tasks = problem.batch.count * plan.row_groups.value() * plan.packs_per_row.value();
   plan.y_in_packs =
       row_access_bytes(problem.y.transposed(), problem.batch, size_of(problem.dtype)) == kPackBytes;
-  const int threads = tune("GER_THREADS", kMaxThreads);
-  plan.launch = {ceil_div<int64_t>(plan.tasks, threads), threads, 0};
+  plan.launch = {ceil_div<int64_t>(plan.tasks, kMaxThreads), kMaxThreads, 0};
   return plan;
 }
 

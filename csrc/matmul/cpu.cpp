@@ -30,17 +30,17 @@ struct LaneKernel {
 
 // The columns of out = A @ B from `left` on that kVectors vectors span, a tile of sums in registers at a
 // time. B and out have contiguous rows. A tile that would cross an edge repeats rows and columns instead.
-template <int kCount, int kVectors, class C>
+template <int kCount, int64_t kVectors, class C>
 GLASS_INLINE void multiply_panel(const Matrix<C> A, const Matrix<C> B, const Matrix<C> out, int64_t left,
                                  Lookahead& lookahead) {
   constexpr int kRows = 4;
   const int64_t last = std::min<int64_t>(left + (kVectors - 1) * kCount, out.cols - kCount);
-  const auto column = [&](int v) { return v == kVectors - 1 ? last : left + v * kCount; };
+  const auto column = [&](int64_t v) { return v == kVectors - 1 ? last : left + v * kCount; };
   for (int64_t top = 0; top < out.rows; top += kRows) {
     int64_t rows[kRows];
     for (int r = 0; r < kRows; ++r) rows[r] = std::min(top + r, out.rows - 1);
 
-    lookahead.advance(ceil_div<int>(kRows * kVectors * kCount * sizeof(C), kCacheLineBytes));
+    lookahead.advance(ceil_div<int64_t>(kRows * kVectors * kCount * sizeof(C), kCacheLineBytes));
     Vector<C, kCount> sums[kRows][kVectors] = {};
     for (int64_t k = 0; k < A.cols; ++k) {
       for (int v = 0; v < kVectors; ++v) {
@@ -56,7 +56,7 @@ GLASS_INLINE void multiply_panel(const Matrix<C> A, const Matrix<C> B, const Mat
 }
 
 // All columns from `left` on, in panels of kVectors vectors and then one that is narrower.
-template <int kCount, int kVectors, class C>
+template <int kCount, int64_t kVectors, class C>
 GLASS_INLINE void multiply_panels(const Matrix<C>& A, const Matrix<C>& B, const Matrix<C>& out, int64_t left,
                                   Lookahead& lookahead) {
   for (; out.cols - left > (kVectors - 1) * kCount; left += kVectors * kCount) {

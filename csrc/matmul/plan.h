@@ -15,6 +15,8 @@ enum class MatmulKernel : uint8_t {
   ManyTerms,    // blocks share out the terms of one result
 };
 
+inline constexpr int kMmaExtent = 16;
+
 // The two factors in shared memory, and how a result is divided among threads.
 struct Factors {
   Staged A, B;
@@ -36,18 +38,17 @@ struct Factors {
   }
 };
 
-// Lines shorter than the banks' 128 bytes conflict little, and padding them would forgo flat copies.
-inline Padding matmul_padding(const View& view, int element_bytes) {
-  const int64_t line_bytes = (view.is_row_major() ? view.cols : view.rows) * element_bytes;
+// Threads read different lines of different items. A vector's are all read together, and stay a flat copy.
+inline Padding matmul_padding(const View& view) {
   const bool is_matrix = view.rows > 1 && view.cols > 1;
-  return {is_matrix && line_bytes >= tune("MATMUL_PAD_LINE", 32), is_matrix && tune("MATMUL_PAD_ITEMS", 1)};
+  return {is_matrix, is_matrix};
 }
 
 inline Factors plan_factors(const MatmulProblem& problem) {
   const int bytes = size_of(problem.dtype);
   Factors factors;
-  factors.A = plan_staging(problem.A, bytes, problem.batch, matmul_padding(problem.A, bytes));
-  factors.B = plan_staging(problem.B, bytes, problem.batch, matmul_padding(problem.B, bytes));
+  factors.A = plan_staging(problem.A, bytes, problem.batch, matmul_padding(problem.A));
+  factors.B = plan_staging(problem.B, bytes, problem.batch, matmul_padding(problem.B));
   factors.choose_access();
   return factors;
 }
@@ -66,12 +67,13 @@ inline MatmulKernel choose_matmul_kernel(const MatmulProblem& problem, const Fac
     return tile.rows % 8 == 0 && tile.cols % 8 == 0 &&
            std::max(tile.row_access_bytes(), tile.transposed().row_access_bytes()) == kPackBytes;
   };
-  const bool fills_a_warp = A.rows * B.cols >= tune("MMA_MIN", 16 * 16);
+  const bool fills_a_warp = A.rows * B.cols >= kMmaExtent * kMmaExtent;
   if (A.element_bytes == 2 && device.architecture >= 80 && fills_a_warp && in_pieces(A) && in_pieces(B))
     return MatmulKernel::TensorCores;
 
   // Taller blocks halve the threads, which smaller results cannot spare.
-  const bool large = A.rows * B.cols >= tune("TALL_MIN", 40 * 40);
+  constexpr int kMinTallElements = 40 * 40;
+  const bool large = A.rows * B.cols >= kMinTallElements;
   const bool can_be_tall = factors.a_access != Access::ColumnQuads || A.rows % (2 * kQuad) == 0;
   return large && can_be_tall && problem.dtype != DType::Float64 ? MatmulKernel::TallQuads
                                                                  : MatmulKernel::Quads;
@@ -86,8 +88,6 @@ inline Batch batch_of_results(Batch batch) {
   }
   return batch;
 }
-
-inline constexpr int kMmaExtent = 16;
 
 struct StagedMatmulPlan {
   LaunchSize launch;
@@ -112,8 +112,7 @@ inline StagedMatmulPlan plan_staged_matmul(const MatmulProblem& problem, MatmulK
                               by_warps ? kMmaExtent : kQuad);
   plan.results = batch_of_results(problem.batch);
   const View& first_value = problem.C.data ? problem.C : problem.out;
-  plan.result =
-      plan_staging(first_value, bytes, plan.results, matmul_padding(first_value, bytes), Use::Overwritten);
+  plan.result = plan_staging(first_value, bytes, plan.results, matmul_padding(first_value), Use::Overwritten);
   plan.out = plan_transfer(problem.out, plan.results, plan.result.tile);
   plan.result_in_quads = access_to(plan.result.tile) == Access::RowQuads;
 
@@ -148,12 +147,11 @@ inline ManyTermsPlan plan_many_terms(const MatmulProblem& problem, const Factors
   plan.factors = factors;
   plan.factors.divide_results(kQuad, kQuad);
   plan.results = Divisor(results);
-  const int64_t round = std::clamp<int64_t>(
-      tune("TERMS_BYTES", 2 * kStagedBytes) / std::max(factors.bytes_per_term(), 8), 1, terms);
-  const int64_t wanted =
-      std::min(int64_t{tune("TERMS_BLOCKS", kBlocksPerMultiprocessor)} * device.multiprocessors,
-               kMaxWorkspaceBytes / result_bytes) /
-      results;
+  const int64_t round =
+      std::clamp<int64_t>(2 * kStagedBytes / std::max(factors.bytes_per_term(), 8), 1, terms);
+  const int64_t wanted = std::min(int64_t{kBlocksPerMultiprocessor} * device.multiprocessors,
+                                  kMaxWorkspaceBytes / result_bytes) /
+                         results;
   const int64_t terms_per_part =
       ceil_div(terms, std::clamp<int64_t>(wanted, 1, ceil_div(4 * terms, round + 3)));
   plan.terms_per_part = static_cast<uint32_t>(terms_per_part);

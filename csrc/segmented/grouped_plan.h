@@ -48,7 +48,7 @@ inline void plan_group_tiles(const SegmentedGemvProblem& problem, GroupedPlan& p
                         row_access_bytes(A.is_row_major() ? A : A.transposed(), problem.batch, bytes)});
   const int x_alignment =
       common_alignment({problem.x.step * bytes, row_access_bytes(x.transposed(), problem.batch, bytes)});
-  const int64_t tile_elements = tune("GROUP_TILE", kStagedBytes) / bytes;
+  const int64_t tile_elements = kStagedBytes / bytes;
   A.rows = std::min({A.rows, int64_t{kMaxThreads} * kQuad * kQuad / plan.group_size,
                      round_up<int64_t>(tile_elements / term, 8)});
   const int64_t fitting_cols = tile_elements / std::max<int64_t>(A.rows, plan.group_size);
@@ -80,15 +80,16 @@ inline std::optional<GroupedPlan> plan_grouped(const SegmentedGemvProblem& probl
   // Below these, reading each segment's matrix from the cache takes no longer than the launch that groups
   // them.
   constexpr int64_t kMinMatrixBytes = 1024;
-  const double min_total_bytes = tune("GROUP_MIN_MB", 64) << 20;
+  constexpr double kMinTotalBytes = 64 << 20;
   constexpr int kMinGroup = 8, kMaxGroup = 32;
+  constexpr int64_t kBlocksPerMultiprocessor = 4;
   const View& A = problem.A.view;
   const int64_t matrices = problem.A.limit, matrix_bytes = A.rows * A.cols * size_of(problem.dtype);
   const int64_t window = std::min<int64_t>(problem.segments, kWindow);
   const int64_t items = problem.batch.count * problem.segments;
   if (problem.addressing != Addressing::Rows || problem.segments > INT32_MAX || matrices == 0 ||
       window < kMinGroup * matrices || matrix_bytes < kMinMatrixBytes ||
-      static_cast<double>(items) * static_cast<double>(matrix_bytes) < min_total_bytes ||
+      static_cast<double>(items) * static_cast<double>(matrix_bytes) < kMinTotalBytes ||
       columns_per_term(A.cols) == 0) {
     return std::nullopt;
   }
@@ -96,11 +97,11 @@ inline std::optional<GroupedPlan> plan_grouped(const SegmentedGemvProblem& probl
   GroupedPlan plan;
   const auto busy_blocks = [&] { return items / plan.group_size * plan.row_tiles.value(); };
   // Larger groups read the matrices less, but are emptier and fewer.
-  for (plan.group_size = tune("GROUP_MAX", kMaxGroup);; plan.group_size /= 2) {
+  for (plan.group_size = kMaxGroup;; plan.group_size /= 2) {
     plan_group_tiles(problem, plan);
     if (plan.group_size == kMinGroup) break;
     if (2 * window >= 3 * plan.group_size * matrices &&
-        busy_blocks() >= tune("GROUP_BLOCKS", 4) * device.multiprocessors)
+        busy_blocks() >= kBlocksPerMultiprocessor * device.multiprocessors)
       break;
   }
   if (2 * busy_blocks() < device.multiprocessors) return std::nullopt;

@@ -128,7 +128,7 @@ Tensor kept_part(const Call& call, const Tensor& y) {
   static const Dispatched op("glass::gemv_segmented");
   const Tensor none;
   const Tensor empty = at::empty({0}, y.options());
-  const Tensor offsets = call.tensor("y_offsets");
+  const Tensor& offsets = call.tensor("y_offsets");
   return op(empty, empty, y, offsets, offsets, offsets, none, none, none, /*m=*/output_length(call),
             /*n=*/int64_t{0}, /*ld=*/std::nullopt, /*row_major=*/false, /*transpose=*/false, /*alpha=*/1.0,
             /*beta=*/call.has("beta") ? call.number("beta") : 0.0, /*accumulate=*/false);

@@ -29,7 +29,8 @@ inline SegmentedKernel choose_segmented_kernel(const SegmentedGemvProblem& probl
   // Staging bypasses the L1 cache, which serves a few matrices that are picked again and again much faster.
   const int64_t matrices =
       problem.addressing == Addressing::Rows ? problem.A.limit : problem.A.limit / (A.rows * A.cols) + 1;
-  const bool reused = problem.segments >= 8 * matrices && A.rows * A.cols * bytes >= tune("SEG_REUSED", 1024);
+  constexpr int64_t kMinReuses = 8, kMinReusedBytes = 1024;
+  const bool reused = problem.segments >= kMinReuses * matrices && A.rows * A.cols * bytes >= kMinReusedBytes;
   if (!reused && suits_staging(A, bytes, moves_in_packs(A, problem.batch, bytes)))
     return SegmentedKernel::Staged;
   return direct_gemv_kernel(A) == GemvKernel::Rows ? SegmentedKernel::Rows : SegmentedKernel::Columns;
@@ -54,7 +55,7 @@ struct Replication {
 inline Replication plan_replication(const SegmentedProblem& problem) {
   // Enough lines to keep every slice of the L2 cache busy, and few enough to clear and sum in a microsecond
   // or two.
-  const int64_t wanted_bytes = tune("REPLICA_BYTES", 512 << 10);
+  constexpr double kWantedBytes = 512 << 10;
   constexpr int64_t kMinAddsPerElement = 128;
   const View& out = problem.out.view;
   Replication plan;
@@ -64,9 +65,8 @@ inline Replication plan_replication(const SegmentedProblem& problem) {
   const double adds =
       static_cast<double>(problem.segments) * problem.batch.count * static_cast<double>(out.rows * out.cols);
   const auto elements = static_cast<double>(plan.elements);
-  const double copies =
-      std::min(adds / elements / kMinAddsPerElement,
-               static_cast<double>(wanted_bytes) / size_of(compute_dtype(problem.dtype)) / elements);
+  const double copies = std::min(adds / elements / kMinAddsPerElement,
+                                 kWantedBytes / size_of(compute_dtype(problem.dtype)) / elements);
   if (copies >= 8) plan.copies = static_cast<int>(std::min(copies, 1024.0));
   return plan;
 }
@@ -104,7 +104,7 @@ inline StagedSegmentsPlan plan_staged_segments(const SegmentedGemvProblem& probl
   plan.items = problem.batch.count * problem.segments;
   plan.items_per_block =
       items_per_block(plan.items, kTableBytes + plan.A.bytes_per_item() + plan.x.bytes_per_item(), device);
-  plan.launch = {ceil_div<int64_t>(plan.items, plan.items_per_block), tune("STAGED_THREADS", kStagedThreads),
+  plan.launch = {ceil_div<int64_t>(plan.items, plan.items_per_block), kStagedThreads,
                  place({&plan.A, &plan.x}, plan.items_per_block, plan.items_per_block * kTableBytes)};
   return plan;
 }

@@ -23,7 +23,7 @@ inline TransposeKernel choose_transpose_kernel(const TransposeProblem& problem) 
   const View& in = problem.in;
   const int64_t bytes = in.rows * in.cols * problem.element_bytes;
   if (in.is_row_major() == problem.out.is_row_major()) return TransposeKernel::Copy;
-  if (bytes <= tune("TRANSPOSE_STAGED", 2 * kStagedBytes)) return TransposeKernel::Staged;
+  if (bytes <= 2 * kStagedBytes) return TransposeKernel::Staged;
   return std::min(in.rows, in.cols) < kMinTiledExtent ? TransposeKernel::StagedSlices
                                                       : TransposeKernel::Tiled;
 }
@@ -50,8 +50,8 @@ inline StagedTransposePlan plan_staged_transpose(const TransposeProblem& problem
   plan.in = plan_staging(problem.in, bytes, problem.batch, {/*lines=*/true}, Use::Overwritten);
   plan.out = plan_transfer(problem.out, problem.batch, plan.in.tile);
   plan.items_per_block = items_per_block(problem.batch.count, plan.in.tile.matrix_bytes, device);
-  plan.launch = {ceil_div<int64_t>(problem.batch.count, plan.items_per_block),
-                 tune("STAGED_THREADS", kMaxThreads), place({&plan.in.tile}, plan.items_per_block)};
+  plan.launch = {ceil_div<int64_t>(problem.batch.count, plan.items_per_block), kMaxThreads,
+                 place({&plan.in.tile}, plan.items_per_block)};
   return plan;
 }
 

@@ -35,35 +35,43 @@ void fold_sharing_items(View& B, View& out, BatchAxes& batch) {
   }
 }
 
-// ATen would expand a broadcast A, so every item that shares a matrix becomes more columns for it.
-void solve_with_aten(const Tensor& A, Triangle part, const Tensor& B, const Tensor& out) {
+// Overwrites X, of shape (matrices, order, columns), with the solution.
+void solve_in_chunks(const Tensor& A, Triangle part, const Tensor& X) {
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
   const at::NoTF32Guard no_tf32;
+  for (int64_t first = 0; first < A.size(0); first += routing::kAtenSolveChunk) {
+    const int64_t end = first + routing::kAtenSolveChunk;
+    for (Tensor& chunk : X.slice(0, first, end).split(routing::kAtenSolveChunk, -1)) {
+      at::linalg_solve_triangular_out(chunk, A.slice(0, first, end), chunk, is_upper(part), /*left=*/true,
+                                      /*unitriangular=*/is_strict(part));
+    }
+  }
+}
+
+// ATen would expand a broadcast A, so every item that shares a matrix becomes more columns for it.
+void solve_with_aten(const Tensor& A, Triangle part, const Tensor& B, const Tensor& out) {
+  const int64_t order = A.size(-1), columns = out.size(-1);
+  const Tensor triangles = A.to(compute_type(A)).reshape({-1, order, order});
+  const int64_t matrices = triangles.size(0);
+  const bool is_dense = out.is_contiguous() || out.mT().is_contiguous();
+  if (is_dense && out.numel() == matrices * order * columns && out.dtype() == triangles.dtype()) {
+    if (B.const_data_ptr() != out.const_data_ptr()) out.copy_(B);
+    return solve_in_chunks(triangles, part, out.view({matrices, order, columns}));
+  }
 
   const int64_t rank = out.dim();
-  c10::DimVector own_dims, shared_dims;
+  c10::DimVector columns_first, shared_dims;
   for (int64_t dim = 0; dim < rank - kMatrix; ++dim) {
     const bool is_shared = dim < rank - A.dim() || A.size(dim - rank) == 1;
-    (is_shared ? shared_dims : own_dims).push_back(dim);
+    (is_shared ? shared_dims : columns_first).push_back(dim);
   }
-  c10::DimVector columns_first = own_dims;
   columns_first.append(shared_dims.begin(), shared_dims.end());
   columns_first.append({rank - 1, rank - 2});
 
-  const int64_t order = A.size(-1);
-  const Tensor triangles = masked(A, part).to(compute_type(A)).reshape({-1, order, order});
   const Tensor target = out.permute(columns_first);
   const Tensor work = at::empty(target.sizes(), triangles.options());
   work.copy_(B.expand_as(out).permute(columns_first));
-
-  const Tensor columns = work.view({triangles.size(0), -1, order}).mT();
-  for (int64_t first = 0; first < triangles.size(0); first += routing::kAtenSolveChunk) {
-    const int64_t end = first + routing::kAtenSolveChunk;
-    for (const Tensor& chunk : columns.slice(0, first, end).split(routing::kAtenSolveChunk, -1)) {
-      chunk.copy_(at::linalg_solve_triangular(triangles.slice(0, first, end), chunk, is_upper(part),
-                                              /*left=*/true, /*unitriangular=*/is_strict(part)));
-    }
-  }
+  solve_in_chunks(triangles, part, work.view({matrices, -1, order}).mT());
   target.copy_(work);
 }
 

@@ -24,10 +24,10 @@ SolveKernel choose_solve_kernel(const Problem& problem, const DeviceLimits& devi
   if (n > kMaxStagedOrder) return SolveKernel::Streamed;
   // A thread alone does least work, but takes n^2 steps where a warp takes n. That shows when there are too
   // few systems to hide it, or when the matrices leave room in shared memory for too few at a time.
-  const bool few = problem.batch.count * cols <= tune("SOLVE_FEW", 16) * int64_t{device.multiprocessors} &&
-                   n > tune("SOLVE_FEW_N", 4);
-  const bool crowded =
-      n > tune("SOLVE_CROWDED", 20) + 8 * (cols - 1) && !problem.batch.is_shared(problem.A.batch_strides);
+  constexpr int64_t kFewPerMultiprocessor = 16, kCrowdedOrder = 20, kOrderPerExtraColumn = 8;
+  const bool few = problem.batch.count * cols <= kFewPerMultiprocessor * device.multiprocessors && n > kQuad;
+  const bool crowded = n > kCrowdedOrder + kOrderPerExtraColumn * (cols - 1) &&
+                       !problem.batch.is_shared(problem.A.batch_strides);
   return few || crowded ? SolveKernel::StagedByWarps : SolveKernel::StagedByThreads;
 }
 
@@ -103,9 +103,11 @@ inline StreamedSolvePlan plan_streamed_solve(const SolveProblem& problem, const 
     return kPackBytes + plan.warps * (kWarpSize + plan.stages * kStreamedTileElements) * bytes;
   };
   // Within a panel results pass through shared memory, many times sooner than between blocks.
-  plan.warps = static_cast<int>(ceil_div(block_rows, ceil_div<int64_t>(block_rows, tune("STREAM_WARPS", 4))));
+  constexpr int64_t kPanelWarps = 4;
+  plan.warps = static_cast<int>(ceil_div(block_rows, ceil_div(block_rows, kPanelWarps)));
   // With many systems other blocks hide the wait for a tile; with few, only a longer queue can.
-  const bool few = systems * block_rows <= tune("STREAM_FEW", 12) * int64_t{device.multiprocessors};
+  constexpr int64_t kFewWarpsPerMultiprocessor = 12;
+  const bool few = systems * block_rows <= kFewWarpsPerMultiprocessor * device.multiprocessors;
   plan.stages = few ? 4 : 2;
   if (shared_bytes() > device.shared_bytes_per_block) plan.stages = 2;
   while (shared_bytes() > device.shared_bytes_per_block) --plan.warps;

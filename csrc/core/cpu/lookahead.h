@@ -25,10 +25,10 @@ class Lookahead {
   }
 
   // Moves on by this many cache lines of each operand.
-  GLASS_INLINE void advance(int lines) {
+  GLASS_INLINE void advance(int64_t lines) {
     for (const Stream& stream : streams_) {
       if (bytes_done_ >= stream.bytes) continue;
-      for (int line = 0; line < lines; ++line) {
+      for (int64_t line = 0; line < lines; ++line) {
         prefetch(static_cast<const char*>(stream.data), bytes_done_ + line * kCacheLineBytes);
       }
     }

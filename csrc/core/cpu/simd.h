@@ -71,8 +71,8 @@ GLASS_INLINE To convert(const From& value) {
 // A hint, so the address may lie outside any object.
 template <class T>
 GLASS_INLINE void prefetch(const T* address, int64_t elements_ahead) {
-  __builtin_prefetch(
-      reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(address) + elements_ahead * sizeof(T)));
+  const uintptr_t ahead = reinterpret_cast<uintptr_t>(address) + elements_ahead * sizeof(T);
+  __builtin_prefetch(reinterpret_cast<const void*>(ahead));  // NOLINT(performance-no-int-to-ptr)
 }
 
 // Within each run of kRun lanes, alternates units of kUnit lanes from the same half of a and of b.

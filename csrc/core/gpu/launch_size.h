@@ -7,7 +7,6 @@
 
 #include "core/arithmetic.h"
 #include "core/backend.h"
-#include "core/gpu/tune.h"
 #include "core/view.h"
 
 namespace glass::gpu {
@@ -15,7 +14,7 @@ namespace glass::gpu {
 inline constexpr int kWarpSize = 32;
 inline constexpr int kMaxThreads = 256;
 inline constexpr int kPackBytes = 16;  // the widest load or store
-inline constexpr int kSectorBytes = 32;
+inline constexpr int kPacksPerCacheLine = 8;
 
 struct LaunchSize {
   int64_t blocks = 0;

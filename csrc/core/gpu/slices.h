@@ -13,7 +13,7 @@ enum class Axis : uint8_t { Rows, Columns };
 
 // A block's worth, in whole warps and so in whole sectors.
 inline int64_t lines_per_slice(int64_t line_bytes) {
-  return std::max<int64_t>(1, tune("SLICE_BYTES", kStagedBytes) / line_bytes / kWarpSize) * kWarpSize;
+  return std::max<int64_t>(1, kStagedBytes / line_bytes / kWarpSize) * kWarpSize;
 }
 
 // Cuts `cut` into slices of `length` rows or columns, which become the innermost batch dimension, and over

@@ -122,7 +122,7 @@ inline Transfer plan_transfer(const View& view, const Batch& batch, const Tile& 
 
   Transfer transfer;
   // Skipping forgoes a flat copy, and one in single elements costs more than it saves.
-  if (global.cols * bytes > kFetchBytes && chunk_bytes() >= tune("SKIP_CHUNK", 8)) {
+  if (global.cols * bytes > kFetchBytes && chunk_bytes() >= kPackBytes / 2) {
     transfer.part = row_major ? part : transposed(part);
   }
   const bool dense_lines = global.cols == 1 || (global.col_stride == 1 && local.col_pitch == 1);
@@ -202,8 +202,8 @@ inline int place(std::initializer_list<Tile*> tiles, int items, int reserved = 0
 // As many items as fit `budget`, but few enough that a small batch still spreads over the whole GPU.
 inline int items_per_block(int64_t count, int bytes_per_item, const DeviceLimits& device,
                            int budget = kStagedBytes) {
-  const int64_t fitting = tune("STAGED_BYTES", budget) / std::max(bytes_per_item, 4);
-  const int64_t spread = ceil_div<int64_t>(count, tune("SPREAD", 2) * device.multiprocessors);
+  const int64_t fitting = budget / std::max(bytes_per_item, 4);
+  const int64_t spread = ceil_div<int64_t>(count, 2 * device.multiprocessors);
   int64_t items = std::max<int64_t>(1, std::min(fitting, spread));
   // Whole sectors at the ends of each block's runs, so that two blocks never fetch or write the same one.
   if (items >= 32) items -= items % 8;
@@ -212,8 +212,8 @@ inline int items_per_block(int64_t count, int bytes_per_item, const DeviceLimits
 
 // Enough threads for `tasks`, and never so few that staging is slow.
 inline int staged_threads(int64_t tasks) {
-  return tune("STAGED_THREADS", static_cast<int>(std::clamp<int64_t>(round_up<int64_t>(tasks, kWarpSize),
-                                                                     kStagedThreads, kMaxThreads)));
+  return static_cast<int>(
+      std::clamp<int64_t>(round_up<int64_t>(tasks, kWarpSize), kStagedThreads, kMaxThreads));
 }
 
 }  // namespace glass::gpu
