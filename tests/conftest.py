@@ -1,6 +1,8 @@
 """A test that takes `device` runs on the CPU, and on CUDA if possible. `-k cuda` selects the CUDA half."""
 
 import os
+import zlib
+from pathlib import Path
 
 import pytest
 import torch
@@ -8,6 +10,18 @@ import torch
 # cuBLAS needs this in deterministic mode, from its first call.
 os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
 pytest.register_assert_rewrite("optable.case")
+
+
+def _use_a_compile_cache_for_this_build():
+    """PyTorch's cache knows our operators by name alone, and would replay an older build's derivatives."""
+    root = Path(__file__).parents[1]
+    library = root / "glass_torch" / "_C.so"
+    if library.exists():
+        cache = root / "build" / "compile-cache" / f"{zlib.crc32(library.read_bytes()):08x}"
+        os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(cache))
+
+
+_use_a_compile_cache_for_this_build()
 
 
 def _can_use_cuda():
