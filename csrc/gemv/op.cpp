@@ -43,7 +43,7 @@ void gemv_vjp(const Call& call, const Tensor& grad, Derivatives& gradients) {
   const double alpha = call.number("alpha");
   const bool transpose = call.flag("transpose");
   if (gradients.wants("A")) {
-    const Tensor x = call.tensor("x");
+    const Tensor& x = call.tensor("x");
     gradients["A"] = outer_to(call.shape("A"), transpose ? x : grad, transpose ? grad : x, alpha);
   }
   if (gradients.wants("x"))
