@@ -72,7 +72,7 @@ struct TransposeTile {
 };
 
 template <class T>
-__global__ void __launch_bounds__(kMaxThreads, 5)
+__global__ void __launch_bounds__(kMaxThreads, 4)
     transpose_tiled_kernel(const __grid_constant__ TransposeProblem problem, const TiledTransposePlan plan) {
   using Tile = TransposeTile<T>;
   // Neighbouring blocks write the same rows, so that a sector they share is complete before it leaves the
