@@ -4,6 +4,10 @@
 #include <cstdint>
 #include <type_traits>
 
+#ifdef __x86_64__
+#include <immintrin.h>
+#endif
+
 #include "core/cpu/simd.h"
 #include "core/dtype.h"
 
@@ -71,12 +75,47 @@ struct Half {
 template <class T>
 using Compute = std::conditional_t<std::is_same_v<T, double>, double, float>;
 
+#ifdef __x86_64__
+
+// Wide vectors occur only within run_avx2 and run_avx512, whose processors convert Half in one instruction.
+template <class T, int kCount>
+inline constexpr bool kHasConversion = std::is_same_v<T, Half>&& kCount > kNarrowCount<float>;
+
+__attribute__((target("f16c"))) inline void load_converted(const Half* address, Vector<float, 8>& value) {
+  value = _mm256_cvtph_ps(load_bits<Vector<long long, 2>>(address));
+}
+__attribute__((target("f16c"))) inline void store_converted(Half* address, const Vector<float, 8>& value) {
+  store_bits(address, _mm256_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT));
+}
+
+// The forms without a mask make GCC warn of an uninitialised value in its own header.
+inline constexpr __mmask16 kAllLanes = 0xffff;
+
+__attribute__((target("avx512f"))) inline void load_converted(const Half* address, Vector<float, 16>& value) {
+  value = _mm512_maskz_cvtph_ps(kAllLanes, load_bits<Vector<long long, 4>>(address));
+}
+__attribute__((target("avx512f"))) inline void store_converted(Half* address,
+                                                               const Vector<float, 16>& value) {
+  store_bits(address, _mm512_maskz_cvtps_ph(kAllLanes, value, _MM_FROUND_TO_NEAREST_INT));
+}
+
+#else
+
+template <class T, int kCount>
+inline constexpr bool kHasConversion = false;
+
+#endif
+
 // Reads kCount consecutive elements as their compute type.
 template <int kCount = 1, class T>
 GLASS_INLINE Vector<Compute<T>, kCount> load(const T* address) {
   using Result = Vector<Compute<T>, kCount>;
   if constexpr (std::is_floating_point_v<T>) {
     return load_bits<Result>(address);
+  } else if constexpr (kHasConversion<T, kCount>) {
+    Result value;
+    load_converted(address, value);
+    return value;
   } else {
     const auto bits = load_bits<Vector<uint16_t, kCount>>(address);
     return T::template widen<Result>(convert<Vector<uint32_t, kCount>>(bits));
@@ -87,6 +126,8 @@ template <int kCount = 1, class T>
 GLASS_INLINE void store(T* address, const Vector<Compute<T>, kCount>& value) {
   if constexpr (std::is_floating_point_v<T>) {
     store_bits(address, value);
+  } else if constexpr (kHasConversion<T, kCount>) {
+    store_converted(address, value);
   } else {
     const auto bits = T::template narrow<Vector<uint32_t, kCount>>(value);
     store_bits(address, convert<Vector<uint16_t, kCount>>(bits));

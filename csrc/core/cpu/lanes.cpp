@@ -63,12 +63,30 @@ GLASS_INLINE void copy_elements(const Matrix<T> matrix, const Offsets<T>& offset
   }
 }
 
-template <class T>
-GLASS_INLINE bool are_consecutive(const Offsets<T>& offsets) {
-  for (int lane = 1; lane < kLaneCount<T>; ++lane) {
-    if (offsets[lane] != offsets[0] + lane) return false;
+// The same for a short group of at least kCount consecutive items. The last vector overlaps the one before.
+template <Direction kDirection, int kCount, class T>
+GLASS_INLINE void copy_short_run(const Matrix<T> matrix, int64_t offset, int items, Compute<T>* buffer) {
+  for (int64_t i = 0; i < matrix.rows; ++i) {
+    for (int64_t j = 0; j < matrix.cols; ++j, buffer += kLaneCount<T>) {
+      T* const memory = &matrix(i, j) + offset;
+      if constexpr (kDirection == Direction::Load)
+        std::fill_n(buffer, kLaneCount<T>, load(memory + items - 1));
+      for (int lane = 0; lane < items - kCount; lane += kCount)
+        copy<kDirection, kCount>(memory + lane, buffer + lane);
+      copy<kDirection, kCount>(memory + items - kCount, buffer + items - kCount);
+    }
   }
-  return true;
+}
+
+// How many items a group has if they are consecutive, and else 0.
+template <class T>
+GLASS_INLINE int consecutive_items(const Offsets<T>& offsets) {
+  const int64_t span = offsets.back() - offsets[0];
+  if (span < 0 || span >= kLaneCount<T>) return 0;
+  for (int lane = 1; lane < kLaneCount<T>; ++lane) {
+    if (offsets[lane] != offsets[0] + std::min<int64_t>(lane, span)) return 0;
+  }
+  return static_cast<int>(span) + 1;
 }
 
 // The buffer holds `matrix` row by row.
@@ -76,12 +94,19 @@ template <Direction kDirection, class T>
 void copy_group(Matrix<T> matrix, const Offsets<T>& offsets, Compute<T>* buffer) {
   using C = Compute<T>;
   if (matrix.is_dense()) matrix = matrix.flattened();
-  if (are_consecutive<T>(offsets)) {
+  const int run = consecutive_items<T>(offsets);
+  if (run == kLaneCount<T>) {
     with_vectors(kCacheLineBytes,
                  [&](auto bytes) { copy_elements<kDirection, bytes / sizeof(C)>(matrix, offsets, buffer); });
   } else if (matrix.col_stride == 1 && matrix.cols >= kNarrowCount<C>) {
     with_vectors(matrix.cols * sizeof(C),
                  [&](auto bytes) { copy_squares<kDirection, bytes / sizeof(C)>(matrix, offsets, buffer); });
+  } else if (run >= kNarrowCount<C>) {
+    with_vectors(run * sizeof(C), [&](auto bytes) {
+      copy_short_run<kDirection, bytes / sizeof(C)>(matrix, offsets[0], run, buffer);
+    });
+  } else if (run > 0) {
+    copy_short_run<kDirection, 1>(matrix, offsets[0], run, buffer);
   } else {
     copy_elements<kDirection, 1>(matrix, offsets, buffer);
   }

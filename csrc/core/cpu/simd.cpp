@@ -15,6 +15,7 @@ int find_widest_bytes() {
   const std::string_view cap = setting ? setting : "";
 
   __builtin_cpu_init();
+  // F16C is older than AVX2, so it needs no check of its own.
   const bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
   const bool has_avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
                           __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");

@@ -128,12 +128,12 @@ __attribute__((flatten, noinline)) void run_narrow(const Kernel& kernel) {
 #ifdef __x86_64__
 
 template <class Kernel>
-__attribute__((flatten, target("avx2,fma"))) void run_avx2(const Kernel& kernel) {
+__attribute__((flatten, target("avx2,fma,f16c"))) void run_avx2(const Kernel& kernel) {
   kernel(Constant<32>{});
 }
 
 template <class Kernel>
-__attribute__((flatten, target("avx2,fma,avx512f,avx512bw,avx512dq,avx512vl"))) void run_avx512(
+__attribute__((flatten, target("avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl"))) void run_avx512(
     const Kernel& kernel) {
   kernel(Constant<64>{});
 }
