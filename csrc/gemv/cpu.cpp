@@ -9,15 +9,38 @@ namespace glass::cpu {
 namespace {
 
 // Up to these many elements, a matrix is multiplied faster across the batch than along its own lines.
-constexpr int64_t kMaxLaneElements = 20 * 20;
-constexpr int64_t kMaxLaneTriangleElements = 32 * 32;
+constexpr int64_t kMaxLaneElements = int64_t{20} * 20;
+constexpr int64_t kMaxLaneTriangleElements = int64_t{32} * 32;
+constexpr int64_t kMaxLaneSharedElements = int64_t{64} * 64;
 
-// Row i of part(A) @ x, in `Sum`.
-template <class Sum, class Row, class Vector>
-GLASS_INLINE Sum row_product(Triangle part, int64_t i, int64_t cols, const Row& row, const Vector& x) {
-  const Range<int64_t> read = columns_in(part, i, cols);
-  const Sum sum = detail::dot<Sum>(read.begin, read.end, row, x);
-  return is_strict(part) ? sum + x(i) : sum;
+// out = part(A) @ x, for a triangular part. A row's sum is one chain of dependent steps, so several rows
+// advance together.
+template <class Element, class L>
+GLASS_INLINE void multiply_triangle_in_lanes(Matrix<Element> A, Triangle part, Matrix<L> x, Matrix<L> out) {
+  if (is_upper(part)) {
+    A = A.reversed();
+    x = x.rows_reversed();
+    out = out.rows_reversed();
+  }
+  const auto advance = [&](int64_t top, auto height) {
+    constexpr int kRows = height;
+    L sums[kRows];
+    for (int r = 0; r < kRows; ++r) {
+      sums[r] = is_strict(part) ? x(top + r, 0) : L(A(top + r, top + r)) * x(top + r, 0);
+    }
+    for (int64_t j = 0; j < top; ++j) {
+      for (int r = 0; r < kRows; ++r) sums[r] = sums[r] + L(A(top + r, j)) * x(j, 0);
+    }
+#pragma GCC unroll 4
+    for (int r = 0; r < kRows; ++r) {
+      for (int j = 0; j < r; ++j) sums[r] = sums[r] + L(A(top + r, top + j)) * x(top + j, 0);
+      out(top + r, 0) = sums[r];
+    }
+  };
+  constexpr int kHeight = 4;
+  int64_t top = 0;
+  for (; top < A.rows % kHeight; ++top) advance(top, Constant<1>{});
+  for (; top < A.rows; top += kHeight) advance(top, Constant<kHeight>{});
 }
 
 template <class C>
@@ -25,23 +48,41 @@ struct LaneKernel {
   Triangle part;
   C alpha, beta;
 
-  template <class L>
-  void operator()(Matrix<L> A, Matrix<L> x, Matrix<L> y, Matrix<L> out) const {
+  template <class Element, class L>
+  void operator()(Matrix<Element> A, Matrix<L> x, Matrix<L> y, Matrix<L> out) const {
+    if (part != Triangle::Full) {
+      multiply_triangle_in_lanes(A, part, x, out);
+      if (alpha == 1 && !y.data) return;
+    }
     const auto product = [&](int64_t i, int64_t) {
-      return row_product<L>(
-          part, i, A.cols, [&](int64_t j) { return A(i, j); }, [&](int64_t j) { return x(j, 0); });
+      if (part != Triangle::Full) return out(i, 0);
+      return detail::dot<L>(
+          int64_t{0}, A.cols, [&](int64_t j) { return A(i, j); }, [&](int64_t j) { return x(j, 0); });
     };
     write_lanes(out, Triangle::Full, alpha, product, beta, y);
   }
 };
+
+// Only the vectors are interleaved: each element of the one matrix serves every lane.
+template <class T>
+void multiply_shared(const GemvProblem& problem, const LaneKernel<Compute<T>>& kernel) {
+  const Scratch<Compute<T>> buffer(problem.A.rows * problem.A.cols);
+  const auto A = widen(matrix_at<T>(problem.A, 0), buffer.data());
+  View absent = problem.A;
+  absent.data = nullptr;
+  multiply_groups<T>(problem.batch, absent, problem.x, problem.y, problem.out,
+                     [&](auto /*absent*/, auto x, auto y, auto out) { kernel(A, x, y, out); });
+}
 
 // sums += part(A) @ x, for a square A.
 template <class T, class C>
 void add_triangle_product(const Matrix<T>& A, Triangle part, Line<C> x, C* sums) {
   if (A.rows <= kUncutOrder) {
     for (int64_t i = 0; i < A.rows; ++i) {
-      sums[i] += row_product<C>(
-          part, i, A.cols, [&](int64_t j) { return load(&A(i, j)); }, [&](int64_t j) { return x[j]; });
+      const Range<int64_t> read = columns_in(part, i, A.cols);
+      const C sum = detail::dot<C>(
+          read.begin, read.end, [&](int64_t j) { return load(&A(i, j)); }, [&](int64_t j) { return x[j]; });
+      sums[i] += is_strict(part) ? sum + x[i] : sum;
     }
     return;
   }
@@ -136,9 +177,13 @@ template <class T>
 void gemv(const GemvProblem& problem) {
   using C = Compute<T>;
   const bool full = problem.part == Triangle::Full;
-  if (problem.batch.count >= kFewestLaneItems &&
-      problem.A.rows * problem.A.cols <= (full ? kMaxLaneElements : kMaxLaneTriangleElements)) {
-    const LaneKernel<C> kernel{problem.part, C(problem.alpha), C(problem.beta)};
+  const int64_t elements = problem.A.rows * problem.A.cols;
+  const LaneKernel<C> kernel{problem.part, C(problem.alpha), C(problem.beta)};
+  if (problem.batch.count >= kLaneCount<T> && elements <= kMaxLaneSharedElements &&
+      problem.batch.is_shared(problem.A.batch_strides)) {
+    multiply_shared<T>(problem, kernel);
+  } else if (problem.batch.count >= kFewestLaneItems &&
+             elements <= (full ? kMaxLaneElements : kMaxLaneTriangleElements)) {
     multiply_groups<T>(problem.batch, problem.A, problem.x, problem.y, problem.out, kernel);
   } else if (full) {
     multiply_full<T>(problem);

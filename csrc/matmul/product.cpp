@@ -92,9 +92,10 @@ void multiply(Product product) {
   if (batch.summed_rank() == 0) {
     if (has_vector_result(product)) {
       const bool on_cuda = uses_cuda_backend(product.out.device());
-      if (!routing::is_matrix_product(A, batch.repeats(Product::kA), on_cuda))
-        return launch_gemv(product, batch);
-      return multiply_with_aten(product, batch);
+      if (routing::is_matrix_product(A, batch.repeats(Product::kA), on_cuda)) {
+        return multiply_with_aten(product, batch);
+      }
+      if (!routing::scales_vector_as_outer_product(A, on_cuda)) return launch_gemv(product, batch);
     }
     if (A.cols == 1) return launch_ger(product, batch);
   }

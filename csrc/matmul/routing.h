@@ -11,15 +11,21 @@ namespace glass::routing {
 struct SharedMatrixThresholds {
   int64_t elements;  // up to this many, re-reading the matrix from cache costs less than a call into ATen
   int64_t vectors;   // fewer leave most of a BLAS tile empty
+  int64_t vectors_at_any_size;  // more repay that call however small the matrix is
 };
 
-inline constexpr SharedMatrixThresholds kSharedMatrixOnCpu{512, 16};
-inline constexpr SharedMatrixThresholds kSharedMatrixOnCuda{512, 16};
+inline constexpr SharedMatrixThresholds kSharedMatrixOnCpu{512, 16, 1024};
+inline constexpr SharedMatrixThresholds kSharedMatrixOnCuda{512, 16, INT64_MAX};
 
 constexpr bool is_matrix_product(const View& matrix, int64_t sharing_vectors, bool on_cuda) {
   const SharedMatrixThresholds thresholds = on_cuda ? kSharedMatrixOnCuda : kSharedMatrixOnCpu;
+  // A BLAS takes a single row to its gemv, whose rounding depends on the thread count.
+  if (matrix.rows > 1 && sharing_vectors > thresholds.vectors_at_any_size) return true;
   return sharing_vectors >= thresholds.vectors && matrix.rows > thresholds.elements / matrix.cols;
 }
+
+// A matrix of one column times a vector is both a gemv and a ger. The CPU's ger costs less for each item.
+constexpr bool scales_vector_as_outer_product(const View& A, bool on_cuda) { return A.cols == 1 && !on_cuda; }
 
 constexpr bool has_small_result(const View& A, const View& B) {
   return A.rows <= kMaxMatmulExtent && B.cols <= kMaxMatmulExtent;

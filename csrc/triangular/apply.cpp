@@ -2,6 +2,7 @@
 #include "triangular/apply.h"
 
 #include <ATen/ops/empty.h>
+#include <ATen/ops/empty_like.h>
 #include <ATen/ops/linalg_solve_triangular.h>
 
 #include "binding/launch.h"
@@ -54,9 +55,13 @@ void solve_with_aten(const Tensor& A, Triangle part, const Tensor& B, const Tens
   const Tensor triangles = A.to(compute_type(A)).reshape({-1, order, order});
   const int64_t matrices = triangles.size(0);
   const bool is_dense = out.is_contiguous() || out.mT().is_contiguous();
-  if (is_dense && out.numel() == matrices * order * columns && out.dtype() == triangles.dtype()) {
-    if (B.const_data_ptr() != out.const_data_ptr()) out.copy_(B);
-    return solve_in_chunks(triangles, part, out.view({matrices, order, columns}));
+  if (is_dense && out.numel() == matrices * order * columns) {
+    const bool widens = out.dtype() != triangles.dtype();
+    const Tensor work = widens ? at::empty_like(out, triangles.options()) : out;
+    if (B.const_data_ptr() != work.const_data_ptr()) work.copy_(B);
+    solve_in_chunks(triangles, part, work.view({matrices, order, columns}));
+    if (widens) out.copy_(work);
+    return;
   }
 
   const int64_t rank = out.dim();

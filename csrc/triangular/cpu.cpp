@@ -5,7 +5,7 @@
 namespace glass::cpu {
 namespace {
 
-// The largest orders that are solved in lanes, for one right-hand side and for several.
+// The largest orders that are solved in lanes, for a matrix with one right-hand side and with several.
 constexpr int64_t kMaxLaneVectorOrder = 48;
 constexpr int64_t kMaxLaneOrder = 64;
 
@@ -65,7 +65,8 @@ void solve_column_by_column(const SolveProblem& problem) {
 template <class T>
 void solve(const SolveProblem& problem) {
   const bool fills_lanes = problem.batch.count >= kFewestLaneItems || problem.B.cols > 1;
-  if (fills_lanes && problem.A.rows <= (problem.B.cols > 1 ? kMaxLaneOrder : kMaxLaneVectorOrder)) {
+  const bool reuses_A = problem.B.cols > 1 || problem.batch.is_shared(problem.A.batch_strides);
+  if (fills_lanes && problem.A.rows <= (reuses_A ? kMaxLaneOrder : kMaxLaneVectorOrder)) {
     solve_in_lanes<T>(problem, Substitution{problem.part});
   } else {
     solve_column_by_column<T>(problem);

@@ -59,8 +59,35 @@ void solve_across_items(const Problem& problem, const Method& method) {
 
 template <class C, class Method>
 void solve_with_shared_matrix(const Method& method, const Matrix<C>& A, const Interleaved<C>& X,
-                              Lookahead& lookahead) {
-  with_lanes([&](auto lanes) { method(A, lanes, &lookahead); }, X);
+                              Lookahead* lookahead) {
+  with_lanes([&](auto lanes) { method(A, lanes, lookahead); }, X);
+}
+
+// One item's A, copied to `buffer` in the order of its memory, and prepared.
+template <class T, class Problem, class Method>
+Matrix<Compute<T>> prepared_matrix(const Problem& problem, const Method& method, int64_t item,
+                                   Compute<T>* buffer) {
+  const Matrix<T> stored = matrix_of<T>(problem.A, problem.batch, item);
+  const auto A =
+      problem.A.is_row_major() ? widen(stored, buffer) : widen(stored.transposed(), buffer).transposed();
+  method.prepare(A);
+  return A;
+}
+
+// Each lane is an item, and all have the same A.
+template <class T, class Problem, class Method>
+void solve_across_sharing_items(const Problem& problem, const Method& method) {
+  const int64_t order = problem.A.rows;
+  const Scratch<Compute<T>> buffer(order * order);
+  const auto A = prepared_matrix<T>(problem, method, 0, buffer.data());
+  run_groups<T>(problem.batch, order * order * problem.B.cols, [&](int64_t begin, int64_t end) {
+    Group<T> X(problem.out);
+    for (int64_t first = begin; first < end; first += kLaneCount<T>) {
+      X.load(problem.B, problem.batch, first);
+      solve_with_shared_matrix(method, A, X.matrices(), nullptr);
+      X.store(problem.out, problem.batch, first);
+    }
+  });
 }
 
 // Each lane is a column of B.
@@ -71,6 +98,7 @@ void solve_across_columns(const Problem& problem, const Method& method) {
   const int64_t order = problem.A.rows, cols = problem.B.cols, groups = ceil_div<int64_t>(cols, kLanes);
   View b = problem.B, out = problem.out;
   b.cols = out.cols = 1;
+  const bool is_shared = problem.batch.is_shared(problem.A.batch_strides);
 
   const auto column_offsets = [&](const View& view, int64_t item, int64_t group) {
     const int64_t item_offset = problem.batch.offset(static_cast<uint32_t>(item), view.batch_strides);
@@ -88,14 +116,11 @@ void solve_across_columns(const Problem& problem, const Method& method) {
     Lookahead lookahead;
     for_each_pair(begin, end, groups, [&](int64_t item, int64_t group) {
       if (group == 0 || A.data == nullptr) {
-        const Matrix<T> stored = matrix_of<T>(problem.A, problem.batch, item);
-        A = problem.A.is_row_major() ? widen(stored, buffer.data())
-                                     : widen(stored.transposed(), buffer.data()).transposed();
-        method.prepare(A);
+        if (A.data == nullptr || !is_shared) A = prepared_matrix<T>(problem, method, item, buffer.data());
         lookahead = {Tag<T>{}, problem.batch, item + 1, problem.A, problem.B, problem.out};
       }
       X.load(b, column_offsets(b, item, group));
-      solve_with_shared_matrix(method, A, X.matrices(), lookahead);
+      solve_with_shared_matrix(method, A, X.matrices(), &lookahead);
       X.store(out, column_offsets(out, item, group));
     });
   });
@@ -110,6 +135,8 @@ void solve_in_lanes(const Problem& problem, const Method& method) {
   if (problem.batch.count < kFewestLaneItems ||
       (columns_fill_lanes && order * (order + cols) > kCachedElements)) {
     solve_across_columns<T>(problem, method);
+  } else if (problem.batch.is_shared(problem.A.batch_strides)) {
+    solve_across_sharing_items<T>(problem, method);
   } else {
     solve_across_items<T>(problem, method);
   }
