@@ -5,9 +5,11 @@
 namespace glass::cpu {
 namespace {
 
-// Rows shorter than this are written faster across the batch than one by one.
+// Short rows, and tiny matrices of any shape, are written faster across the batch than one by one.
 constexpr int64_t kShortestRow = 6;
 constexpr int64_t kMaxLaneElements = 256;
+constexpr int64_t kTinyElements = 40;
+constexpr int64_t kMaxSide = 4096;  // of a tile
 
 template <class C>
 struct LaneKernel {
@@ -29,30 +31,86 @@ GerProblem transposed(GerProblem problem) {
   return problem;
 }
 
+// `write` for an addend with contiguous columns, which is transposed a square at a time. It is not `out`, so
+// the last square in each direction may overlap the one before.
+template <int kSide, class T>
+GLASS_INLINE void write_in_squares(const Matrix<T> out, const ScaledRows<T> rows) {
+  for (int64_t next_row = 0; next_row < out.rows; next_row += kSide) {
+    const int64_t i = std::min(next_row, out.rows - kSide);
+    for (int64_t next_col = 0; next_col < out.cols; next_col += kSide) {
+      const int64_t j = std::min(next_col, out.cols - kSide);
+      Vector<Compute<T>, kSide> square[kSide];
+#pragma GCC unroll 16
+      for (int k = 0; k < kSide; ++k) square[k] = load<kSide>(&rows.addend(i, j + k));
+      transpose_square(square);
+      const auto values = load<kSide>(rows.values + j);
+#pragma GCC unroll 16
+      for (int k = 0; k < kSide; ++k) {
+        store<kSide>(&out(i + k, j), rows.scales[i + k] * values + rows.beta * square[k]);
+      }
+    }
+  }
+}
+
+// Updates the tiles numbered [begin, end) among those of all items.
+template <int kCount, class T>
+GLASS_INLINE void update_tiles(const GerProblem& problem, const Tiling tiling, bool in_squares, int64_t begin,
+                               int64_t end) {
+  using C = Compute<T>;
+  const C alpha = C(problem.alpha), beta = C(problem.beta);
+  C scales[kMaxSide], buffer[kMaxSide];
+  for_each_pair(begin, end, tiling.count(), [&](int64_t item, int64_t index) {
+    const Tile tile = tiling[index];
+    const Line<T> x = vector_of<T>(problem.x, problem.batch, item).slice(tile.top, tile.rows);
+    const Line<T> y = vector_of<T>(problem.y, problem.batch, item).slice(tile.left, tile.cols);
+    const C* unscaled = as_dense(x, scales);
+    for (int64_t i = 0; i < x.size; ++i) scales[i] = alpha * unscaled[i];
+    const Matrix<T> A = matrix_of<T>(problem.A, problem.batch, item).block(tile);
+    const Matrix<T> out = matrix_of<T>(problem.out, problem.batch, item).block(tile);
+    const ScaledRows<T> rows{{scales, x.size}, as_dense(y, buffer), 0, beta, A,
+                             problem.keep,     tile.top - tile.left};
+    if (in_squares && std::min(tile.rows, tile.cols) >= kCount) return write_in_squares<kCount>(out, rows);
+    write_in_vectors<kCount>(out, rows);
+  });
+}
+
 // A task is a tile, whose piece of y stays in the cache.
 template <class T>
 void update_rows(const GerProblem& problem) {
   using C = Compute<T>;
-  constexpr int64_t kMaxSide = 4096;
   // If A runs across the rows, a narrow tile keeps its cache lines until the next rows use them.
   const bool crosswise = problem.A.data && !problem.A.is_row_major();
+  const bool in_squares =
+      crosswise && problem.A.row_stride == 1 && problem.out.col_stride == 1 && problem.keep == Triangle::Full;
   const int64_t rows = problem.out.rows, cols = problem.out.cols;
-  const int64_t width = std::min(cols, crosswise ? 64 : kMaxSide);
+  const int64_t width = std::min(cols, crosswise ? 128 : kMaxSide);
   const int64_t height = std::min({rows, kTaskWork / width, kMaxSide});
   const Tiling tiling(rows, cols, height, width);
 
   run_tasks(problem.batch.count * tiling.count(), height * width, [&](int64_t begin, int64_t end) {
-    C scales[kMaxSide], buffer[kMaxSide];
-    for_each_pair(begin, end, tiling.count(), [&](int64_t item, int64_t index) {
-      const Tile tile = tiling[index];
-      const Line<T> x = vector_of<T>(problem.x, problem.batch, item).slice(tile.top, tile.rows);
-      const Line<T> y = vector_of<T>(problem.y, problem.batch, item).slice(tile.left, tile.cols);
-      for (int64_t i = 0; i < x.size; ++i) scales[i] = C(problem.alpha) * load(&x[i]);
-      const Matrix<T> A = matrix_of<T>(problem.A, problem.batch, item).block(tile);
-      write(
-          matrix_of<T>(problem.out, problem.batch, item).block(tile),
-          {{scales, x.size}, as_dense(y, buffer), 0, C(problem.beta), A, problem.keep, tile.top - tile.left});
+    with_vectors((in_squares ? std::min(height, width) : width) * sizeof(C), [&](auto bytes) {
+      update_tiles<bytes / sizeof(C), T>(problem, tiling, in_squares, begin, end);
     });
+  });
+}
+
+// Items of one element make an elementwise product, whose lines run along the batch.
+template <class T>
+void update_elements(const GerProblem& problem) {
+  using C = Compute<T>;
+  constexpr int64_t kLength = 512;
+  run_tasks(ceil_div<int64_t>(problem.batch.count, kLength), kLength, [&](int64_t begin, int64_t end) {
+    C products[kLength], buffer[kLength];
+    for (int64_t first = begin * kLength; first < end * kLength; first += kLength) {
+      const auto line = [&](const View& view) {
+        return Line<T>{static_cast<T*>(view.data), problem.batch.count, view.batch_strides.of[0]}.slice(
+            first, kLength);
+      };
+      const Line<T> out = line(problem.out);
+      const C *x = as_dense(line(problem.x), products), *y = as_dense(line(problem.y), buffer);
+      for (int64_t i = 0; i < out.size; ++i) products[i] = x[i] * y[i];
+      write(out, C(problem.alpha), products, C(problem.beta), line(problem.A));
+    }
   });
 }
 
@@ -60,7 +118,10 @@ template <class T>
 void ger(const GerProblem& problem) {
   using C = Compute<T>;
   const int64_t rows = problem.out.rows, cols = problem.out.cols;
-  if (cols < kShortestRow && rows * cols <= kMaxLaneElements && problem.batch.count >= kFewestLaneItems) {
+  if (rows * cols == 1 && problem.batch.rank == 1 && problem.keep == Triangle::Full) {
+    update_elements<T>(problem);
+  } else if (rows * cols <= (cols < kShortestRow ? kMaxLaneElements : kTinyElements) &&
+             problem.batch.count >= kFewestLaneItems) {
     const LaneKernel<C> kernel{problem.keep, C(problem.alpha), C(problem.beta)};
     multiply_groups<T>(problem.batch, problem.x, problem.y, problem.A, problem.out, kernel);
   } else {

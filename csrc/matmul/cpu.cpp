@@ -33,10 +33,10 @@ struct LaneKernel {
 template <int kCount, int64_t kVectors, class C>
 GLASS_INLINE void multiply_panel(const Matrix<C> A, const Matrix<C> B, const Matrix<C> out, int64_t left,
                                  Lookahead& lookahead) {
-  constexpr int kRows = 4;
   const int64_t last = std::min<int64_t>(left + (kVectors - 1) * kCount, out.cols - kCount);
   const auto column = [&](int64_t v) { return v == kVectors - 1 ? last : left + v * kCount; };
-  for (int64_t top = 0; top < out.rows; top += kRows) {
+  const auto multiply_tile = [&](int64_t top, auto height) {
+    constexpr int kRows = height;
     int64_t rows[kRows];
     for (int r = 0; r < kRows; ++r) rows[r] = std::min(top + r, out.rows - 1);
 
@@ -52,7 +52,16 @@ GLASS_INLINE void multiply_panel(const Matrix<C> A, const Matrix<C> B, const Mat
       for (int v = 0; v < kVectors; ++v)
         store<kCount>(out.data + rows[r] * out.row_stride + column(v), sums[r][v]);
     }
+  };
+  // Tall tiles read B less often, but need the registers of AVX-512. Short ones finish a panel if they
+  // repeat fewer rows.
+  constexpr int64_t kTall = 6, kShort = 4;
+  const auto suits_tall = [](int64_t rows) { return rows > 2 * kShort || (rows > kShort && rows <= kTall); };
+  int64_t top = 0;
+  if constexpr (kCount * sizeof(C) == 64) {
+    for (; suits_tall(out.rows - top); top += kTall) multiply_tile(top, Constant<kTall>{});
   }
+  for (; top < out.rows; top += kShort) multiply_tile(top, Constant<kShort>{});
 }
 
 // All columns from `left` on, in panels of kVectors vectors and then one that is narrower.

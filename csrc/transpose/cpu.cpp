@@ -90,8 +90,23 @@ void copy_tiles(const TransposeProblem& problem) {
   });
 }
 
+// Makes one row of whatever is already in the result's order: each matrix, and then the whole batch.
+TransposeProblem with_longest_rows(TransposeProblem problem) {
+  View &in = problem.in, &out = problem.out;
+  if ((in.cols > 1 && in.col_stride != 1) || (in.rows > 1 && in.row_stride != in.cols)) return problem;
+  int64_t length = in.rows * in.cols;
+  if (problem.batch.has_uniform_stride(in.batch_strides, length) &&
+      problem.batch.has_uniform_stride(out.batch_strides, length)) {
+    length *= problem.batch.count;
+    problem.batch = {};
+  }
+  for (View* view : {&in, &out}) *view = {view->data, 1, length, length, 1, view->batch_strides};
+  return problem;
+}
+
 template <class Word>
-void transpose(const TransposeProblem& problem) {
+void transpose(const TransposeProblem& given) {
+  const TransposeProblem problem = with_longest_rows(given);
   constexpr int64_t kMaxTableSize = 256;
   const int64_t rows = problem.in.rows, cols = problem.in.cols;
   if (rows == 0 || cols == 0) return;
