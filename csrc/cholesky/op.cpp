@@ -8,7 +8,9 @@
 #include "binding/launch.h"
 #include "binding/operator.h"
 #include "cholesky/problem.h"
+#include "cholesky/routing.h"
 #include "matmul/op.h"
+#include "transpose/problem.h"
 #include "triangular/apply.h"
 #include "triangular/op.h"
 
@@ -22,29 +24,60 @@ std::tuple<Tensor, Tensor> factor_with_aten(const Matrices& A) {
   return at::linalg_cholesky_ex(A.distinct().to(compute_type(*A.tensor)));
 }
 
-void factor(const Matrices& A, const Matrices& L, const Matrices& info) {
-  if (A.view.rows > kMaxCholeskyOrder) {
-    const auto [distinct_L, distinct_info] = factor_with_aten(A);
-    L.distinct().copy_(distinct_L);
-    info.tensor->copy_(distinct_info);
-    return;
-  }
+bool factors_with_aten(const Matrices& A) {
+  int64_t distinct = 1;
+  for (int dim = 0; dim < A.batch_rank; ++dim) distinct *= A.batch_strides[dim] == 0 ? 1 : A.batch_sizes[dim];
+  return routing::factors_with_aten(A.view.rows, distinct, uses_cuda_backend(A.device()));
+}
+
+void launch_factor(const Matrices& A, const Matrices& L, const Matrices& info) {
   CholeskyProblem problem{A.dtype(), {}, A.view, L.view, info.view};
   launch(problem, A.device(), BatchAxes({&A, &L, &info}), {&problem.A, &problem.L, &problem.info});
+}
+
+// ATen's factor is column-major, and on the CPU our transposition is twice as fast as its copy.
+void copy_factor(const Tensor& from, const Matrices& L) {
+  const Tensor to = L.distinct();
+  if (!to.is_cpu() || !to.is_contiguous() || to.dtype() != from.dtype()) {
+    to.copy_(from);
+    return;
+  }
+  const Matrices in(from, kMatrix);
+  TransposeProblem problem{in.element_bytes, {}, in.view, L.view};
+  launch(problem, L.device(), BatchAxes({&in, &L}), {&problem.in, &problem.out});
+}
+
+void factor(const Matrices& A, const Matrices& L, const Matrices& info) {
+  if (!factors_with_aten(A)) return launch_factor(A, L, info);
+  const auto [distinct_L, distinct_info] = factor_with_aten(A);
+  copy_factor(distinct_L, L);
+  info.tensor->copy_(distinct_info);
+}
+
+// The same results as factor_with_aten, by whichever route is faster.
+std::tuple<Tensor, Tensor> factor_widened(const Matrices& A) {
+  if (factors_with_aten(A)) return factor_with_aten(A);
+  const Tensor wide = A.distinct().to(compute_type(*A.tensor));
+  Tensor L = at::empty(wide.sizes(), wide.options());
+  Tensor info = at::empty(wide.sizes().slice(0, A.batch_rank), wide.options().dtype(at::kInt));
+  launch_factor(Matrices(wide, kMatrix), Matrices::to_write(L, kMatrix), Matrices::to_write(info, kScalar));
+  return {std::move(L), std::move(info)};
 }
 
 // Two triangular solves, with 16-bit operands widened so that the result is rounded once.
 void solve_large(const Matrices& A, bool factored, const Tensor& B, const Tensor& result) {
   const at::ScalarType dtype = compute_type(B);
-  const auto [L, info] = factored ? std::tuple(A.distinct().to(dtype), Tensor()) : factor_with_aten(A);
+  const auto [L, info] = factored ? std::tuple(A.distinct().to(dtype), Tensor()) : factor_widened(A);
   const Tensor work = result.scalar_type() == dtype ? result : at::empty(result.sizes(), L.options());
   work.copy_(B);
   const Matrices lower(L, kMatrix);
   const Matrices X = Matrices::to_write(work, kMatrix);
   solve_triangle(lower, Triangle::Lower, X, X);
   solve_triangle(lower.transposed_if(true), Triangle::Upper, X, X);
-  if (!factored)
+  // Looking at `info` first would stall a GPU.
+  if (!factored && (!info.is_cpu() || info.any().item<bool>())) {
     work.masked_fill_(info.ne(0).unsqueeze(-1).unsqueeze(-1), std::numeric_limits<double>::quiet_NaN());
+  }
   result.copy_(work);
 }
 
