@@ -10,7 +10,6 @@
 #include "cholesky/problem.h"
 #include "cholesky/routing.h"
 #include "matmul/op.h"
-#include "transpose/problem.h"
 #include "triangular/apply.h"
 #include "triangular/op.h"
 
@@ -35,22 +34,10 @@ void launch_factor(const Matrices& A, const Matrices& L, const Matrices& info) {
   launch(problem, A.device(), BatchAxes({&A, &L, &info}), {&problem.A, &problem.L, &problem.info});
 }
 
-// ATen's factor is column-major, and on the CPU our transposition is twice as fast as its copy.
-void copy_factor(const Tensor& from, const Matrices& L) {
-  const Tensor to = L.distinct();
-  if (!to.is_cpu() || !to.is_contiguous() || to.dtype() != from.dtype()) {
-    to.copy_(from);
-    return;
-  }
-  const Matrices in(from, kMatrix);
-  TransposeProblem problem{in.element_bytes, {}, in.view, L.view};
-  launch(problem, L.device(), BatchAxes({&in, &L}), {&problem.in, &problem.out});
-}
-
 void factor(const Matrices& A, const Matrices& L, const Matrices& info) {
   if (!factors_with_aten(A)) return launch_factor(A, L, info);
   const auto [distinct_L, distinct_info] = factor_with_aten(A);
-  copy_factor(distinct_L, L);
+  L.distinct().copy_(distinct_L);
   info.tensor->copy_(distinct_info);
 }
 
