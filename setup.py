@@ -83,7 +83,9 @@ class BuildLibrary(cpp_extension.BuildExtension):
 
     def __init__(self, *args: object, **kwargs: object) -> None:
         # pip puts ninja beside the interpreter, which is not on PATH unless its environment is activated.
-        os.environ["PATH"] += os.pathsep + os.path.dirname(sys.executable)
+        # It goes first either way, because two versions of ninja discard each other's work.
+        if Path(sys.executable).with_name("ninja").exists():
+            os.environ["PATH"] = os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"]
         super().__init__(*args, no_python_abi_suffix=True, **kwargs)
 
     def run(self) -> None:

@@ -4,7 +4,7 @@ import pytest
 import torch
 from optable import OPERATORS
 from optable.case import Case
-from optable.harness import DTYPES, for_each, over
+from optable.harness import DTYPES, cases, for_each, over
 from optable.repeats import RepeatedCase, crowds
 from optable.triangular import CHOLESKY_SOLVE, SOLVE_SPD, TRSM, TRSV
 
@@ -12,11 +12,25 @@ from optable.triangular import CHOLESKY_SOLVE, SOLVE_SPD, TRSM, TRSV
 @over("op", OPERATORS)
 def test_more_items_than_a_grid_dimension_holds(op, device):
     shapes = [(2, 65_537), (2, 131_073), (5, 65_537), (5, 131_073)]
-    cases = (
+    repeated = (
         RepeatedCase(op, op.variant(n, turn), count, torch.float32, device)
         for turn, (n, count) in enumerate(shapes)
     )
-    for_each(cases, Case.check_forward_and_backward)
+    for_each(repeated, Case.check_forward_and_backward)
+
+
+@over("dtype", [torch.float32, torch.bfloat16])
+@over("op", OPERATORS)
+def test_enough_large_problems_to_fill_a_vector(op, dtype, device):
+    samples = [op.variant(n, turn).batched(19) for turn, n in enumerate((66, 100, 128))]
+    for_each(cases(op, samples, dtype, device), Case.check_forward)
+
+
+@over("dtype", [torch.float32, torch.bfloat16])
+@over("op", [op for op in OPERATORS if op.name in ("gemv", "trmv", "trsv")])
+def test_one_small_matrix_shared_by_thousands(op, dtype, device):
+    samples = [op.variant(n, turn).batched(2003, A=()) for n in (1, 6, 19, 37, 64) for turn in range(4)]
+    for_each(cases(op, samples, dtype, device), Case.check_forward)
 
 
 @pytest.mark.cuda
