@@ -20,7 +20,11 @@ namespace {
 std::tuple<Tensor, Tensor> factor_with_aten(const Matrices& A) {
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
   const at::NoTF32Guard no_tf32;
-  return at::linalg_cholesky_ex(A.distinct().to(compute_type(*A.tensor)));
+  const auto [L, info] = at::linalg_cholesky_ex(A.distinct().to(compute_type(*A.tensor)));
+  if (L.is_cpu()) return {L, info};
+  // cuSOLVER does not report a pivot that is NaN.
+  const auto [has_nan, first_nan] = L.diagonal(0, -2, -1).isnan().max(/*dim=*/-1);
+  return {L, info.where(info.ne(0), first_nan.add(1).mul(has_nan).to(at::kInt))};
 }
 
 bool factors_with_aten(const Matrices& A) {

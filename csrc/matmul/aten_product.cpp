@@ -99,8 +99,10 @@ void multiply_with_aten(const Product& product, const BatchAxes& batch) {
   const Tensor C = product.C.is_present() ? arrange(product.C, Product::kC, result_axes) : Tensor();
 
   const c10::DimVector shape{A.size(0), A.size(1), B.size(2)};
-  const bool rounds_once = A.scalar_type() == out.scalar_type() &&
-                           !(factors.is_16_bit() && routing::cublas_may_split_sum(out.numel(), A.size(2)));
+  // cuBLAS's 16-bit products with an addend are not the float32 sum rounded once.
+  const bool rounds_twice =
+      factors.is_16_bit() && (C.defined() || routing::cublas_may_split_sum(out.numel(), A.size(2)));
+  const bool rounds_once = A.scalar_type() == out.scalar_type() && !rounds_twice;
   if (rounds_once && roles.repeated.empty() && at::detail::computeStride(out.sizes(), out.strides(), shape)) {
     if (C.defined() && product.C.view.data != product.out.view.data) out.copy_(C);
     if (shape[0] == 1) {
