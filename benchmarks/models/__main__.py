@@ -1,0 +1,92 @@
+"""Times the examples beside their plain-PyTorch twins, eager and compiled, checking each result first."""
+
+import argparse
+import json
+import os
+import shlex
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from benchmarks.measure import describe_environment
+from benchmarks.models.jobs import EXAMPLES, VARIANTS, Job, measure, profile
+from benchmarks.models.pool import prepared
+from benchmarks.models.report import render
+from benchmarks.worker import Worker, WorkerError
+
+_CPU_SCALE = 16
+_TIMEOUT_S = 600
+# A CUDA context, the inputs of a few jobs, and one job's reference in float64.
+_GPU_BYTES_PER_PROCESS = 4 * 2**30
+
+
+def main(argv: list[str]) -> int:
+    arguments = _parse(argv)
+    device = torch.device(arguments.device)
+    environment = describe_environment(device)
+    groups = {
+        (example, size): [
+            Job(example, _batch(example, size, device), name, device) for name in arguments.variant
+        ]
+        for example in arguments.example
+        for size in arguments.size
+    }
+    jobs = [job for group in groups.values() for job in group]
+
+    with prepared(jobs, min(len(jobs), _most_processes(device)), _TIMEOUT_S) as holders:
+        results = [_measure_group(size, group, holders) for (_, size), group in groups.items()]
+        # Last, because a process launches kernels more slowly once the profiler has run in it.
+        for job in jobs if arguments.profile else ():
+            if isinstance(worker := holders[job], Worker) and job.variant in arguments.profile:
+                print(f"{job.example} {job.batch} {job.variant}\n{worker.call(profile, job)}\n")
+
+    command = shlex.join(["python", "-m", "benchmarks.models", *argv])
+    run = {"command": command, "environment": asdict(environment), "results": results}
+    if arguments.json:
+        arguments.json.write_text(json.dumps(run, indent=1) + "\n")
+    print(render(run))
+    return int(any(result["errors"] for result in results))
+
+
+def _measure_group(size: str, jobs: list[Job], holders: dict[Job, Worker | str]) -> dict[str, Any]:
+    times, errors = {}, {}
+    for job in jobs:
+        try:
+            if isinstance(holder := holders[job], str):
+                raise WorkerError(holder)
+            times[job.variant] = holder.call(measure, job)
+        except WorkerError as error:
+            errors[job.variant] = str(error)
+            print(f"{job.example} {job.batch} {job.variant} FAILED: {error}")
+    return {"example": job.example, "size": size, "batch": job.batch, "times_us": times, "errors": errors}
+
+
+def _batch(example: str, size: str, device: torch.device) -> int:
+    if size == "small":
+        return EXAMPLES[example].small_batch
+    return EXAMPLES[example].large_batch // (1 if device.type == "cuda" else _CPU_SCALE)
+
+
+def _most_processes(device: torch.device) -> int:
+    cores = len(os.sched_getaffinity(0))
+    if device.type != "cuda":
+        return cores
+    return max(min(cores, torch.cuda.get_device_properties(device).total_memory // _GPU_BYTES_PER_PROCESS), 1)
+
+
+def _parse(argv: list[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.models", description=__doc__)
+    add = parser.add_argument
+    for option, choices in ("--example", EXAMPLES), ("--size", ["small", "large"]), ("--variant", VARIANTS):
+        add(option, nargs="+", choices=choices, default=list(choices), help="default: all")
+    add("--device", choices=["cpu", "cuda"], default="cuda" if torch.cuda.is_available() else "cpu")
+    add("--profile", nargs="+", choices=VARIANTS, help="list the slowest kernels of these variants")
+    add("--json", type=Path, metavar="FILE", help="save the run, for python -m benchmarks.models.report")
+    return parser.parse_args(argv)
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

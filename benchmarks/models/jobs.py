@@ -1,0 +1,135 @@
+"""One way to run one example: how it is built, checked, timed and profiled, inside a worker process."""
+
+import functools
+import importlib
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from benchmarks import timing
+from benchmarks.checking import _compare
+from examples.lqr import capture
+
+
+class Example(NamedTuple):
+    small_batch: int
+    large_batch: int
+    captured: bool = False
+
+
+EXAMPLES = {
+    "kalman": Example(256, 131_072),
+    "lqr": Example(256, 32_768, captured=True),
+    "quadruped": Example(256, 131_072),
+    "gaussian_mixture": Example(256, 262_144),
+    "message_passing": Example(1024, 262_144),
+}
+
+
+def _fuse_products(graph: torch.fx.GraphModule, inputs: list[Any]) -> Any:
+    """Inductor, with each ``@`` written as the multiply and sum that it can fuse with its neighbours."""
+    for node in graph.graph.find_nodes(op="call_function", target=operator.matmul):
+        node.target = multiply_and_sum
+    graph.recompile()
+    return torch._inductor.compile(graph, inputs)
+
+
+def multiply_and_sum(A: Tensor, B: Tensor) -> Tensor:
+    return (A.unsqueeze(-1) * B.unsqueeze(-3)).sum(-2)
+
+
+class Variant(NamedTuple):
+    function: str
+    backend: str | Callable[..., Any] | None
+
+
+VARIANTS = {
+    "glass": Variant("with_glass", None),
+    "glass compiled": Variant("with_glass", "inductor"),
+    "twin": Variant("with_torch", None),
+    "twin compiled": Variant("with_torch", "inductor"),
+    "twin fused": Variant("with_torch", _fuse_products),
+}
+
+PASSES = ("forward", "forward and backward")
+
+# Against float64, over the largest element. A wrong formula is off by far more, and so is TF32.
+_TOLERANCE = 1e-4
+_ROUND_US = 10_000
+
+
+class Job(NamedTuple):
+    example: str
+    batch: int
+    variant: str
+    device: torch.device
+
+
+def prepare(job: Job) -> None:
+    """Compiles and checks the job, which this process then keeps."""
+    _passes(job)
+    torch.cuda.empty_cache()
+
+
+def measure(job: Job) -> dict[str, float]:
+    """The wall-clock time of each pass, in microseconds."""
+    times = {}
+    for name, call in zip(PASSES, _passes(job), strict=True):
+        estimate = timing.host_time(call, job.device, calls=1, rounds=3)
+        times[name] = timing.host_time(call, job.device, calls=max(round(_ROUND_US / estimate), 1))
+    torch.cuda.empty_cache()
+    return times
+
+
+def profile(job: Job, kernels: int = 12) -> str:
+    """The kernels, or on the CPU the operators, that take longest in a forward and backward pass."""
+    on_gpu = job.device.type == "cuda"
+    activity = torch.profiler.ProfilerActivity.CUDA if on_gpu else torch.profiler.ProfilerActivity.CPU
+    with torch.profiler.profile(activities=[activity], acc_events=True) as profiler:
+        timing.host_time(_passes(job)[-1], job.device, calls=1, rounds=1)
+    time_of = operator.attrgetter("self_device_time_total" if on_gpu else "self_cpu_time_total")
+    events = sorted(filter(time_of, profiler.key_averages()), key=time_of, reverse=True)
+    lines = [f"{time_of(event):9.0f} us {event.count:4} x {event.key[:150]}" for event in events[:kernels]]
+    return "\n".join([*lines, f"{sum(map(time_of, events)):9.0f} us in all"])
+
+
+@functools.cache
+def _passes(job: Job) -> Sequence[timing.Call]:
+    module = importlib.import_module(f"examples.{job.example}")
+    torch.manual_seed(0)
+    with job.device:
+        inputs = module.make_inputs(job.batch)
+    wide = [
+        tensor.detach().double().requires_grad_(tensor.requires_grad)
+        if tensor.is_floating_point()
+        else tensor
+        for tensor in inputs
+    ]
+    cotangent = torch.rand_like(module.with_torch(*wide), dtype=torch.float32)
+    expected = with_gradients(module.with_torch, wide, cotangent.double())
+
+    name, backend = VARIANTS[job.variant]
+    function = getattr(module, name)
+    if backend is not None:
+        function = torch.compile(function, backend=backend, fullgraph=True, dynamic=False)
+    passes: list[Callable[[], Any]] = [
+        lambda: function(*inputs).detach(),
+        lambda: with_gradients(function, inputs, cotangent),
+    ]
+    if EXAMPLES[job.example].captured and job.device.type == "cuda":
+        passes = [capture(call) for call in passes]
+
+    for index, (actual, reference) in enumerate(zip(passes[-1](), expected, strict=True)):
+        _compare(f"gradient {index}" if index else "the result", actual, reference, _TOLERANCE)
+    return passes
+
+
+def with_gradients(
+    function: Callable[..., Tensor], inputs: Sequence[Tensor], cotangent: Tensor
+) -> list[Tensor]:
+    result = function(*inputs)
+    leaves = [tensor for tensor in inputs if tensor.requires_grad]
+    return [result.detach(), *torch.autograd.grad(result, leaves, cotangent)]

@@ -1,0 +1,41 @@
+"""Compiles jobs in parallel, then times them one at a time, each in the process that compiled it."""
+
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager
+from queue import SimpleQueue
+from unittest import mock
+
+from benchmarks.models.jobs import VARIANTS, Job, prepare
+from benchmarks.worker import Worker, WorkerError
+
+
+@contextmanager
+def prepared(jobs: Sequence[Job], processes: int, timeout_s: float) -> Iterator[dict[Job, Worker | str]]:
+    """Maps each job to the worker that holds it, or to the reason why it failed."""
+    with ExitStack() as stack:
+        # A new cache, because PyTorch's would replay the derivatives of an older build.
+        cache = stack.enter_context(tempfile.TemporaryDirectory(prefix="glass_bench_"))
+        stack.enter_context(
+            mock.patch.dict(os.environ, TORCHINDUCTOR_CACHE_DIR=cache, TORCHINDUCTOR_COMPILE_THREADS="1")
+        )
+        idle: SimpleQueue[Worker] = SimpleQueue()
+        for _ in range(processes):
+            idle.put(stack.enter_context(closing(Worker(timeout_s))))
+
+        def assign(job: Job) -> Worker | str:
+            worker = idle.get()
+            try:
+                worker.call(prepare, job)
+            except WorkerError as error:
+                return str(error)
+            finally:
+                idle.put(worker)
+            return worker
+
+        compiled_first = sorted(jobs, key=lambda job: VARIANTS[job.variant].backend is None)
+        with ThreadPoolExecutor(processes) as threads:
+            holders = dict(zip(compiled_first, threads.map(assign, compiled_first), strict=True))
+        yield holders

@@ -1,0 +1,1 @@
+"""Worked examples. Run one from the source folder, as in ``python -m examples.kalman``."""

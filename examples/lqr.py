@@ -1,0 +1,86 @@
+"""Recovers LQR cost weights from an expert's gains. The Riccati pass and its gradient are one CUDA graph."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import torch
+from torch import Tensor
+
+import glass_torch as glass
+
+STATE, CONTROL, HORIZON = 12, 4, 8
+
+T = TypeVar("T")
+
+
+def with_glass(log_q: Tensor, log_r: Tensor, dynamics: Tensor, actuation: Tensor) -> Tensor:
+    """The gains K[t] of the optimal control u = -K[t] x, for x' = dynamics[t] x + actuation[t] u."""
+    Q, R = log_q.exp().diag_embed(), log_r.exp().diag_embed()
+    P, gains = Q, []
+    for A, B in zip(dynamics.unbind()[::-1], actuation.unbind()[::-1], strict=True):
+        BP = glass.matmul(B.mT, P)
+        G = glass.matmul(BP, A)
+        K = glass.solve_spd(glass.matmul(BP, B, R), G)
+        P = glass.matmul(G.mT, K, glass.matmul(A.mT, glass.matmul(P, A), Q), alpha=-1)
+        gains.append(K)
+    return torch.stack(gains[::-1])
+
+
+def with_torch(log_q: Tensor, log_r: Tensor, dynamics: Tensor, actuation: Tensor) -> Tensor:
+    Q, R = log_q.exp().diag_embed(), log_r.exp().diag_embed()
+    P, gains = Q, []
+    for A, B in zip(dynamics.unbind()[::-1], actuation.unbind()[::-1], strict=True):
+        BP = B.mT @ P
+        G = BP @ A
+        L, _ = torch.linalg.cholesky_ex(BP @ B + R)
+        W = torch.linalg.solve_triangular(L, G, upper=False)
+        K = torch.linalg.solve_triangular(L.mT, W, upper=True)
+        P = Q + A.mT @ (P @ A) - W.mT @ W
+        gains.append(K)
+    return torch.stack(gains[::-1])
+
+
+def make_inputs(problems: int) -> tuple[Tensor, ...]:
+    """Each problem has its own cost weights, and its own linearisation at each step."""
+    log_q = torch.zeros(problems, STATE, requires_grad=True)
+    log_r = torch.zeros(problems, CONTROL, requires_grad=True)
+    dynamics = torch.eye(STATE) + 0.05 * torch.randn(HORIZON, problems, STATE, STATE)
+    return log_q, log_r, dynamics, 0.2 * torch.randn(HORIZON, problems, STATE, CONTROL)
+
+
+def capture(function: Callable[[], T]) -> Callable[[], T]:
+    """Records ``function`` as a CUDA graph. Each replay reads the same tensors, and refills one result."""
+    graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream):
+        function()  # Libraries set themselves up in their first call, which cannot be recorded.
+    with torch.cuda.graph(graph, stream=stream):
+        result = function()
+
+    def replay() -> T:
+        graph.replay()
+        return result
+
+    return replay
+
+
+def main() -> None:
+    log_q, log_r, *model = make_inputs(256)
+    expert = with_glass(torch.randn_like(log_q), torch.randn_like(log_r), *model)
+
+    def evaluate() -> tuple[Tensor, ...]:
+        loss = (with_glass(log_q, log_r, *model) - expert).square().mean()
+        return loss.detach(), *torch.autograd.grad(loss, (log_q, log_r))
+
+    loss_and_gradients = capture(evaluate) if expert.is_cuda else evaluate
+    optimizer = torch.optim.Adam([log_q, log_r], lr=0.1)
+    for step in range(51):
+        loss, log_q.grad, log_r.grad = loss_and_gradients()
+        optimizer.step()
+        if step % 10 == 0:
+            print(f"step {step:2}  loss {loss:.6f}")
+
+
+if __name__ == "__main__":
+    torch.set_default_device("cuda" if torch.cuda.is_available() else "cpu")
+    main()
