@@ -2,10 +2,13 @@
 #include "binding/checks.h"
 
 #include <ATen/ops/empty.h>
+#include <ATen/ops/empty_permuted.h>
 
 #include <algorithm>
+#include <numeric>
 #include <stdexcept>
 #include <typeinfo>
+#include <vector>
 
 #include "binding/launch.h"
 
@@ -189,8 +192,12 @@ SymDimVector Operands::result_shape(SymIntArrayRef core, SummedDims summed) cons
   return shape;
 }
 
-Tensor new_result(SymIntArrayRef shape, const Tensor& like) {
-  return at::empty_symint(shape, like.options());
+Tensor new_result(SymIntArrayRef shape, const Tensor& like, ResultOrder order) {
+  if (order == ResultOrder::RowMajor) return at::empty_symint(shape, like.options());
+  std::vector<int64_t> outermost_first(shape.size());
+  std::iota(outermost_first.begin(), outermost_first.end(), 0);
+  std::reverse(outermost_first.end() - kMatrix, outermost_first.end());
+  return at::empty_permuted_symint(shape, outermost_first, like.options());
 }
 
 }  // namespace glass::binding

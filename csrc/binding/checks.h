@@ -50,8 +50,12 @@ class Operands {
   c10::SmallVector<Operand, 5> present_;
 };
 
-// An uninitialised contiguous tensor with the dtype and device of `like`.
-Tensor new_result(SymIntArrayRef shape, const Tensor& like);
+// Ours are row-major. The operators that stand in for PyTorch's solves and factors keep its column-major
+// order.
+enum class ResultOrder : uint8_t { RowMajor, ColumnMajor };
+
+// An uninitialised dense tensor with the dtype and device of `like`.
+Tensor new_result(SymIntArrayRef shape, const Tensor& like, ResultOrder order = ResultOrder::RowMajor);
 
 // False for a result that has no elements to compute: an empty one, or one that only traces a shape.
 inline bool has_elements(const Tensor& result) { return !result.is_meta() && result.numel() > 0; }
@@ -59,8 +63,9 @@ inline bool has_elements(const Tensor& result) { return !result.is_meta() && res
 // The kernels of an operator and of its in-place twin. `arguments` has result_shape(), which makes the
 // checks, and compute(result), which sees real tensors only.
 template <class Arguments>
-Tensor compute_new(const Arguments& arguments, const Tensor& like) {
-  Tensor result = new_result(arguments.result_shape(), like);
+Tensor compute_new(const Arguments& arguments, const Tensor& like,
+                   ResultOrder order = ResultOrder::RowMajor) {
+  Tensor result = new_result(arguments.result_shape(), like, order);
   if (has_elements(result)) arguments.compute(result);
   return result;
 }

@@ -94,9 +94,10 @@ struct SolveArguments {
   }
 };
 
+template <ResultOrder kOrder>
 std::tuple<Tensor, Tensor> cholesky_ex_kernel(const Tensor& A, bool upper) {
   Operands{{"A", A, kMatrix}}.check_square("A");
-  Tensor L = new_result(A.sym_sizes(), A);
+  Tensor L = new_result(A.sym_sizes(), A, kOrder);
   Tensor info = at::empty_symint(batch_shape(A.sym_sizes(), kMatrix), A.options().dtype(at::kInt));
   if (has_elements(L)) {
     factor(Matrices(A, kMatrix).transposed_if(upper), Matrices::to_write(L, kMatrix).transposed_if(upper),
@@ -129,13 +130,14 @@ void check_all_factored(const Tensor& info) {
 }
 
 Tensor cholesky_kernel(const Tensor& A, bool upper) {
-  auto [L, info] = cholesky_ex_kernel(A, upper);
+  auto [L, info] = cholesky_ex_kernel<ResultOrder::RowMajor>(A, upper);
   if (has_elements(L)) check_all_factored(info);
   return std::move(L);
 }
 
+template <ResultOrder kOrder>
 Tensor cholesky_solve_kernel(const Tensor& B, const Tensor& L, bool upper) {
-  return compute_new(SolveArguments{"L", L, B, /*factored=*/true, upper}, B);
+  return compute_new(SolveArguments{"L", L, B, /*factored=*/true, upper}, B, kOrder);
 }
 
 Tensor solve_spd_from_triangle_kernel(const Tensor& A, const Tensor& B, bool upper) {
@@ -146,8 +148,14 @@ Tensor solve_spd_kernel(const Tensor& A, const Tensor& B) {
   return solve_spd_from_triangle_kernel(A, B, /*upper=*/false);
 }
 
+// What the derivatives of a solve take its factor to be. PyTorch's take the whole matrix, though its solve
+// too reads one triangle.
+enum class Factor : uint8_t { Triangular, Whole };
+
+template <Factor kFactor>
 Tensor solve_factored(const Tensor& B, const Tensor& L, bool upper) {
-  static const Dispatched op("glass::cholesky_solve");
+  static const Dispatched op(kFactor == Factor::Whole ? "glass::_cholesky_solve_as_torch"
+                                                      : "glass::cholesky_solve");
   return op(B, L, upper);
 }
 
@@ -179,35 +187,38 @@ Tensor cholesky_jvp(const Call& call, const Derivatives& tangents) {
   return transposed_if(upper, summed_product(L, doubled_below_diagonal, 0.5, SummedDims(), Triangle::Lower));
 }
 
-Triangle factor_triangle(const Call& call) {
+Triangle factor_triangle(const Call& call, Factor factor) {
+  if (factor == Factor::Whole) return Triangle::Full;
   return stored_triangle(call.flag("upper"), /*unitriangular=*/false);
 }
 
 Tensor plus_transpose(const Tensor& matrices) { return matrices.add(matrices.mT()); }
 
+template <Factor kFactor>
 void cholesky_solve_vjp(const Call& call, const Tensor& grad, Derivatives& gradients) {
   const bool upper = call.flag("upper");
-  const Tensor grad_B = solve_factored(grad, call.tensor("L"), upper);
+  const Tensor grad_B = solve_factored<kFactor>(grad, call.tensor("L"), upper);
   if (gradients.wants("B")) gradients["B"] = grad_B;
   if (gradients.wants("L")) {
-    const Triangle stored = factor_triangle(call);
+    const Triangle stored = factor_triangle(call, kFactor);
     const Tensor L = masked(call.tensor("L"), stored);
     const Tensor grad_A = plus_transpose(product_to(call.shape("L"), grad_B, call.result.mT(), -1));
     gradients["L"] = summed_product(upper ? L : grad_A, upper ? grad_A : L, 1, SummedDims(), stored);
   }
 }
 
+template <Factor kFactor>
 Tensor cholesky_solve_jvp(const Call& call, const Derivatives& tangents) {
   const bool upper = call.flag("upper");
   Tensor residual = tangents["B"];
   if (tangents["L"].defined()) {
     const auto lower = [&](const Tensor& factor) {
-      return transposed_if(upper, masked(factor, factor_triangle(call)));
+      return transposed_if(upper, masked(factor, factor_triangle(call, kFactor)));
     };
     const Tensor dA = plus_transpose(matmul(lower(tangents["L"]), lower(call.tensor("L")).mT(), {}, 1));
     residual = matmul(dA, call.result, residual, -1);
   }
-  return solve_factored(residual, call.tensor("L"), upper);
+  return solve_factored<kFactor>(residual, call.tensor("L"), upper);
 }
 
 bool reads_upper(const Call& call) { return call.has("upper") && call.flag("upper"); }
@@ -225,10 +236,15 @@ Tensor solve_spd_jvp(const Call& call, const Derivatives& tangents) {
   return solve_spd(call.tensor("A"), residual, reads_upper(call));
 }
 
-void declare_factorisation(Operator op) {
-  op.operand("A", kMatrix, /*gradient_reads=*/{kResult})
-      .derivatives(cholesky_vjp, cholesky_jvp)
-      .autocast(Autocast::Float32);
+Operator declare_factorisation(Operator op) {
+  return op.operand("A", kMatrix, /*gradient_reads=*/{kResult}).derivatives(cholesky_vjp, cholesky_jvp);
+}
+
+template <Factor kFactor>
+Operator declare_factored_solve(Operator op) {
+  return op.operand("B", kMatrix, /*gradient_reads=*/{"L"})
+      .operand("L", kMatrix, /*gradient_reads=*/{"L", kResult})
+      .derivatives(cholesky_solve_vjp<kFactor>, cholesky_solve_jvp<kFactor>);
 }
 
 void declare_solve_spd(Operator op) {
@@ -244,16 +260,21 @@ TORCH_LIBRARY_FRAGMENT(glass, library) {
   declare_factorisation({library,
                          "cholesky(Tensor A, *, bool upper=False) -> Tensor",
                          cholesky_kernel,
-                         {at::Tag::cudagraph_unsafe}});
-  declare_factorisation(
-      {library, "cholesky_ex(Tensor A, *, bool upper=False) -> (Tensor L, Tensor info)", cholesky_ex_kernel});
-
-  Operator(library, "cholesky_solve(Tensor B, Tensor L, *, bool upper=False) -> Tensor",
-           cholesky_solve_kernel)
-      .operand("B", kMatrix, /*gradient_reads=*/{"L"})
-      .operand("L", kMatrix, /*gradient_reads=*/{"L", kResult})
-      .derivatives(cholesky_solve_vjp, cholesky_solve_jvp)
+                         {at::Tag::cudagraph_unsafe}})
       .autocast(Autocast::Float32);
+  declare_factorisation({library, "cholesky_ex(Tensor A, *, bool upper=False) -> (Tensor L, Tensor info)",
+                         cholesky_ex_kernel<ResultOrder::RowMajor>})
+      .autocast(Autocast::Float32);
+  declare_factorisation({library, "_cholesky_ex_as_torch(Tensor A, *, bool upper) -> (Tensor L, Tensor info)",
+                         cholesky_ex_kernel<ResultOrder::ColumnMajor>});
+
+  declare_factored_solve<Factor::Triangular>(
+      {library, "cholesky_solve(Tensor B, Tensor L, *, bool upper=False) -> Tensor",
+       cholesky_solve_kernel<ResultOrder::RowMajor>})
+      .autocast(Autocast::Float32);
+  declare_factored_solve<Factor::Whole>(
+      {library, "_cholesky_solve_as_torch(Tensor B, Tensor L, *, bool upper) -> Tensor",
+       cholesky_solve_kernel<ResultOrder::ColumnMajor>});
 
   declare_solve_spd({library, "solve_spd(Tensor A, Tensor B) -> Tensor", solve_spd_kernel});
   declare_solve_spd(

@@ -78,9 +78,10 @@ void trmv_in_place_kernel(const Tensor& x, const Tensor& A, bool upper, bool tra
   compute_into(TrmvArguments{A, x, {upper, transpose, unitriangular}}, "x", x);
 }
 
+template <ResultOrder kOrder>
 Tensor trsm_kernel(const Tensor& A, const Tensor& B, bool upper, bool transpose, bool unitriangular,
                    bool left) {
-  return compute_new(TrsmArguments{A, B, {upper, transpose, unitriangular}, left}, A);
+  return compute_new(TrsmArguments{A, B, {upper, transpose, unitriangular}, left}, A, kOrder);
 }
 
 Tensor trsv(const Tensor& A, const Tensor& b, TriangleFlags flags) {
@@ -158,6 +159,12 @@ Tensor trsm_jvp(const Call& call, const Derivatives& tangents) {
   return trsm(call.tensor("A"), residual, flags, left);
 }
 
+Operator declare_trsm(Operator op) {
+  return op.operand("A", kMatrix, /*gradient_reads=*/{"A", kResult})
+      .operand("B", kMatrix, /*gradient_reads=*/{"A"})
+      .derivatives(trsm_vjp, trsm_jvp);
+}
+
 }  // namespace
 
 Tensor trsm(const Tensor& A, const Tensor& B, TriangleFlags flags, bool left) {
@@ -194,14 +201,16 @@ TORCH_LIBRARY_FRAGMENT(glass, library) {
           "-> Tensor(a!)",
           trmv_in_place_kernel);
 
-  Operator(library,
-           "trsm(Tensor A, Tensor B, *, bool upper=False, bool transpose=False, bool unitriangular=False, "
-           "bool left=True) -> Tensor",
-           trsm_kernel)
-      .operand("A", kMatrix, /*gradient_reads=*/{"A", kResult})
-      .operand("B", kMatrix, /*gradient_reads=*/{"A"})
-      .derivatives(trsm_vjp, trsm_jvp)
+  declare_trsm(
+      {library,
+       "trsm(Tensor A, Tensor B, *, bool upper=False, bool transpose=False, bool unitriangular=False, "
+       "bool left=True) -> Tensor",
+       trsm_kernel<ResultOrder::RowMajor>})
       .autocast(Autocast::Float32);
+  declare_trsm({library,
+                "_trsm_as_torch(Tensor A, Tensor B, *, bool upper, bool transpose=False, bool unitriangular, "
+                "bool left) -> Tensor",
+                trsm_kernel<ResultOrder::ColumnMajor>});
 }
 
 }  // namespace glass::binding
