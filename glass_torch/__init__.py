@@ -1,6 +1,7 @@
 """Small-matrix linear algebra for PyTorch. Importing this package registers ``torch.ops.glass.*``."""
 
-from glass_torch import _library
+from glass_torch import _compiler, _library
+from glass_torch._accelerate import accelerate
 from glass_torch._library import BuildInfo, build_info, get_include
 from glass_torch._segments import check_segments
 from glass_torch.ops import (
@@ -25,11 +26,13 @@ from glass_torch.ops import (
 )
 
 _library.load()
+_compiler.register_when_imported()
 
 __version__ = build_info().version
 
 __all__ = [
     "BuildInfo",
+    "accelerate",
     "build_info",
     "check_segments",
     "cholesky",

@@ -1,0 +1,26 @@
+"""Makes the package known to Dynamo and to Inductor when they are imported, without importing either."""
+
+from glass_torch._import_hooks import after_import
+
+
+def register_when_imported() -> None:
+    after_import("torch._dynamo.backends.registry", _register_backend)
+    after_import("torch._inductor.lowering", _register_fusion)
+
+
+def _register_backend() -> None:
+    from importlib.metadata import EntryPoint
+
+    from torch._dynamo.backends.registry import _BACKENDS
+
+    # Not register_backend: when the installed entry point is what imports us, Dynamo calls that next, and
+    # refuses a second registration.
+    _BACKENDS.setdefault(
+        "glass", EntryPoint("glass", "glass_torch._backend:backend", "torch_dynamo_backends")
+    )
+
+
+def _register_fusion() -> None:
+    from glass_torch import _fusion
+
+    _fusion.register()

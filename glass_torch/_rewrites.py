@@ -1,0 +1,260 @@
+"""The table of PyTorch calls that our operators can stand in for.
+
+A rule takes a :class:`Judge` and then the arguments of PyTorch's function. It returns what that function
+would, or raises :class:`Declined`. It runs on real tensors and on :class:`TracedTensor`. What our operators
+refuse too, such as sizes that do not match, a rule need not check.
+"""
+
+import logging
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.fx import Proxy
+
+from glass_torch import _einsum, _thresholds
+
+_glass = torch.ops.glass
+_log = logging.getLogger("glass_torch.rewrites")
+
+# A solve with more right-hand sides than this is judged by their number, as if each were a batch item.
+_MOST_NARROW_COLUMNS = 64
+
+
+class Declined(Exception):
+    """The call is left to PyTorch, for the reason given."""
+
+
+class TracedTensor(Proxy):
+    """A graph's tensor. ``shape`` holds the traced sizes, to decide by; ``size()`` is read at run time."""
+
+    def __init__(self, proxy: Proxy, example: Tensor, shape: tuple[int, ...]) -> None:
+        super().__init__(proxy.node, proxy.tracer)
+        self.shape, self.dtype, self.device, self.layout = (
+            shape,
+            example.dtype,
+            example.device,
+            example.layout,
+        )
+
+
+class Judge(NamedTuple):
+    """Declines the problems on which we are not known to be faster."""
+
+    # A graph with dynamic sizes serves large batches too, whichever it was traced with.
+    any_batch: bool = False
+
+    def require(self, kind: str, device: str, dtype: torch.dtype, items: int, extent: int) -> None:
+        region = _thresholds.REROUTED.get((device, kind, dtype))
+        if region is None:
+            raise Declined(f"no {kind} in {dtype} is rerouted on {device}")
+        if extent > region.largest_extent:
+            raise Declined(f"a {kind} is rerouted up to size {region.largest_extent}, not {extent}")
+        if items < region.fewest_items and not self.any_batch:
+            raise Declined(f"a {kind} is rerouted from a batch of {region.fewest_items}, not {items}")
+
+
+def _check_operands(*operands: Any, autocast: bool = False) -> tuple[str, torch.dtype]:
+    """Returns their device type and dtype. Autocast treats our products as it does PyTorch's."""
+    for operand in operands:
+        if type(operand) not in (Tensor, torch.nn.Parameter, TracedTensor):
+            raise Declined(f"an operand is a {type(operand).__name__}, not a plain tensor")
+        if operand.layout != torch.strided:
+            raise Declined(f"an operand is {operand.layout}")
+        if 0 in operand.shape:
+            raise Declined("an operand is empty")
+    device, dtypes = operands[0].device.type, {operand.dtype for operand in operands}
+    if autocast and _autocasts(device) and dtypes <= {torch.float32, torch.float16, torch.bfloat16}:
+        return device, torch.get_autocast_dtype(device)
+    if len(dtypes) > 1:
+        raise Declined("the operands' dtypes differ")
+    return device, dtypes.pop()
+
+
+def _autocasts(device: str) -> bool:
+    return device in ("cpu", "cuda") and torch.is_autocast_enabled(device)
+
+
+def _require_product(
+    judge: Judge, device: str, dtype: torch.dtype, left: Sequence[int], right: Sequence[int]
+) -> None:
+    """``left`` and ``right`` are the shapes of two batches of matrices."""
+    (m, k), n = left[-2:], right[-1]
+    counts = math.prod(left[:-2]), math.prod(right[:-2])
+    if 1 in counts:
+        kind = "product with one shared operand"
+    else:
+        kind = "matrix-vector product" if 1 in (m, n) else "matrix product"
+    judge.require(kind, device, dtype, max(counts), max(m, k, n))
+
+
+def _matmul(judge: Judge, input: Tensor, other: Tensor) -> Tensor:
+    device, dtype = _check_operands(input, other, autocast=True)
+    left, right = input.shape, other.shape
+    if len(left) > 1 and len(right) > 1:
+        _require_product(judge, device, dtype, left, right)
+        return _glass.matmul.default(input, other)
+    if len(left) > 1 and len(right) == 1:
+        # Each row is an item: PyTorch makes one tall matrix of them, and so do we.
+        judge.require("product with one vector", device, dtype, math.prod(left[:-1]), right[0])
+        return _glass.gemv.default(input, other)
+    if len(left) == 1 and len(right) > 1:
+        _require_product(judge, device, dtype, (1, *left), right)
+        return _glass.gemv.default(other, input, transpose=True)
+    raise Declined("it is no product with a matrix")
+
+
+def _mv(judge: Judge, input: Tensor, vec: Tensor) -> Tensor:
+    device, _ = _check_operands(input, vec, autocast=True)
+    if (len(input.shape), len(vec.shape)) != (2, 1):
+        raise Declined("the operands are not a matrix and a vector")
+    if device == "cpu" and _autocasts(device):
+        raise Declined("autocast would apply to our operator, and does not to PyTorch's")
+    return _matmul(judge, input, vec)
+
+
+def _check_one_batch(left: Sequence[int], right: Sequence[int]) -> None:
+    if not (len(left) == len(right) == 3 and left[0] == right[0]):
+        raise Declined("the operands are not two batches of one length")
+
+
+def _bmm(judge: Judge, input: Tensor, mat2: Tensor) -> Tensor:
+    device, dtype = _check_operands(input, mat2, autocast=True)
+    _check_one_batch(input.shape, mat2.shape)
+    _require_product(judge, device, dtype, input.shape, mat2.shape)
+    return _glass.matmul.default(input, mat2)
+
+
+def _baddbmm(
+    judge: Judge, input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: float = 1, alpha: float = 1
+) -> Tensor:
+    device, dtype = _check_operands(batch1, batch2, input, autocast=True)
+    left, right = batch1.shape, batch2.shape
+    _check_one_batch(left, right)
+    # With an alpha of 0, a BLAS does not read the factors.
+    if type(alpha) not in (int, float) or type(beta) not in (int, float) or alpha == 0:
+        raise Declined("alpha or beta is not a real constant, or alpha is 0")
+    _require_product(judge, device, dtype, left, right)
+    # PyTorch's addend broadcasts along any dimension, but only up to the product's shape.
+    if isinstance(input, TracedTensor) or input.shape != (*left[:2], right[2]):
+        input = input.expand(batch1.size(0), batch1.size(1), batch2.size(2))
+    return _glass.matmul.default(batch1, batch2, input, alpha=alpha, beta=beta)
+
+
+def _einsum_product(judge: Judge, equation: str, *operands: Any) -> Tensor:
+    if len(operands) == 1 and isinstance(operands[0], list | tuple):
+        operands = tuple(operands[0])
+    if not isinstance(equation, str) or len(operands) != 2:
+        raise Declined("it is not an equation with two operands")
+    device, dtype = _check_operands(*operands, autocast=True)
+    product = _einsum.as_product(equation, (operands[0].shape, operands[1].shape))
+    if product is None:
+        raise Declined("the equation is no batched product")
+    right = (*product.right.shape, 1) if product.right_is_vector else product.right.shape
+    _require_product(judge, device, dtype, product.left.shape, right)
+    multiply = _glass.gemv.default if product.right_is_vector else _glass.matmul.default
+    return _einsum.permuted(multiply(product.left(operands), product.right(operands)), product.permutation)
+
+
+def _require_solve(judge: Judge, kind: str, A: Tensor, B: Tensor, left: bool) -> None:
+    device, dtype = _check_operands(A, B)
+    if len(A.shape) < 2 or len(B.shape) < 2:
+        raise Declined("an operand is not a matrix")
+    items = max(math.prod(A.shape[:-2]), math.prod(B.shape[:-2]))
+    columns = B.shape[-1 if left else -2]
+    if columns > _MOST_NARROW_COLUMNS:
+        kind, items = f"wide {kind}", items * columns
+    judge.require(kind, device, dtype, items, A.shape[-1])
+
+
+def _solve_triangular(
+    judge: Judge, input: Tensor, B: Tensor, *, upper: bool, left: bool = True, unitriangular: bool = False
+) -> Tensor:
+    _require_solve(judge, "triangular solve", input, B, left)
+    return _glass._trsm_as_torch.default(input, B, upper=upper, unitriangular=unitriangular, left=left)
+
+
+def _cholesky_solve(judge: Judge, input: Tensor, input2: Tensor, upper: bool = False) -> Tensor:
+    _require_solve(judge, "Cholesky solve", input2, input, left=True)
+    return _glass._cholesky_solve_as_torch.default(input, input2, upper=upper)
+
+
+def _factor(judge: Judge, A: Tensor, upper: bool, checked_as: str | None) -> tuple[Tensor, Tensor]:
+    device, dtype = _check_operands(A)
+    if len(A.shape) < 2:
+        raise Declined("the operand is not a matrix")
+    judge.require("factorisation", device, dtype, math.prod(A.shape[:-2]), A.shape[-1])
+    results = _glass._cholesky_ex_as_torch.default(A, upper=upper)
+    L, info = results[0], results[1]
+    if checked_as:
+        torch.ops.aten._linalg_check_errors.default(info, checked_as, is_matrix=len(A.shape) == 2)
+    return L, info
+
+
+def _cholesky(judge: Judge, input: Tensor, *, upper: bool = False) -> Tensor:
+    return _factor(judge, input, upper, "linalg.cholesky")[0]
+
+
+def _cholesky_ex(judge: Judge, input: Tensor, *, upper: bool = False, check_errors: bool = False) -> Any:
+    results = _factor(judge, input, upper, "linalg.cholesky_ex" if check_errors else None)
+    return torch.return_types.linalg_cholesky_ex(results)  # type: ignore[attr-defined]
+
+
+RULES: dict[Callable[..., Any], Callable[..., Any]] = {
+    operator.matmul: _matmul,
+    torch.matmul: _matmul,
+    torch.linalg.matmul: _matmul,
+    Tensor.matmul: _matmul,
+    Tensor.__matmul__: _matmul,
+    torch.mv: _mv,
+    Tensor.mv: _mv,
+    torch.bmm: _bmm,
+    Tensor.bmm: _bmm,
+    torch.baddbmm: _baddbmm,
+    Tensor.baddbmm: _baddbmm,
+    torch.einsum: _einsum_product,
+    torch.linalg.solve_triangular: _solve_triangular,
+    torch.cholesky_solve: _cholesky_solve,
+    Tensor.cholesky_solve: _cholesky_solve,
+    torch.linalg.cholesky: _cholesky,
+    torch.linalg.cholesky_ex: _cholesky_ex,
+}
+
+
+def rewrite(function: Callable[..., Any], judge: Judge, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """Returns the result of ``function``, a key of ``RULES``, by our operators; or ``None``, and logs why."""
+    try:
+        if "out" in kwargs:
+            kwargs = dict(kwargs)
+            if kwargs.pop("out") is not None:
+                raise Declined("it has out=")
+        result = RULES[function](judge, *args, **kwargs)
+    # A TypeError is a signature that the rule lacks. After a RuntimeError, PyTorch will raise its own.
+    except (Declined, TypeError, RuntimeError) as reason:
+        log_declined(function, args, reason)
+        return None
+    if _log.isEnabledFor(logging.INFO):
+        _log.info("%s: rerouted", _describe_call(function, args))
+    return result
+
+
+def log_declined(function: Callable[..., Any], args: Sequence[Any], reason: object) -> None:
+    if _log.isEnabledFor(logging.DEBUG):
+        _log.debug("%s: left to PyTorch: %s", _describe_call(function, args), str(reason))
+
+
+def _describe_call(function: Callable[..., Any], args: Sequence[Any]) -> str:
+    return f"{function.__name__.strip('_').replace('linalg_', 'linalg.')}({', '.join(map(_describe, args))})"
+
+
+def _describe(argument: Any) -> str:
+    if isinstance(argument, list | tuple):
+        return f"[{', '.join(map(_describe, argument))}]"
+    if isinstance(argument, Tensor) and argument.is_nested:
+        return "nested tensor"
+    if isinstance(argument, Tensor | TracedTensor):
+        return f"{argument.device.type} {str(argument.dtype).removeprefix('torch.')}{list(argument.shape)}"
+    return repr(argument)
