@@ -1,0 +1,1 @@
+"""Measures what the rewrites and the lowering for Inductor gain, and what accelerate() costs."""
