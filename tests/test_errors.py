@@ -23,7 +23,9 @@ _NEVER_FREED = []
 def references_kept(arguments):
     """Unwinding from an error must release each tensor as often as it was retained."""
     tensors = {
-        name: value for name, value in arguments.items() if torch.is_tensor(value) and not value.is_sparse
+        name: value
+        for name, value in arguments.items()
+        if torch.is_tensor(value) and not value.is_sparse and value.untyped_storage().size() > 0
     }
     spare_references = [tensor[...] for tensor in tensors.values() for _ in range(2)]
     before = {name: tensor._use_count() for name, tensor in tensors.items()}
@@ -98,6 +100,37 @@ def test_sparse_operands(op, suffix, device):
         Refusal(name, replacing(name, "", torch.Tensor.to_sparse).change, "[Ss]parse") for name in names
     ]
     check_refusals(op, suffix, device, refusals)
+
+
+@over("requires_grad", [False, True])
+@over("op, suffix", ENTRY_POINTS)
+def test_none_for_a_required_tensor(op, suffix, requires_grad, device):
+    schema = getattr(torch.ops.glass, op.name + suffix).default._schema
+
+    def leaving_out(name):
+        def change(**good):
+            others = {
+                other: good[other].clone().requires_grad_(requires_grad) for other in op.tiny[0].operands
+            }
+            return others | {name: None}
+
+        return Refusal(name, change, f"{name} is None")
+
+    required = [argument.name for argument in schema.arguments if str(argument.type) == "Tensor"]
+    check_refusals(op, suffix, device, [leaving_out(name) for name in required])
+
+
+@over("op, suffix", ENTRY_POINTS)
+def test_freed_storage(op, suffix, device):
+    """Sharded training leaves parameters so between their uses."""
+
+    def freed(tensor):
+        copy = tensor.clone()
+        copy.untyped_storage().resize_(0)
+        return copy
+
+    names = [*op.tiny[0].operands, *op.tiny[0].indices]
+    check_refusals(op, suffix, device, [replacing(name, "is freed", freed, "freed") for name in names])
 
 
 @pytest.mark.cuda

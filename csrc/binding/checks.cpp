@@ -32,6 +32,25 @@ bool is_supported_float(at::ScalarType dtype) {
 void check_dense(const char* name, const Tensor& tensor) {
   TORCH_CHECK(tensor.layout() == at::kStrided, name, " has layout ", tensor.layout(),
               ", but must be dense (strided); use ", name, ".to_dense()");
+  // A backend would take the null pointer for an operand that is absent.
+  TORCH_CHECK(tensor.is_meta() || tensor.unsafeGetTensorImpl()->storage_initialized(), name, " has shape ",
+              tensor.sym_sizes(), ", but its storage has been freed; resize and fill that first");
+}
+
+void check_device(const char* name, c10::Device device) {
+  if (device.is_cpu() || device.is_meta() || uses_cuda_backend(device)) return;
+  TORCH_CHECK(!device.is_cuda(), name, " is on ", device,
+              ", but glass_torch was built without CUDA (glass_torch.build_info() says why). Install the "
+              "CUDA toolkit that matches torch.version.cuda, and build again with GLASS_REQUIRE_CUDA=1");
+  TORCH_CHECK(false, name, " is on ", device, ", but must be on the CPU or a CUDA device");
+}
+
+std::string describe_low_rank(const char* name, const Tensor& tensor, int core_rank,
+                              const std::string& cure) {
+  const bool is_vector_for_matrix = core_rank == kMatrix && tensor.dim() == 1;
+  return c10::str(name, " has shape ", tensor.sym_sizes(), ", but must have at least ", core_rank,
+                  core_rank == 1 ? " dimension" : " dimensions",
+                  cure.empty() && is_vector_for_matrix ? "; unsqueeze(-1) makes a vector a column" : cure);
 }
 
 void check_same_device(const char* name, const Tensor& tensor, const Operands::Operand& first) {
@@ -45,10 +64,13 @@ std::string describe_size(const Operands::Operand& operand, int64_t dim, const S
   return c10::str(size, " rows");
 }
 
-std::string column_cure(const Operands::Operand& operand) {
-  if (operand.core_rank != kVector || operand.tensor.dim() < 2 || !is_one(operand.tensor.sym_size(-1)))
-    return "";
-  return c10::str("; a vector has no column dimension, so use ", operand.name, ".squeeze(-1)");
+// For messages, which must add no guard to a compiled graph.
+bool has_size(const Tensor& tensor, int64_t dim, const SymInt& size) {
+  return tensor.dim() >= -dim && TORCH_STATICALLY_KNOWN_TRUE(tensor.sym_size(dim).sym_eq(size));
+}
+
+bool is_square(const Tensor& tensor) {
+  return tensor.dim() >= 2 && has_size(tensor, -2, tensor.sym_size(-1));
 }
 
 }  // namespace
@@ -75,16 +97,8 @@ void rethrow_naming(const std::string& operator_name) {
 
 void check_tensor(const char* name, const Tensor& tensor, int core_rank) {
   check_dense(name, tensor);
-  const c10::Device device = tensor.device();
-  if (!device.is_cpu() && !device.is_meta() && !uses_cuda_backend(device)) {
-    TORCH_CHECK(!device.is_cuda(), name, " is on ", device,
-                ", but glass_torch was built without CUDA (glass_torch.build_info() says why). Install the "
-                "CUDA toolkit that matches torch.version.cuda, and build again with GLASS_REQUIRE_CUDA=1");
-    TORCH_CHECK(false, name, " is on ", device, ", but must be on the CPU or a CUDA device");
-  }
-  TORCH_CHECK(tensor.dim() >= core_rank, name, " has shape ", tensor.sym_sizes(), ", but must have at least ",
-              core_rank, core_rank == 1 ? " dimension" : " dimensions",
-              core_rank == kMatrix && tensor.dim() == 1 ? "; unsqueeze(-1) makes a vector a column" : "");
+  check_device(name, tensor.device());
+  TORCH_CHECK(tensor.dim() >= core_rank, describe_low_rank(name, tensor, core_rank, /*cure=*/""));
 }
 
 void check_target(const char* name, const Tensor& target, SymIntArrayRef result_shape) {
@@ -104,14 +118,19 @@ double real_number(const char* name, const Scalar& value) {
 
 Operands::Operands(std::initializer_list<Operand> operands) {
   for (const Operand& operand : operands) {
-    const auto& [name, tensor, core_rank] = operand;
-    if (!tensor.defined()) continue;
-    present_.push_back(operand);
+    if (operand.tensor.defined()) present_.push_back(operand);
+  }
+  for (const auto& [name, tensor, core_rank] : present_) {
     const Operand& first = present_.front();
-    check_tensor(name, tensor, core_rank);
+    check_dense(name, tensor);
+    check_device(name, tensor.device());
+    TORCH_CHECK(tensor.dim() >= core_rank,
+                describe_low_rank(name, tensor, core_rank, swap_cure(/*needs_square=*/false)));
     check_same_device(name, tensor, first);
     TORCH_CHECK(is_supported_float(tensor.scalar_type()), name, " has dtype ", dtype_name(tensor),
-                ", but must be float32, float64, float16 or bfloat16");
+                ", but must be float32, float64, float16 or bfloat16",
+                tensor.is_complex() ? "; only transpose takes complex numbers"
+                                    : c10::str("; use ", name, ".float()"));
     TORCH_CHECK(tensor.scalar_type() == first.tensor.scalar_type(), name, " has dtype ", dtype_name(tensor),
                 ", but ", first.name, " has dtype ", dtype_name(first.tensor),
                 "; all operands must have one dtype, so use ", name, ".to(", first.name, ".dtype)");
@@ -132,13 +151,13 @@ void Operands::check_size(std::string_view name, int64_t dim, const SymInt& size
       operand->tensor.sym_size(dim).sym_eq(size), name, " has shape ", operand->tensor.sym_sizes(),
       ", but must have ", describe_size(*operand, dim, size), " to match ", reason,
       operand == &first ? "" : c10::str(" (", first.name, " has shape ", first.tensor.sym_sizes(), ")"),
-      column_cure(*operand));
+      size_cure(*operand, size));
 }
 
 SymInt Operands::check_square(std::string_view name) const {
   const Tensor& tensor = find(name)->tensor;
   TORCH_SYM_CHECK(tensor.sym_size(-2).sym_eq(tensor.sym_size(-1)), name, " has shape ", tensor.sym_sizes(),
-                  ", but its matrices must be square");
+                  ", but its matrices must be square", swap_cure(/*needs_square=*/true));
   return tensor.sym_size(-1);
 }
 
@@ -153,7 +172,8 @@ void Operands::check_index_list(const char* name, const Tensor& list) const {
   check_dense(name, list);
   check_same_device(name, list, present_.front());
   TORCH_CHECK(list.scalar_type() == at::kInt || list.scalar_type() == at::kLong, name, " has dtype ",
-              dtype_name(list), ", but must be int32 or int64");
+              dtype_name(list), ", but must be int32 or int64; use ", name,
+              list.scalar_type() == at::kBool ? ".nonzero().flatten()" : ".long()");
   TORCH_CHECK(list.dim() == 1, name, " has shape ", list.sym_sizes(),
               ", but must be 1-D: one entry for each segment, shared by the whole batch");
 }
@@ -165,6 +185,36 @@ std::string Operands::describe_batches() const {
                      batch_shape(tensor.sym_sizes(), core_rank));
   }
   return text;
+}
+
+std::string Operands::swap_cure(bool needs_square) const {
+  const Operand& first = present_.front();
+  for (const Operand& other : present_) {
+    const bool outranks_it = other.core_rank < first.core_rank && other.tensor.dim() > first.tensor.dim();
+    if (outranks_it || (needs_square && is_square(other.tensor))) {
+      return c10::str("; are ", first.name, " and ", other.name, " swapped?");
+    }
+  }
+  return "";
+}
+
+std::string Operands::size_cure(const Operand& operand, const SymInt& size) const {
+  const Tensor& tensor = operand.tensor;
+  if (operand.core_rank == kVector && tensor.dim() >= 2 && has_size(tensor, -1, 1)) {
+    return c10::str("; a vector has no column dimension, so use ", operand.name, ".squeeze(-1)");
+  }
+  if (std::string cure = swap_cure(/*needs_square=*/false); !cure.empty()) return cure;
+  const Tensor& matrix = present_.front().tensor;
+  if (operand.core_rank == kMatrix && tensor.dim() + 1 == matrix.dim() && is_square(matrix) &&
+      has_size(tensor, -1, size)) {
+    return c10::str("; if it holds vectors, use ", operand.name, ".unsqueeze(-1)");
+  }
+  const SymInt length = tensor.sym_size(-1);
+  if (operand.core_rank == kVector && present_.front().core_rank == kMatrix &&
+      (has_size(matrix, -1, length) || has_size(matrix, -2, length))) {
+    return c10::str("; that length would suit the transpose of ", present_.front().name);
+  }
+  return "";
 }
 
 SymDimVector Operands::result_shape(SymIntArrayRef core, SummedDims summed) const {

@@ -13,6 +13,14 @@ namespace glass::binding {
 // Throws the exception in flight again, as a PyTorch error that begins with this operator's name.
 [[noreturn]] void rethrow_naming(const std::string& operator_name);
 
+// PyTorch lets None through for a required tensor, as an undefined one.
+template <class Argument>
+void check_given([[maybe_unused]] const char* name, [[maybe_unused]] const Argument& argument) {
+  if constexpr (std::is_same_v<Argument, Tensor>) {
+    TORCH_CHECK(argument.defined(), name, " is None, but must be a tensor");
+  }
+}
+
 // A dense tensor of at least `core_rank` dimensions, on a device that this build serves.
 void check_tensor(const char* name, const Tensor& tensor, int core_rank);
 
@@ -46,6 +54,9 @@ class Operands {
  private:
   const Operand* find(std::string_view name) const;
   std::string describe_batches() const;
+  // What may be behind a wrong shape, to end a message with. Empty if nothing suggests itself.
+  std::string swap_cure(bool needs_square) const;
+  std::string size_cure(const Operand& operand, const SymInt& size) const;
 
   c10::SmallVector<Operand, 5> present_;
 };

@@ -94,6 +94,7 @@ class InPlaceKernel final : public c10::OperatorKernel {
       return !holds_tensor(argument) || is_plain(argument.toTensor());
     };
     try {
+      check_given(name_of(0), target);
       check_overlap(arguments);
       if (std::all_of(arguments.begin(), arguments.end(), is_plain_argument)) {
         const at::AutoDispatchBelowAutograd below_autograd;

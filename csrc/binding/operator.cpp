@@ -21,6 +21,10 @@ Declaration& new_declaration() {
 
 }  // namespace
 
+std::vector<std::string> Operator::argument_names(const char* schema) {
+  return c10::fmap(torch::schema(schema).arguments(), [](const c10::Argument& each) { return each.name(); });
+}
+
 Declaration& Operator::define(torch::Library& library, const char* schema, std::vector<at::Tag> tags) {
   tags.push_back(at::Tag::pt2_compliant_tag);
   library.def(schema, std::as_const(tags));

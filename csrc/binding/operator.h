@@ -24,7 +24,7 @@ class Operator {
   Operator(torch::Library& library, const char* schema, Function* kernel, std::vector<at::Tag> tags = {})
       : library_(library), declaration_(define(library, schema, std::move(tags))) {
     implement(declaration_.name, c10::DispatchKey::CompositeExplicitAutograd,
-              naming_errors(declaration_.name, kernel));
+              guarded(declaration_.name, schema, kernel));
   }
 
   // A floating-point tensor with batch dimensions. Backward keeps only what the wanted gradients read.
@@ -38,22 +38,28 @@ class Operator {
   template <class Function>
   Operator& in_place(const char* schema, Function* kernel, Names may_overlap_target = {}) {
     const std::string writer = define_in_place(schema, may_overlap_target);
-    implement(writer, c10::DispatchKey::CompositeExplicitAutograd, naming_errors(writer, kernel));
+    implement(writer, c10::DispatchKey::CompositeExplicitAutograd, guarded(writer, schema, kernel));
     return *this;
   }
 
  private:
+  // The kernel is given every tensor that it requires, and its errors begin with the operator's name.
   template <class Result, class... Arguments>
-  static torch::CppFunction naming_errors(const std::string& name, Result (*kernel)(Arguments...)) {
-    return torch::CppFunction([name, kernel](Arguments... arguments) -> Result {
-      try {
-        return kernel(std::forward<Arguments>(arguments)...);
-      } catch (...) {
-        rethrow_naming(name);
-      }
-    });
+  static torch::CppFunction guarded(const std::string& name, const char* schema,
+                                    Result (*kernel)(Arguments...)) {
+    return torch::CppFunction(
+        [name, names = argument_names(schema), kernel](Arguments... arguments) -> Result {
+          try {
+            auto argument_name = names.begin();
+            (check_given(argument_name++->c_str(), arguments), ...);
+            return kernel(std::forward<Arguments>(arguments)...);
+          } catch (...) {
+            rethrow_naming(name);
+          }
+        });
   }
 
+  static std::vector<std::string> argument_names(const char* schema);
   static Declaration& define(torch::Library& library, const char* schema, std::vector<at::Tag> tags);
   // Returns the name of the private operator that is still to be implemented.
   std::string define_in_place(const char* schema, Names may_overlap_target);

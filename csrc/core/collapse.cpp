@@ -93,7 +93,9 @@ class BatchWalk {
 }  // namespace
 
 void SummedDims::insert(int64_t dim) {
-  if (dim >= kCapacity) throw std::length_error("too many batch dimensions");
+  if (dim >= kCapacity) {
+    throw std::length_error("glass_torch sums a gradient over at most 63 batch dimensions; flatten some");
+  }
   bits_ |= int64_t{1} << dim;
 }
 

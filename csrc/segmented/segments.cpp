@@ -76,7 +76,7 @@ Segments Segments::at_offsets(const Matrices& buffer, const Index& offsets, cons
   const int64_t step = buffer.view.row_stride;
   const int64_t span = layout.span().value();
   TORCH_CHECK(span <= length, offsets.name, " index a buffer of length ", length, ", but one segment spans ",
-              span, " elements of it; check m, n and ld");
+              span, " elements of it; check m, n and ld, and that the buffer is flat: (*, length)");
 
   Segments segments{buffer, &offsets, step, length - span + 1};
   // `ld` exceeds the span only if it is never stepped over, and then it could overflow.
