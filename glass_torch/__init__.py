@@ -1,6 +1,6 @@
 """Small-matrix linear algebra for PyTorch. Importing this package registers ``torch.ops.glass.*``."""
 
-from glass_torch import _compiler, _library
+from glass_torch import _compiler
 from glass_torch._accelerate import accelerate
 from glass_torch._library import BuildInfo, build_info, get_include
 from glass_torch._segments import check_segments
@@ -25,7 +25,6 @@ from glass_torch.ops import (
     trsv_,
 )
 
-_library.load()
 _compiler.register_when_imported()
 
 __version__ = build_info().version

@@ -14,8 +14,33 @@ differentiable to any order, in reverse and forward mode. ``alpha`` and ``beta``
 import torch
 from torch import Tensor
 
-# The wrappers name the `default` overload: resolving it on each call would cost host time.
-_glass = torch.ops.glass
+from glass_torch import _library
+
+_library.load()
+
+# On small problems a call's time is the host's. Looking an overload up would add a fifth to it, and each
+# keyword a tenth, so overloads are looked up here, and keywords that all have their defaults are left out.
+_transpose = torch.ops.glass.transpose.default
+_gemv = torch.ops.glass.gemv.default
+_gemv_ = torch.ops.glass.gemv_.default
+_ger = torch.ops.glass.ger.default
+_ger_ = torch.ops.glass.ger_.default
+_trsv = torch.ops.glass.trsv.default
+_trsv_ = torch.ops.glass.trsv_.default
+_trmv = torch.ops.glass.trmv.default
+_trmv_ = torch.ops.glass.trmv_.default
+_gemv_segmented = torch.ops.glass.gemv_segmented.default
+_gemv_segmented_ = torch.ops.glass.gemv_segmented_.default
+_gemv_indexed = torch.ops.glass.gemv_indexed.default
+_matmul = torch.ops.glass.matmul.default
+_trsm = torch.ops.glass.trsm.default
+_cholesky = torch.ops.glass.cholesky.default
+_cholesky_ex = torch.ops.glass.cholesky_ex.default
+_cholesky_solve = torch.ops.glass.cholesky_solve.default
+_solve_spd = torch.ops.glass.solve_spd.default
+
+# Compared by identity, so that a tensor which holds 1 is still refused.
+_ONE = 1
 
 
 def transpose(A: Tensor) -> Tensor:
@@ -24,7 +49,7 @@ def transpose(A: Tensor) -> Tensor:
     Args:
         A: ``(*, m, n)``, of any dtype.
     """
-    return _glass.transpose.default(A)
+    return _transpose(A)
 
 
 def gemv(
@@ -43,14 +68,18 @@ def gemv(
         x: ``(*, n)``, or ``(*, m)`` when transposed.
         y: ``(*, m)``, or ``(*, n)`` when transposed. Not read when ``beta`` is 0; ``None`` drops the term.
     """
-    return _glass.gemv.default(A, x, y, alpha=alpha, beta=beta, transpose=transpose)
+    if alpha is beta is _ONE and not transpose:
+        return _gemv(A, x, y)
+    return _gemv(A, x, y, alpha=alpha, beta=beta, transpose=transpose)
 
 
 def gemv_(
     y: Tensor, A: Tensor, x: Tensor, *, alpha: float = 1, beta: float = 1, transpose: bool = False
 ) -> Tensor:
     """Overwrites ``y`` with the result of :func:`gemv`, and returns it."""
-    return _glass.gemv_.default(y, A, x, alpha=alpha, beta=beta, transpose=transpose)
+    if alpha is beta is _ONE and not transpose:
+        return _gemv_(y, A, x)
+    return _gemv_(y, A, x, alpha=alpha, beta=beta, transpose=transpose)
 
 
 def ger(A: Tensor | None, x: Tensor, y: Tensor, *, alpha: float = 1) -> Tensor:
@@ -61,12 +90,12 @@ def ger(A: Tensor | None, x: Tensor, y: Tensor, *, alpha: float = 1) -> Tensor:
         x: ``(*, m)``.
         y: ``(*, n)``.
     """
-    return _glass.ger.default(A, x, y, alpha=alpha)
+    return _ger(A, x, y, alpha=alpha)
 
 
 def ger_(A: Tensor, x: Tensor, y: Tensor, *, alpha: float = 1) -> Tensor:
     """Overwrites ``A`` with the result of :func:`ger`, and returns it."""
-    return _glass.ger_.default(A, x, y, alpha=alpha)
+    return _ger_(A, x, y, alpha=alpha)
 
 
 def trsv(
@@ -78,14 +107,18 @@ def trsv(
         A: ``(*, n, n)``.
         b: ``(*, n)``.
     """
-    return _glass.trsv.default(A, b, upper=upper, transpose=transpose, unitriangular=unitriangular)
+    if not (upper or transpose or unitriangular):
+        return _trsv(A, b)
+    return _trsv(A, b, upper=upper, transpose=transpose, unitriangular=unitriangular)
 
 
 def trsv_(
     b: Tensor, A: Tensor, *, upper: bool = False, transpose: bool = False, unitriangular: bool = False
 ) -> Tensor:
     """Overwrites ``b`` with the result of :func:`trsv`, and returns it."""
-    return _glass.trsv_.default(b, A, upper=upper, transpose=transpose, unitriangular=unitriangular)
+    if not (upper or transpose or unitriangular):
+        return _trsv_(b, A)
+    return _trsv_(b, A, upper=upper, transpose=transpose, unitriangular=unitriangular)
 
 
 def trmv(
@@ -97,14 +130,18 @@ def trmv(
         A: ``(*, n, n)``.
         x: ``(*, n)``.
     """
-    return _glass.trmv.default(A, x, upper=upper, transpose=transpose, unitriangular=unitriangular)
+    if not (upper or transpose or unitriangular):
+        return _trmv(A, x)
+    return _trmv(A, x, upper=upper, transpose=transpose, unitriangular=unitriangular)
 
 
 def trmv_(
     x: Tensor, A: Tensor, *, upper: bool = False, transpose: bool = False, unitriangular: bool = False
 ) -> Tensor:
     """Overwrites ``x`` with the result of :func:`trmv`, and returns it."""
-    return _glass.trmv_.default(x, A, upper=upper, transpose=transpose, unitriangular=unitriangular)
+    if not (upper or transpose or unitriangular):
+        return _trmv_(x, A)
+    return _trmv_(x, A, upper=upper, transpose=transpose, unitriangular=unitriangular)
 
 
 def gemv_segmented(
@@ -149,7 +186,7 @@ def gemv_segmented(
         beta: ``None`` overwrites the run.
         accumulate: Every segment adds to ``y``, and runs may overlap. Excludes ``beta``.
     """
-    return _glass.gemv_segmented.default(
+    return _gemv_segmented(
         A, x, y, a_offsets, x_offsets, y_offsets, s, s_offsets, s_scale,
         m=m, n=n, ld=ld, row_major=row_major, transpose=transpose,
         alpha=alpha, beta=beta, accumulate=accumulate,
@@ -181,7 +218,7 @@ def gemv_segmented_(
     ``x`` and ``y`` may be one buffer as long as no element is both read as ``x`` and written, which is how
     a tree is walked level by level.
     """
-    return _glass.gemv_segmented_.default(
+    return _gemv_segmented_(
         y, A, x, a_offsets, x_offsets, y_offsets, s, s_offsets, s_scale,
         m=m, n=n, ld=ld, row_major=row_major, transpose=transpose,
         alpha=alpha, beta=beta, accumulate=accumulate,
@@ -213,7 +250,7 @@ def gemv_indexed(
         out_rows: The rows of ``out``; ``S`` when there is no ``y_index``. With a ``y_index``, one of ``y``
             and ``out_rows`` is required, so that nothing waits for the GPU.
     """
-    return _glass.gemv_indexed.default(
+    return _gemv_indexed(
         A, x, a_index, x_index, y_index, y, out_rows=out_rows, alpha=alpha, transpose=transpose
     )
 
@@ -226,7 +263,9 @@ def matmul(A: Tensor, B: Tensor, C: Tensor | None = None, *, alpha: float = 1, b
         B: ``(*, k, n)``.
         C: ``(*, m, n)``. Not read when ``beta`` is 0; ``None`` drops the term.
     """
-    return _glass.matmul.default(A, B, C, alpha=alpha, beta=beta)
+    if alpha is beta is _ONE:
+        return _matmul(A, B, C)
+    return _matmul(A, B, C, alpha=alpha, beta=beta)
 
 
 def trsm(
@@ -244,7 +283,9 @@ def trsm(
         A: ``(*, n, n)``.
         B: ``(*, n, k)``, or ``(*, k, n)`` with ``left=False``.
     """
-    return _glass.trsm.default(A, B, upper=upper, transpose=transpose, unitriangular=unitriangular, left=left)
+    if left and not (upper or transpose or unitriangular):
+        return _trsm(A, B)
+    return _trsm(A, B, upper=upper, transpose=transpose, unitriangular=unitriangular, left=left)
 
 
 def cholesky(A: Tensor, *, upper: bool = False) -> Tensor:
@@ -259,7 +300,7 @@ def cholesky(A: Tensor, *, upper: bool = False) -> Tensor:
     Raises:
         torch.linalg.LinAlgError: Names the first batch item that is not positive-definite.
     """
-    return _glass.cholesky.default(A, upper=upper)
+    return _cholesky(A, upper=upper)
 
 
 def cholesky_ex(A: Tensor, *, upper: bool = False) -> tuple[Tensor, Tensor]:
@@ -269,7 +310,7 @@ def cholesky_ex(A: Tensor, *, upper: bool = False) -> tuple[Tensor, Tensor]:
         The factor, and ``info``: int32 of the batch's shape, 0 where the factorisation succeeded and
         otherwise the order of the first leading minor that is not positive-definite.
     """
-    return _glass.cholesky_ex.default(A, upper=upper)
+    return _cholesky_ex(A, upper=upper)
 
 
 def cholesky_solve(B: Tensor, L: Tensor, *, upper: bool = False) -> Tensor:
@@ -280,7 +321,7 @@ def cholesky_solve(B: Tensor, L: Tensor, *, upper: bool = False) -> Tensor:
         L: ``(*, n, n)``, with ``A = L @ L.mT``, or ``A = L.mT @ L`` when ``upper`` is set. The other triangle
             is not read, and its gradient is zero.
     """
-    return _glass.cholesky_solve.default(B, L, upper=upper)
+    return _cholesky_solve(B, L, upper=upper)
 
 
 def solve_spd(A: Tensor, B: Tensor) -> Tensor:
@@ -292,4 +333,4 @@ def solve_spd(A: Tensor, B: Tensor) -> Tensor:
         A: ``(*, n, n)``. Only the lower triangle is read.
         B: ``(*, n, k)``.
     """
-    return _glass.solve_spd.default(A, B)
+    return _solve_spd(A, B)

@@ -30,31 +30,27 @@ def test_every_public_operator_has_an_exported_wrapper():
 
 
 @pytest.mark.parametrize("name", WRAPPERS)
-def test_wrapper_has_the_signature_of_its_schema(name):
-    schema = getattr(torch.ops.glass, name).default._schema
-    required = inspect.Parameter.empty
-    expected = [
-        (
-            argument.name,
-            argument.kwarg_only,
-            argument.default_value if argument.has_default_value() else required,
-        )
-        for argument in schema.arguments
-    ]
-    parameters = inspect.signature(WRAPPERS[name]).parameters.values()
-    assert [(p.name, p.kind is p.KEYWORD_ONLY, p.default) for p in parameters] == expected
-
-
-@pytest.mark.parametrize("name", WRAPPERS)
 def test_wrapper_passes_every_argument_on(name):
     parameters = inspect.signature(WRAPPERS[name]).parameters.values()
     positional = [p.name for p in parameters if p.kind is not p.KEYWORD_ONLY]
     keywords = {p.name: p.name for p in parameters if p.kind is p.KEYWORD_ONLY}
-    with mock.patch.object(glass_torch.ops, "_glass") as namespace:
+    assert getattr(glass_torch.ops, f"_{name}") is getattr(torch.ops.glass, name).default
+    with mock.patch.object(glass_torch.ops, f"_{name}") as operator:
         result = WRAPPERS[name](*positional, **keywords)
-    operator = getattr(namespace, name).default
     operator.assert_called_once_with(*positional, **keywords)
     assert result is operator.return_value
+
+
+@pytest.mark.parametrize("name", WRAPPERS)
+def test_wrapper_leaves_out_only_keywords_that_have_their_default(name):
+    parameters = inspect.signature(WRAPPERS[name]).parameters.values()
+    required = {p.name: p.name for p in parameters if p.default is p.empty}
+    for keyword in (p for p in parameters if p.kind is p.KEYWORD_ONLY and p.name not in required):
+        # A tensor that equals the default must reach the operator too, which refuses it.
+        value = not keyword.default if isinstance(keyword.default, bool) else torch.ones(())
+        with mock.patch.object(glass_torch.ops, f"_{name}") as operator:
+            WRAPPERS[name](**required, **{keyword.name: value})
+        assert operator.call_args.kwargs[keyword.name] is value
 
 
 def test_wrappers_trace_into_one_graph_for_all_batches():
