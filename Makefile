@@ -3,6 +3,7 @@
 # What .venv gets when the active Python has no PyTorch.
 TORCH ?= torch==2.11.0
 VENV := .venv
+CASES ?= 100000
 
 # $(call has,python,module) is non-empty if the module is installed. Importing it would take seconds.
 has = $(shell $(1) -c "import importlib.util as u; print('yes' if u.find_spec('$(2)') else '')" 2>/dev/null)
@@ -23,10 +24,16 @@ PYTEST = $(if $(call has,$(PYTHON),xdist),$(PARALLEL_PYTEST),$(PYTHON) -m pytest
 CXX_FILES = $(shell find $(wildcard benchmarks csrc examples glass_torch tests) \
               -name '*.h' -o -name '*.hpp' -o -name '*.cpp' -o -name '*.cuh' -o -name '*.cu')
 
-.PHONY: help build demo test bench lint tidy format clean
+HOST_SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
+# Python is not instrumented, so the runtimes are preloaded, and what it never frees is not reported.
+ASAN_ENV = LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
+           ASAN_OPTIONS=detect_leaks=0 GLASS_TEST_MARGIN=0 CUDA_VISIBLE_DEVICES=
+ASAN_TESTS := $(patsubst %,tests/test_%.py,errors generated gradient_values in_place limits transpose)
+
+.PHONY: help build demo test search sanitize asan bench lint tidy format clean
 
 help: ## list these targets
-	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-7s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-8s %s\n", $$1, $$2 }' Makefile
 
 build: $(ENVIRONMENT) ## compile what has changed into glass_torch/
 	$(call require,setuptools)
@@ -38,6 +45,20 @@ demo: build ## run a small graph forward and backward, checked and timed beside 
 test: build ## run the tests, on CUDA too if there is a GPU
 	$(call require,hypothesis pytest tqdm)
 	$(PYTEST) $(ARGS)
+
+search: build ## check CASES generated cases from a new seed, on the GPU if there is one
+	$(call require,hypothesis pytest)
+	GLASS_TEST_CASES=$(CASES) $(PYTEST) tests/test_generated.py $(ARGS)
+
+sanitize: build ## run every CUDA kernel under compute-sanitizer's four tools
+	$(call require,pytest)
+	PYTHONPATH=tests $(PYTHON) -m sanitize $(ARGS)
+
+asan: $(ENVIRONMENT) ## test the CPU backend under AddressSanitizer and UBSan
+	$(call require,setuptools hypothesis pytest)
+	GLASS_CPU_ONLY=1 CXXFLAGS="-O1 -g1 $(HOST_SANITIZERS)" LDFLAGS="$(HOST_SANITIZERS)" \
+	  $(PYTHON) setup.py --quiet build --build-base build/asan --build-lib build/asan/lib
+	$(ASAN_ENV) $(PYTEST) -o pythonpath=build/asan/lib --capture=sys $(ASAN_TESTS) $(ARGS)
 
 bench: build ## time glass beside eager PyTorch, torch.compile and the memory floor
 	$(call require,tqdm)

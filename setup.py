@@ -41,6 +41,8 @@ def find_files(directories: list[str], *suffixes: str) -> list[str]:
 
 def find_cuda() -> tuple[str | None, str | None]:
     """Returns the version of a toolkit that suits this PyTorch, or else the reason that there is none."""
+    if os.environ.get("GLASS_CPU_ONLY") == "1":
+        return None, "GLASS_CPU_ONLY=1 was set"
     if torch.version.cuda is None:
         return None, f"PyTorch {torch.__version__} is not a CUDA build"
     nvcc = Path(cpp_extension.CUDA_HOME or "/usr/local/cuda", "bin", "nvcc")
@@ -64,6 +66,7 @@ def describe_extension(with_cuda: bool) -> Extension:
     device_type = "cuda" if with_cuda else "cpu"
     system_includes = [f"-isystem{path}" for path in cpp_extension.include_paths(device_type)]
     shim = ["-idirafter", os.path.abspath("csrc/binding/shim")]
+    user_flags = shlex.split(os.environ.get("CXXFLAGS", ""))
     return Extension(
         "glass_torch._C",
         sources=find_files(["csrc"], ".cpp", ".cu") if with_cuda else find_files(["csrc"], ".cpp"),
@@ -72,7 +75,7 @@ def describe_extension(with_cuda: bool) -> Extension:
         define_macros=[("GLASS_WITH_CUDA", None)] if with_cuda else [],
         library_dirs=cpp_extension.library_paths(device_type),
         libraries=["c10", "torch_cpu", *(["c10_cuda", "torch_cuda", "cudart"] if with_cuda else [])],
-        extra_compile_args={"cxx": HOST_FLAGS + system_includes + shim, "nvcc": NVCC_FLAGS},
+        extra_compile_args={"cxx": HOST_FLAGS + system_includes + shim + user_flags, "nvcc": NVCC_FLAGS},
         extra_link_args=LINK_FLAGS,
         language="c++",
     )
@@ -107,7 +110,7 @@ class BuildLibrary(cpp_extension.BuildExtension):
         }
         library = Path(self.get_ext_fullpath("glass_torch._C"))
         library.with_name("_build_info.json").write_text(json.dumps(record, indent=2) + "\n")
-        if self.use_ninja:
+        if self.use_ninja and self.inplace:
             self.write_compile_commands()
         if CUDA_VERSION:
             print(f"glass_torch: built for the CPU and CUDA {CUDA_VERSION} ({', '.join(architectures)})")
@@ -116,8 +119,7 @@ class BuildLibrary(cpp_extension.BuildExtension):
 
     def build_extensions(self) -> None:
         # The flags that Python itself was compiled with (-g, -fwrapv, ...) have no bearing on this library.
-        user_flags = shlex.split(os.environ.get("CXXFLAGS", ""))
-        self.compiler.compiler_so = [self.compiler.compiler_so[0], "-fPIC", *user_flags]
+        self.compiler.compiler_so = [self.compiler.compiler_so[0], "-fPIC"]
         super().build_extensions()
 
     def write_compile_commands(self) -> None:

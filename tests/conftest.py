@@ -46,6 +46,12 @@ def pytest_report_header():
     )
 
 
+def pytest_terminal_summary(terminalreporter):
+    passed = terminalreporter.getreports("passed")
+    if count := sum(dict(report.user_properties).get("generated_cases", 0) for report in passed):
+        terminalreporter.write_line(f"{count:,} generated cases were right")
+
+
 def pytest_generate_tests(metafunc):
     if "device" in metafunc.fixturenames:
         metafunc.parametrize("device", ["cpu", "cuda"] if HAS_CUDA else ["cpu"])

@@ -1,11 +1,15 @@
 """Batches past a grid's limits, and thousands of problems that are not tiny."""
 
+import functools
+
 import pytest
 import torch
 from optable import OPERATORS
 from optable.case import Case
 from optable.harness import DTYPES, cases, for_each, over
+from optable.products import GEMV, GER, MATMUL, gemv, ger, matmul
 from optable.repeats import RepeatedCase, crowds
+from optable.segments import GEMV_INDEXED, GEMV_SEGMENTED, indexed, segmented
 from optable.triangular import CHOLESKY_SOLVE, SOLVE_SPD, TRSM, TRSV
 
 
@@ -17,6 +21,29 @@ def test_more_items_than_a_grid_dimension_holds(op, device):
         for turn, (n, count) in enumerate(shapes)
     )
     for_each(repeated, Case.check_forward_and_backward)
+
+
+@over("op", [GEMV_SEGMENTED, GEMV_INDEXED])
+def test_more_segments_than_a_grid_dimension_holds(op, device):
+    build = segmented if op is GEMV_SEGMENTED else functools.partial(indexed, inputs=50_000, outputs=70_000)
+    samples = [build(2, 2, 131_073), build(5, 5, 65_537)]
+    for_each(cases(op, samples, torch.float32, device), Case.check_forward_and_backward)
+
+
+ONE_MATRIX = {
+    GEMV: gemv,
+    GER: ger,
+    MATMUL: lambda m, n: matmul(m, 2, n, with_addend=False),
+    GEMV_SEGMENTED: lambda m, n: segmented(m, n, 1),
+    GEMV_INDEXED: lambda m, n: indexed(m, n, 1),
+}
+
+
+@pytest.mark.cuda
+@over("op", ONE_MATRIX)
+def test_more_rows_or_columns_than_a_grid_dimension_of_tiles_holds(op):
+    samples = [ONE_MATRIX[op](*shape) for shape in [(4_194_305, 2), (2, 4_194_305)]]
+    for_each(cases(op, samples, torch.float32, "cuda"), Case.check_forward)
 
 
 @over("dtype", [torch.float32, torch.bfloat16])

@@ -31,6 +31,9 @@ BAD_CALLS = [
     (SEGMENTED.format("at(0, 10)", "at(0, 3)", "at(0, 3)"), False),
     ("gemv_indexed(ones(2, 16, 4096), ones(2, 4096), at(0, 2**32))", False),
     ("gemv_indexed(ones(2, 3, 3), ones(2, 3), y_index=at(0, 4), out_rows=4)", True),
+    # Enough segments on few enough matrices to be grouped by matrix.
+    ("gemv_indexed(ones(6, 64, 64), ones(8300, 64), at(*[0] * 8299, 6))", False),
+    (SEGMENTED.format("at(0, 9)", "at(0, 3)", "at(0, 2**63 - 1), accumulate=True"), False),
 ]
 
 

@@ -5,9 +5,9 @@ import torch
 from optable import OPERATORS, WITH_TWINS
 from optable.case import Case
 from optable.harness import cases, for_each, over
-from optable.products import GEMV, gemv
+from optable.products import GEMV, MATMUL, gemv, matmul
 from optable.segments import GEMV_INDEXED, GEMV_SEGMENTED, indexed, segmented
-from optable.triangular import TRMV, TRSV
+from optable.triangular import TRMV
 
 # The first is no extent or stride of a tiny sample: the compiler would take the two for one size.
 BATCHES = (101, 7, 33)
@@ -148,6 +148,15 @@ def test_inductor(operators, device):
 
 
 @pytest.mark.slow
+def test_inductor_does_not_read_an_addend_when_beta_is_zero(device):
+    samples = {GEMV: gemv(3, 4), MATMUL: matmul(3, 4, 5), GEMV_SEGMENTED: segmented(3, 4, 5)}
+    group = [
+        Case(op, each.with_flags(beta=0).batched(7), torch.float32, device) for op, each in samples.items()
+    ]
+    check_one_graph([group], "inductor")
+
+
+@pytest.mark.slow
 def test_inductor_with_twins(device):
     def round_of(batch):
         samples = [(op, op.tiny[0]) for op in WITH_TWINS] + [(GEMV, gemv(3, 4, beta=0))]
@@ -177,7 +186,7 @@ def test_inductor_keeps_the_old_values_of_an_overwritten_input(device):
     check_together({case: tensors}, {case: target})
 
 
-@over("op", [GEMV, TRSV, GEMV_INDEXED])
+@over("op", OPERATORS)
 def test_compiled_tangent(op, device):
     case = Case(op, op.tiny[0].batched(2), torch.float64, device)
     tangents = tuple(case.draw_like(tensor.shape) for tensor in case.inputs.values())

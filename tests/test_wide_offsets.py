@@ -6,10 +6,11 @@ from optable import OPERATORS
 from optable.case import Case, differentiate
 from optable.harness import for_each
 from optable.repeats import RepeatedCase
+from optable.triangular import TRSV
 
 import glass_torch
 
-pytestmark = [pytest.mark.cuda, pytest.mark.large, pytest.mark.slow]
+pytestmark = [pytest.mark.large, pytest.mark.slow]
 
 WRAP = 2**31
 HALF = {"dtype": torch.float16, "device": "cuda"}
@@ -17,14 +18,15 @@ NEEDED_BYTES = 20 * 2**30
 
 
 @pytest.fixture(autouse=True)
-def enough_memory():
+def enough_memory(request):
     torch.cuda.empty_cache()
-    if torch.cuda.mem_get_info()[0] < NEEDED_BYTES:
+    if "cuda" in request.keywords and torch.cuda.mem_get_info()[0] < NEEDED_BYTES:
         pytest.skip("needs 20 GiB of free GPU memory")
     yield
     torch.cuda.empty_cache()
 
 
+@pytest.mark.cuda
 def test_batches():
     def check(case):
         torch.cuda.empty_cache()
@@ -36,13 +38,16 @@ def test_batches():
             sample = op.variants(16, 0)[:2][-1]
             largest = max(torch.Size(operand.core).numel() for operand in sample.operands.values())
             yield RepeatedCase(op, sample, WRAP // largest + 1001, torch.float16, "cuda")
+        # More items than one launch takes.
+        yield RepeatedCase(TRSV, TRSV.variant(1), WRAP + 1001, torch.float16, "cuda")
 
     for_each(cases(), check)
 
 
-def test_strides():
+def test_strides(device):
     """One operand at a time has a stride that takes its last item, row or column past 2^31."""
-    buffer = torch.empty(WRAP + 2**28, **HALF)
+    # On the CPU, only the pages that are touched take memory.
+    buffer = torch.empty(WRAP + 2**28, dtype=torch.float16, device=device)
 
     def spread(tensor, dim):
         strides = list(tensor.stride())
@@ -61,7 +66,7 @@ def test_strides():
                     case.bounds.check(case.op.in_place(**arguments), "target")
 
     samples = [(op, op.variant(n).batched(3)) for op in OPERATORS for n in (4, 33)]
-    for_each((Case(op, sample, torch.float16, "cuda") for op, sample in samples), check)
+    for_each((Case(op, sample, torch.float16, device) for op, sample in samples), check)
 
 
 def small_integers(count):
@@ -91,10 +96,12 @@ def check_one_matrix(shape):
         assert torch.equal(glass_torch.trsv(A, b, unitriangular=True), b - last_row * A[-1, -2]), "trsv"
 
 
+@pytest.mark.cuda
 def test_single_matrices():
     for_each([(46_351, 46_351), (2**25 + 3, 64), (64, 2**25 + 3)], check_one_matrix)
 
 
+@pytest.mark.cuda
 def test_offsets_and_indices():
     buffer, n = torch.zeros(WRAP + 4096, **HALF), 4
     matrix, vector = small_integers(n * n).view(n, n), small_integers(n)

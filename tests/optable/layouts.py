@@ -1,12 +1,14 @@
 """Ways to lay a tensor out in memory, each inside a larger buffer of guard values."""
 
 import math
+import os
 from dataclasses import dataclass
 
 import torch
 
 # Elements on each side of a buffer: enough to catch a stray wide access, and a multiple of every alignment.
-MARGIN = 128
+# A sanitizer sees only what leaves an allocation, so its runs ask for none.
+MARGIN = int(os.environ.get("GLASS_TEST_MARGIN", 128))
 INDEX_GUARD = 2**30
 
 
@@ -86,12 +88,15 @@ def place(tensor, device, layout="contiguous", guard=None):
         guard = math.nan if tensor.is_floating_point() else INDEX_GUARD
 
     def new(shape):
-        buffer = torch.full((math.prod(shape) + 2 * MARGIN,), guard, dtype=tensor.dtype, device=device)
-        return buffer[MARGIN:-MARGIN].view(shape)
+        buffer = torch.full((math.prod(shape) + 2 * MARGIN,), guard, dtype=tensor.dtype)
+        return buffer[MARGIN : len(buffer) - MARGIN].view(shape)
 
     stored = tensor[tuple(slice(None) if stride else slice(1) for stride in tensor.stride())]
     lay_out = LAYOUTS[layout] if isinstance(layout, str) else layout
-    return lay_out(new, tuple(stored.shape)).copy_(stored).expand(tensor.shape).detach()
+    view = lay_out(new, tuple(stored.shape)).copy_(stored).expand(tensor.shape).detach()
+    # One transfer and no kernel, which would have to wait for the other processes that share the GPU.
+    moved = whole_buffer(view).to(device)
+    return moved.as_strided(view.shape, view.stride(), view.storage_offset()).detach()
 
 
 def whole_buffer(tensor):

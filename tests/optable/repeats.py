@@ -27,7 +27,7 @@ class RepeatedCase(Case):
 
     def __init__(self, op, sample, count, dtype, device):
         super().__init__(op, sample.batched(PERIOD), dtype, device)
-        self.count = count
+        self.count, self.numel = count, count * sample.numel
 
     def __str__(self):
         return f"{super().__str__()}, repeated to a batch of {self.count}"

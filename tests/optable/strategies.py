@@ -203,24 +203,28 @@ def broadcasting_to(draw, batch):
     return tuple(1 if draw(st.booleans()) else size for size in kept)
 
 
-@st.composite
-def layouts(draw, rank):
+def random_layout(random, rank):
     """Mostly close to a dense layout, where the fast paths have their edges."""
     order = list(reversed(range(rank)))
-    if draw(sometimes(5)):
-        order = draw(st.permutations(order))
-    elif draw(sometimes(3)):
+    if random.random() < 1 / 5:
+        random.shuffle(order)
+    elif random.random() < 1 / 3:
         order[:2] = reversed(order[:2])
     gaps = [0] * rank
-    if draw(sometimes(3)):
-        gaps[:3] = (draw(st.sampled_from([0, 8, 1, 2, 4, 3])) for _ in gaps[:3])
+    if random.random() < 1 / 3:
+        gaps[:3] = (random.choice([0, 8, 1, 2, 4, 3]) for _ in gaps[:3])
     return Strided(
         tuple(order),
         tuple(gaps),
-        step=draw(st.sampled_from([1] * 8 + [2, 3])),
-        offset=draw(st.sampled_from([0] * 7 + [1, 2, 3, 4, 7])),
-        idle_stride=draw(st.sampled_from([None, None, 0, 1, 3, 2**33 + 1])),
+        step=random.choice([1] * 8 + [2, 3]),
+        offset=random.choice([0] * 7 + [1, 2, 3, 4, 7]),
+        idle_stride=random.choice([None, None, 0, 1, 3, 2**33 + 1]),
     )
+
+
+def in_a_random_layout(case, random):
+    tensors = case.inputs | case.sample.indices | {COTANGENT: case.bounds.expected}
+    return case.with_layouts(**{name: random_layout(random, each.dim()) for name, each in tensors.items()})
 
 
 def _largest_matrix(sample):
@@ -239,8 +243,7 @@ def generated_cases(draw, op, device, in_place=False):
     operands = {}
     for name, operand in sample.operands.items():
         own = batch if name == target else draw(broadcasting_to(batch))
-        layout = draw(layouts(len(own) + len(operand.core)))
-        operands[name] = dataclasses.replace(operand, batch=own, layout=layout)
+        operands[name] = dataclasses.replace(operand, batch=own)
 
     # Expanded within an item, a solver's matrix would be ill conditioned, and segments would be equal.
     in_core = all(len(index) <= MOST_EQUAL_TERMS for index in sample.indices.values())
@@ -252,7 +255,4 @@ def generated_cases(draw, op, device, in_place=False):
     ]
     edits = [expanding(*draw(st.sampled_from(expandable)))] if expandable and draw(sometimes(4)) else []
     sample = dataclasses.replace(sample, operands=operands)
-    case = Case(op, sample, draw(st.sampled_from(DTYPES)), device, *edits)
-    case.layouts |= {name: draw(layouts(1)) for name in sample.indices}
-    case.layouts[COTANGENT] = draw(layouts(case.bounds.expected.dim()))
-    return case
+    return Case(op, sample, draw(st.sampled_from(DTYPES)), device, *edits)

@@ -1,0 +1,72 @@
+"""Picks a few small cases for every kernel, by watching what each of the table's cases launches."""
+
+import collections
+import functools
+import itertools
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
+from typing import NamedTuple
+
+import torch
+from optable import OPERATORS
+from optable.case import Case
+from optable.kernels import KERNEL_DTYPES, kernels_launched_by
+from optable.repeats import crowds
+
+# One short of and one past a whole warp or wide load. They are always run.
+EDGE_ORDERS = (1, 3, 31, 33)
+# Elements in a case's operands. A larger case is picked only for a kernel that no other reaches.
+LARGEST_CHEAP_CASE = 300_000
+
+
+class Pick(NamedTuple):
+    """A case, by its positions in OPERATORS, KERNEL_DTYPES and the operator's candidates."""
+
+    op: int
+    dtype: int
+    candidate: int
+
+
+@functools.cache
+def _samples(op):
+    return [op.variant(n, turn).batched(3) for turn, n in enumerate(EDGE_ORDERS)] + op.samples
+
+
+def make_case(pick):
+    op, dtype = OPERATORS[pick.op], KERNEL_DTYPES[pick.dtype]
+    samples = _samples(op)
+    if pick.candidate < len(samples):
+        return Case(op, samples[pick.candidate], dtype, "cuda")
+    return next(itertools.islice(crowds(op, dtype, "cuda"), pick.candidate - len(samples), None))
+
+
+def _survey(op_and_dtype):
+    """The size and the kernels of each candidate."""
+    torch.set_num_threads(1)
+    op, dtype = OPERATORS[op_and_dtype[0]], KERNEL_DTYPES[op_and_dtype[1]]
+    crowded = list(crowds(op, dtype, "cuda"))
+    sizes = [sample.numel for sample in _samples(op)] + [case.numel for case in crowded]
+    plain = (Case(op, sample, dtype, "cuda") for sample in _samples(op))
+    launched = kernels_launched_by(itertools.chain(plain, crowded))
+    torch.cuda.empty_cache()
+    return list(zip(sizes, launched, strict=True))
+
+
+def select(cases_per_kernel, processes):
+    """Returns the picks, smallest first, and the names of the kernels that they launch."""
+    jobs = list(itertools.product(range(len(OPERATORS)), range(len(KERNEL_DTYPES))))
+    with ProcessPoolExecutor(processes, multiprocessing.get_context("spawn")) as pool:
+        surveys = list(pool.map(_survey, jobs))
+
+    picks, by_kernel = set(), collections.defaultdict(list)
+    for job, survey in zip(jobs, surveys, strict=True):
+        for candidate, (size, kernels) in enumerate(survey):
+            sized = size, Pick(*job, candidate)
+            if candidate < len(EDGE_ORDERS):
+                picks.add(sized)
+            for kernel in kernels:
+                by_kernel[kernel].append(sized)
+    for reaching in map(sorted, by_kernel.values()):
+        cheap = [(size, pick) for size, pick in reaching if size <= LARGEST_CHEAP_CASE] or reaching[:1]
+        picks.update(cheap[len(cheap) * step // cases_per_kernel] for step in range(cases_per_kernel))
+    return [pick for _, pick in sorted(picks)], set(by_kernel)

@@ -1,0 +1,28 @@
+"""The program that a tool watches. It names each case before it runs it, so a report follows its cause."""
+
+import json
+import sys
+
+import torch
+from optable.kernels import launch
+
+from sanitize.selection import Pick, make_case
+
+FINISHED = "ran every case"
+
+
+def main():
+    torch.set_num_threads(1)
+    for pick in json.loads(sys.argv[1]):
+        case = make_case(Pick(*pick))
+        print(case, flush=True)
+        # initcheck reports the copy of an element that was never written.
+        for tensor in launch(case):
+            tensor.cpu()
+        torch.cuda.synchronize()
+    assert torch.cuda.max_memory_reserved() == 0, "the caching allocator would hide stray accesses"
+    print(FINISHED, flush=True)
+
+
+if __name__ == "__main__":
+    main()
