@@ -1,6 +1,8 @@
 """Small-matrix linear algebra for PyTorch. Importing this package registers ``torch.ops.glass.*``."""
 
-from glass_torch import _compiler
+from importlib import import_module as _import_module
+
+from glass_torch import _compiler, _import_hooks
 from glass_torch._accelerate import accelerate
 from glass_torch._library import BuildInfo, build_info, get_include
 from glass_torch._segments import check_segments
@@ -26,6 +28,7 @@ from glass_torch.ops import (
 )
 
 _compiler.register_when_imported()
+_import_hooks.after_import("torch.distributed.tensor", lambda: _import_module("glass_torch._sharding"))
 
 __version__ = build_info().version
 

@@ -81,11 +81,12 @@ def test_get_include_holds_the_headers():
     assert Path(glass_torch.get_include(), "glass.cuh").is_file()
 
 
-def test_import_leaves_cuda_and_the_compiler_alone():
+def test_import_leaves_cuda_the_compiler_and_dtensor_alone():
     code = (
-        "import sys, torch, glass_torch; print(torch.cuda.is_initialized(), 'torch._dynamo' in sys.modules)"
+        "import sys, torch, glass_torch; print(torch.cuda.is_initialized(), "
+        "{'torch._dynamo', 'torch.distributed.tensor'} & set(sys.modules))"
     )
-    assert python("-c", code).stdout.split() == ["False", "False"]
+    assert python("-c", code).stdout.split() == ["False", "set()"]
 
 
 @pytest.mark.parametrize(

@@ -65,8 +65,15 @@ Tensor Matrices::distinct() const {
 }
 
 Tensor masked(const Tensor& matrices, Triangle part) {
+  if (part == Triangle::Full) return matrices;
   const int64_t skip = is_strict(part) ? 1 : 0;
-  return is_lower(part) ? matrices.tril(-skip) : is_upper(part) ? matrices.triu(skip) : matrices;
+  const auto part_of = [&](const Tensor& whole) {
+    return is_lower(part) ? whole.tril(-skip) : whole.triu(skip);
+  };
+  if (!matrices.key_set().has(c10::DispatchKey::Python)) return part_of(matrices);
+  // For tril and triu, DTensor would gather the whole batch on every device.
+  const SymIntArrayRef shape = matrices.sym_sizes().slice(matrices.dim() - kMatrix);
+  return matrices.where(part_of(matrices.new_ones_symint(shape, at::kBool)), 0);
 }
 
 void mask_in_place(const Tensor& matrices, Triangle part) {

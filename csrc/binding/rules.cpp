@@ -2,7 +2,6 @@
 #include "binding/rules.h"
 
 #include <ATen/ExpandUtils.h>
-#include <ATen/ops/zeros.h>
 
 #include <algorithm>
 
@@ -36,7 +35,7 @@ Tensor view_as_shape(Tensor product, SymIntArrayRef shape) {
 }
 
 Tensor addend_gradient(const Tensor& grad, double beta, SymIntArrayRef shape) {
-  if (beta == 0) return at::zeros_symint(shape, grad.options());
+  if (beta == 0) return grad.new_zeros_symint(shape);
   return addend_tangent(at::sum_to(grad, shape), beta);
 }
 

@@ -176,7 +176,8 @@ void cholesky_vjp(const Call& call, const Tensor& grad, Derivatives& gradients) 
   const bool upper = call.flag("upper");
   const Tensor L = transposed_if(upper, call.result);
   const Tensor half = summed_product(L.mT(), transposed_if(upper, grad), 0.5, SummedDims(), Triangle::Lower);
-  gradients["A"] = solve_on_both_sides(L, half.add(half.tril(-1).mT()), /*transpose=*/true);
+  gradients["A"] =
+      solve_on_both_sides(L, half.add(masked(half, Triangle::StrictLower).mT()), /*transpose=*/true);
 }
 
 Tensor cholesky_jvp(const Call& call, const Derivatives& tangents) {

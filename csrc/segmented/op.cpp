@@ -1,6 +1,4 @@
 #define TORCH_ASSERT_ONLY_METHOD_OPERATORS
-#include <ATen/ops/empty.h>
-
 #include "binding/operator.h"
 #include "binding/rules.h"
 #include "segmented/form.h"
@@ -127,7 +125,7 @@ Tensor kept_part(const Call& call, const Tensor& y) {
   if (!y.defined() || call.flag("accumulate")) return y;
   static const Dispatched op("glass::gemv_segmented");
   const Tensor none;
-  const Tensor empty = at::empty({0}, y.options());
+  const Tensor empty = y.new_empty({0});
   const Tensor& offsets = call.tensor("y_offsets");
   return op(empty, empty, y, offsets, offsets, offsets, none, none, none, /*m=*/output_length(call),
             /*n=*/int64_t{0}, /*ld=*/std::nullopt, /*row_major=*/false, /*transpose=*/false, /*alpha=*/1.0,
