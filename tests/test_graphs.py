@@ -7,6 +7,7 @@ from optable.case import Case
 from optable.harness import cases, for_each, over
 from optable.products import GEMV, MATMUL, gemv, matmul
 from optable.segments import GEMV_INDEXED, GEMV_SEGMENTED, indexed, segmented
+from optable.together import check_together, leaves, tensors_of
 from optable.triangular import TRMV
 
 # The first is no extent or stride of a tiny sample: the compiler would take the two for one size.
@@ -17,11 +18,6 @@ pytestmark = pytest.mark.usefixtures("fresh_compiler")
 
 def column_major(sample):
     return sample.laid_out("mT")
-
-
-def leaves(case):
-    arguments = case.arguments()
-    return arguments | {name: arguments[name].requires_grad_() for name in case.names}
 
 
 def opcheck(name, arguments, **options):
@@ -70,10 +66,6 @@ def compile_calls(functions, flags, backend):
     return torch.compile(graph, backend=backend, fullgraph=True, dynamic=True)
 
 
-def tensors_of(arguments):
-    return {name: value for name, value in arguments.items() if isinstance(value, torch.Tensor)}
-
-
 def check_one_graph(rounds, backend, in_place=False):
     """Each round is a list of cases, which differ from those of the other rounds only in their sizes."""
     functions = [case.op.in_place if in_place else case.op.__call__ for case in rounds[0]]
@@ -92,23 +84,6 @@ def check_targets(calls, results):
     def check(case):
         case.bounds.check(calls[case][case.op.target], "target")
         case.bounds.check(results[case], "result")
-
-    for_each(results, check)
-
-
-def check_together(calls, results):
-    """One backward pass through all the results."""
-    torch.autograd.backward(list(results.values()), [case.cotangent() for case in results])
-
-    def check(case):
-        case.check_result(results[case])
-        operands = {name: calls[case][name] for name in case.names}
-        case.check_gradients(
-            {
-                name: torch.zeros_like(leaf) if leaf.grad is None else leaf.grad
-                for name, leaf in operands.items()
-            }
-        )
 
     for_each(results, check)
 
