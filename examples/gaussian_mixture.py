@@ -11,16 +11,19 @@ COMPONENTS, DIMENSIONS = 16, 8
 
 
 def with_glass(logits: Tensor, means: Tensor, factors: Tensor, points: Tensor) -> Tensor:
-    """Each point's log-likelihood."""
+    """Each point's log-likelihood. The factors are few and the points many, so it inverts each factor."""
     L, log_weights = unpack(logits, factors)
-    whitened = glass.trsv(L[:, None], points - means[:, None])
+    W = glass.trsm(L, torch.eye(DIMENSIONS, dtype=L.dtype, device=L.device))
+    whitened = glass.gemv(W[:, None], points, glass.gemv(W, means, alpha=-1)[:, None])
     return (log_weights[:, None] - whitened.square().sum(-1) / 2).logsumexp(0)
 
 
 def with_torch(logits: Tensor, means: Tensor, factors: Tensor, points: Tensor) -> Tensor:
+    """With the inverses stacked, one matrix product whitens every point for every component."""
     L, log_weights = unpack(logits, factors)
-    whitened = torch.linalg.solve_triangular(L, (points - means[:, None]).mT, upper=False)
-    return (log_weights[:, None] - whitened.square().sum(-2) / 2).logsumexp(0)
+    W = torch.linalg.solve_triangular(L, torch.eye(DIMENSIONS, dtype=L.dtype, device=L.device), upper=False)
+    whitened = (points @ W.flatten(0, 1).mT).unflatten(-1, means.shape) - (W @ means[..., None]).squeeze(-1)
+    return (log_weights - whitened.square().sum(-1) / 2).logsumexp(-1)
 
 
 def unpack(logits: Tensor, factors: Tensor) -> tuple[Tensor, Tensor]:

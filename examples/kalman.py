@@ -5,7 +5,7 @@ from torch import Tensor
 
 import glass_torch as glass
 
-STATE, MEASUREMENT, STEPS = 6, 3, 8
+STATE, MEASUREMENT = 6, 3
 
 
 def with_glass(log_q: Tensor, log_r: Tensor, F: Tensor, H: Tensor, measurements: Tensor) -> Tensor:
@@ -45,12 +45,12 @@ def with_torch(log_q: Tensor, log_r: Tensor, F: Tensor, H: Tensor, measurements:
     return torch.stack(terms).sum((0, -1))
 
 
-def make_inputs(filters: int) -> tuple[Tensor, ...]:
+def make_inputs(filters: int, steps: int = 4) -> tuple[Tensor, ...]:
     """Measurements with variance 0.25, of states driven with variance 0.04. Training starts from 1."""
     F = 0.8 * torch.eye(STATE) + 0.05 * torch.randn(filters, STATE, STATE)
     H = torch.randn(filters, MEASUREMENT, STATE) / STATE**0.5
     x, measurements = torch.randn(filters, STATE), []
-    for _ in range(STEPS):
+    for _ in range(steps):
         x = glass.gemv(F, x, 0.2 * torch.randn_like(x))
         measurements.append(glass.gemv(H, x, 0.5 * torch.randn(filters, MEASUREMENT)))
     log_q = torch.zeros(filters, STATE, requires_grad=True)
@@ -59,7 +59,7 @@ def make_inputs(filters: int) -> tuple[Tensor, ...]:
 
 
 def main() -> None:
-    log_q, log_r, *data = make_inputs(1000)
+    log_q, log_r, *data = make_inputs(256, steps=16)
     optimizer = torch.optim.Adam([log_q, log_r], lr=0.1)
     for step in range(51):
         optimizer.zero_grad()

@@ -1,14 +1,14 @@
 """Recovers LQR cost weights from an expert's gains. The Riccati pass and its gradient are one CUDA graph."""
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 import torch
 from torch import Tensor
 
 import glass_torch as glass
 
-STATE, CONTROL, HORIZON = 12, 4, 8
+STATE, CONTROL = 12, 4
 
 T = TypeVar("T")
 
@@ -32,47 +32,46 @@ def with_torch(log_q: Tensor, log_r: Tensor, dynamics: Tensor, actuation: Tensor
     for A, B in zip(dynamics.unbind()[::-1], actuation.unbind()[::-1], strict=True):
         BP = B.mT @ P
         G = BP @ A
-        L, _ = torch.linalg.cholesky_ex(BP @ B + R)
-        W = torch.linalg.solve_triangular(L, G, upper=False)
-        K = torch.linalg.solve_triangular(L.mT, W, upper=True)
-        P = Q + A.mT @ (P @ A) - W.mT @ W
+        K = torch.linalg.inv_ex(BP @ B + R).inverse @ G  # On a GPU, faster than either kind of solve.
+        P = Q + A.mT @ (P @ A) - G.mT @ K
         gains.append(K)
     return torch.stack(gains[::-1])
 
 
-def make_inputs(problems: int) -> tuple[Tensor, ...]:
+def make_inputs(problems: int, horizon: int = 4) -> tuple[Tensor, ...]:
     """Each problem has its own cost weights, and its own linearisation at each step."""
     log_q = torch.zeros(problems, STATE, requires_grad=True)
     log_r = torch.zeros(problems, CONTROL, requires_grad=True)
-    dynamics = torch.eye(STATE) + 0.05 * torch.randn(HORIZON, problems, STATE, STATE)
-    return log_q, log_r, dynamics, 0.2 * torch.randn(HORIZON, problems, STATE, CONTROL)
+    dynamics = torch.eye(STATE) + 0.05 * torch.randn(horizon, problems, STATE, STATE)
+    return log_q, log_r, dynamics, 0.2 * torch.randn(horizon, problems, STATE, CONTROL)
 
 
-def capture(function: Callable[[], T]) -> Callable[[], T]:
-    """Records ``function`` as a CUDA graph. Each replay reads the same tensors, and refills one result."""
-    graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
-    torch.cuda.synchronize()
-    with torch.cuda.stream(stream):
-        function()  # Libraries set themselves up in their first call, which cannot be recorded.
-    with torch.cuda.graph(graph, stream=stream):
-        result = function()
+class Captured(Generic[T]):
+    """A function as a CUDA graph. Each call reads the same tensors, and refills one result."""
 
-    def replay() -> T:
-        graph.replay()
-        return result
+    def __init__(self, function: Callable[[], T]) -> None:
+        self.function = function  # The graph has only the addresses of the tensors that this keeps alive.
+        self.graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+        torch.cuda.synchronize()
+        with torch.cuda.stream(stream):
+            function()  # Libraries set themselves up in their first call, which cannot be recorded.
+        with torch.cuda.graph(self.graph, stream=stream):
+            self.result = function()
 
-    return replay
+    def __call__(self) -> T:
+        self.graph.replay()
+        return self.result
 
 
 def main() -> None:
-    log_q, log_r, *model = make_inputs(256)
+    log_q, log_r, *model = make_inputs(256, horizon=10)
     expert = with_glass(torch.randn_like(log_q), torch.randn_like(log_r), *model)
 
     def evaluate() -> tuple[Tensor, ...]:
         loss = (with_glass(log_q, log_r, *model) - expert).square().mean()
         return loss.detach(), *torch.autograd.grad(loss, (log_q, log_r))
 
-    loss_and_gradients = capture(evaluate) if expert.is_cuda else evaluate
+    loss_and_gradients = Captured(evaluate) if expert.is_cuda else evaluate
     optimizer = torch.optim.Adam([log_q, log_r], lr=0.1)
     for step in range(51):
         loss, log_q.grad, log_r.grad = loss_and_gradients()

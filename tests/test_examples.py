@@ -2,6 +2,7 @@
 
 import importlib
 import re
+from unittest import mock
 
 import pytest
 import torch
@@ -9,6 +10,7 @@ from optable.harness import over
 
 from benchmarks.checking import WrongResultError
 from benchmarks.models import jobs, report
+from benchmarks.models.summed import with_summed_products
 from benchmarks.report import BEGIN, END
 
 
@@ -47,6 +49,17 @@ def test_training_lowers_the_loss(example, device, capsys):
     assert last < 0.8 * first
 
 
+@over("example", jobs.EXAMPLES)
+def test_summed_twin_has_the_same_values_and_no_matmul(example):
+    module = load(example)
+    inputs = module.make_inputs(37)
+    expected = module.with_torch(*inputs)
+    with mock.patch.object(torch.Tensor, "__matmul__", side_effect=AssertionError):
+        torch.testing.assert_close(
+            with_summed_products(module.with_torch)(*inputs), expected, rtol=1e-4, atol=1e-4
+        )
+
+
 def test_benchmark_refuses_a_wrong_result(monkeypatch):
     module = load("quadruped")
     monkeypatch.setattr(module, "with_glass", lambda *inputs: 1.001 * module.with_torch(*inputs))
@@ -55,7 +68,9 @@ def test_benchmark_refuses_a_wrong_result(monkeypatch):
 
 
 def test_benchmark_times_both_passes(device):
-    times = jobs.measure(jobs.Job("lqr", 5, "glass", torch.device(device)))
+    job = jobs.Job("lqr", 5, "glass", torch.device(device))
+    jobs.prepare(job)
+    times = jobs.measure(job)
     assert list(times) == list(jobs.PASSES)
     assert min(times.values()) > 0
 
@@ -67,10 +82,13 @@ def test_table_sets_glass_against_the_best_twin_and_shows_failures():
         }
         return {"example": example, "size": "large", "batch": 1000, "times_us": times, "errors": errors}
 
-    results = [result("a", {}, 10, 5, 20, 40, 30), result("b", {"twin compiled": "broken"}, 10, 5, 80)]
+    results = [
+        result("a", {}, 10, 20, 25, 5, 40, 30),
+        result("b", {"twin compiled": "broken"}, 10, 90, 80, 5),
+    ]
     table = report.tabulate(results, "forward")
-    assert "| a | 1,000 | 10.0 | 5.0 | 20.0 | 40.0 | 30.0 | 2.00 | 6.00 |" in table
-    assert "| b | 1,000 | 10.0 | 5.0 | 80.0 | failed |  | 8.00 |  |" in table
+    assert "| a | 1,000 | 10.0 | 20.0 | 25.0 | 5.0 | 40.0 | 30.0 | 2.00 | 6.00 |" in table
+    assert "| b | 1,000 | 10.0 | 90.0 | 80.0 | 5.0 | failed |  | 8.00 |  |" in table
     assert table.endswith("| 4.00 |  |")
 
 

@@ -26,7 +26,6 @@ _GPU_BYTES_PER_PROCESS = 4 * 2**30
 def main(argv: list[str]) -> int:
     arguments = _parse(argv)
     device = torch.device(arguments.device)
-    environment = describe_environment(device)
     groups = {
         (example, size): [
             Job(example, _batch(example, size, device), name, device) for name in arguments.variant
@@ -38,16 +37,19 @@ def main(argv: list[str]) -> int:
 
     with prepared(jobs, min(len(jobs), _most_processes(device)), _TIMEOUT_S) as holders:
         results = [_measure_group(size, group, holders) for (_, size), group in groups.items()]
+        run = {
+            "command": shlex.join(["python", "-m", "benchmarks.models", *argv]),
+            "environment": asdict(describe_environment(device)),
+            "results": results,
+        }
+        if arguments.json:
+            arguments.json.write_text(json.dumps(run, indent=1) + "\n")
+        print(render(run), flush=True)
+
         # Last, because a process launches kernels more slowly once the profiler has run in it.
         for job in jobs if arguments.profile else ():
             if isinstance(worker := holders[job], Worker) and job.variant in arguments.profile:
-                print(f"{job.example} {job.batch} {job.variant}\n{worker.call(profile, job)}\n")
-
-    command = shlex.join(["python", "-m", "benchmarks.models", *argv])
-    run = {"command": command, "environment": asdict(environment), "results": results}
-    if arguments.json:
-        arguments.json.write_text(json.dumps(run, indent=1) + "\n")
-    print(render(run))
+                print(f"\n{job.example} {job.batch} {job.variant}\n{worker.call(profile, job)}")
     return int(any(result["errors"] for result in results))
 
 

@@ -11,7 +11,8 @@ from torch import Tensor
 
 from benchmarks import timing
 from benchmarks.checking import _compare
-from examples.lqr import capture
+from benchmarks.models.summed import with_summed_products
+from examples.lqr import Captured
 
 
 class Example(NamedTuple):
@@ -21,37 +22,27 @@ class Example(NamedTuple):
 
 
 EXAMPLES = {
-    "kalman": Example(256, 131_072),
-    "lqr": Example(256, 32_768, captured=True),
+    "kalman": Example(256, 262_144),
+    "lqr": Example(256, 65_536, captured=True),
     "quadruped": Example(256, 131_072),
     "gaussian_mixture": Example(256, 262_144),
     "message_passing": Example(1024, 262_144),
 }
 
 
-def _fuse_products(graph: torch.fx.GraphModule, inputs: list[Any]) -> Any:
-    """Inductor, with each ``@`` written as the multiply and sum that it can fuse with its neighbours."""
-    for node in graph.graph.find_nodes(op="call_function", target=operator.matmul):
-        node.target = multiply_and_sum
-    graph.recompile()
-    return torch._inductor.compile(graph, inputs)
-
-
-def multiply_and_sum(A: Tensor, B: Tensor) -> Tensor:
-    return (A.unsqueeze(-1) * B.unsqueeze(-3)).sum(-2)
-
-
 class Variant(NamedTuple):
     function: str
-    backend: str | Callable[..., Any] | None
+    compiled: bool = False
+    summed: bool = False
 
 
 VARIANTS = {
-    "glass": Variant("with_glass", None),
-    "glass compiled": Variant("with_glass", "inductor"),
-    "twin": Variant("with_torch", None),
-    "twin compiled": Variant("with_torch", "inductor"),
-    "twin fused": Variant("with_torch", _fuse_products),
+    "glass": Variant("with_glass"),
+    "twin": Variant("with_torch"),
+    "summed": Variant("with_torch", summed=True),
+    "glass compiled": Variant("with_glass", compiled=True),
+    "twin compiled": Variant("with_torch", compiled=True),
+    "summed compiled": Variant("with_torch", compiled=True, summed=True),
 }
 
 PASSES = ("forward", "forward and backward")
@@ -102,29 +93,37 @@ def _passes(job: Job) -> Sequence[timing.Call]:
     torch.manual_seed(0)
     with job.device:
         inputs = module.make_inputs(job.batch)
+    cotangent, expected = _reference(module.with_torch, inputs)
+    torch.cuda.empty_cache()  # Other processes need the memory while this one compiles.
+
+    variant = VARIANTS[job.variant]
+    function = getattr(module, variant.function)
+    if variant.summed:
+        function = with_summed_products(function)
+    if variant.compiled:
+        function = torch.compile(function, fullgraph=True, dynamic=False)
+    passes: list[Callable[[], Any]] = [
+        lambda: function(*inputs).detach(),
+        lambda: with_gradients(function, inputs, cotangent),
+    ]
+    if EXAMPLES[job.example].captured and job.device.type == "cuda":
+        passes = [Captured(call) for call in passes]
+
+    for index, (actual, reference) in enumerate(zip(passes[-1](), expected, strict=True)):
+        _compare(f"gradient {index}" if index else "the result", actual, reference, _TOLERANCE)
+    return passes
+
+
+def _reference(twin: Callable[..., Tensor], inputs: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
+    """A cotangent, and the result and gradients in float64."""
     wide = [
         tensor.detach().double().requires_grad_(tensor.requires_grad)
         if tensor.is_floating_point()
         else tensor
         for tensor in inputs
     ]
-    cotangent = torch.rand_like(module.with_torch(*wide), dtype=torch.float32)
-    expected = with_gradients(module.with_torch, wide, cotangent.double())
-
-    name, backend = VARIANTS[job.variant]
-    function = getattr(module, name)
-    if backend is not None:
-        function = torch.compile(function, backend=backend, fullgraph=True, dynamic=False)
-    passes: list[Callable[[], Any]] = [
-        lambda: function(*inputs).detach(),
-        lambda: with_gradients(function, inputs, cotangent),
-    ]
-    if EXAMPLES[job.example].captured and job.device.type == "cuda":
-        passes = [capture(call) for call in passes]
-
-    for index, (actual, reference) in enumerate(zip(passes[-1](), expected, strict=True)):
-        _compare(f"gradient {index}" if index else "the result", actual, reference, _TOLERANCE)
-    return passes
+    cotangent = torch.rand_like(twin(*wide), dtype=torch.float32)
+    return cotangent, with_gradients(twin, wide, cotangent.double())
 
 
 def with_gradients(

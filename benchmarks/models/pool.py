@@ -8,6 +8,8 @@ from contextlib import ExitStack, closing, contextmanager
 from queue import SimpleQueue
 from unittest import mock
 
+from tqdm import tqdm
+
 from benchmarks.models.jobs import VARIANTS, Job, prepare
 from benchmarks.worker import Worker, WorkerError
 
@@ -35,7 +37,10 @@ def prepared(jobs: Sequence[Job], processes: int, timeout_s: float) -> Iterator[
                 idle.put(worker)
             return worker
 
-        compiled_first = sorted(jobs, key=lambda job: VARIANTS[job.variant].backend is None)
+        compiled_first = sorted(jobs, key=lambda job: not VARIANTS[job.variant].compiled)
         with ThreadPoolExecutor(processes) as threads:
-            holders = dict(zip(compiled_first, threads.map(assign, compiled_first), strict=True))
+            progress = tqdm(
+                threads.map(assign, compiled_first), "compiling", len(jobs), leave=False, disable=None
+            )
+            holders = dict(zip(compiled_first, progress, strict=True))
         yield holders

@@ -14,8 +14,8 @@ PAGE = Path(__file__).resolve().parents[2] / "docs" / "examples.md"
 
 # A column of speed-ups sets the fastest of the second variants against the first.
 _SPEEDUPS = {
-    "speed-up, eager": ("glass", ["twin"]),
-    "speed-up, compiled": ("glass compiled", ["twin compiled", "twin fused"]),
+    "speed-up, eager": ("glass", ["twin", "summed"]),
+    "speed-up, compiled": ("glass compiled", ["twin compiled", "summed compiled"]),
 }
 
 
