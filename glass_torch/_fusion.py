@@ -9,9 +9,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-from glass_torch import _thresholds
+from glass_torch._fusion_policy import fuses, fuses_copy
 
 _glass = torch.ops.glass
 
@@ -23,33 +22,6 @@ _KEEP: list[Callable[[Tensor], Tensor]] = [
     lambda A: A.tril(-1),
     lambda A: A.triu(1),
 ]
-
-
-def register() -> None:
-    from torch._inductor import decomposition, lowering
-
-    for operator, decompose in {
-        _glass.gemv.default: _gemv,
-        _glass.ger.default: _ger,
-        _glass.trmv.default: _trmv,
-        _glass.matmul.default: _matmul,
-        _glass._product.default: _product,
-        _glass.transpose.default: _transpose,
-    }.items():
-        decomposition.decompositions[operator] = decompose
-        # For the calls that a decomposition declines. Inductor makes its own only where there is none.
-        lowering.make_fallback(operator, lowering.constrain_to_fake_tensors, override_decomp=True)
-    decomposition.fast_random_decomps.cache_clear()
-
-
-def _fuses(A: Tensor, B: Tensor) -> bool:
-    """Whether to lower the product of two batches of matrices. It adds no guard on a dynamic size."""
-    (m, k), n = A.shape[-2:], B.shape[-1]
-    has_vector = statically_known_true(m == 1) or statically_known_true(n == 1)
-    terms = _thresholds.FUSED_TERMS.get(
-        (A.device.type, "matrix-vector product" if has_vector else "matrix product"), 0
-    )
-    return statically_known_true(k >= 1) and statically_known_true(k <= terms)
 
 
 def _widened(operand: Tensor) -> Tensor:
@@ -83,13 +55,13 @@ def _gemv(
     transpose: bool = False,
 ) -> Any:
     A = A.mT if transpose else A
-    if not _fuses(A, x.unsqueeze(-1)):
+    if not fuses(A, x.unsqueeze(-1)):
         return NotImplemented
     return _finish(_row_terms(A, x).sum(-1), y, alpha, beta, A.dtype)
 
 
 def _ger(A: Tensor | None, x: Tensor, y: Tensor, *, alpha: float = 1) -> Any:
-    if not _fuses(x.unsqueeze(-1), y.unsqueeze(-2)):
+    if not fuses(x.unsqueeze(-1), y.unsqueeze(-2)):
         return NotImplemented
     return _finish(_row_terms(x.unsqueeze(-1), y), A, alpha, 1, x.dtype)
 
@@ -97,7 +69,7 @@ def _ger(A: Tensor | None, x: Tensor, y: Tensor, *, alpha: float = 1) -> Any:
 def _trmv(
     A: Tensor, x: Tensor, *, upper: bool = False, transpose: bool = False, unitriangular: bool = False
 ) -> Any:
-    if not _fuses(A, x.unsqueeze(-1)):
+    if not fuses(A, x.unsqueeze(-1)):
         return NotImplemented
     # The terms are masked, not A: a zero there times an infinity in x would be NaN.
     terms, skip = _row_terms(A.mT if transpose else A, x), int(unitriangular)
@@ -106,18 +78,38 @@ def _trmv(
 
 
 def _matmul(A: Tensor, B: Tensor, C: Tensor | None = None, *, alpha: float = 1, beta: float = 1) -> Any:
-    if not _fuses(A, B):
+    if not fuses(A, B):
         return NotImplemented
     return _finish(_summed_terms(A, B), C, alpha, beta, A.dtype)
 
 
 def _product(A: Tensor, B: Tensor, *, alpha: float, summed: int, keep: int) -> Any:
-    if summed or not _fuses(A, B):
+    if summed or not fuses(A, B):
         return NotImplemented
     return _KEEP[keep](_finish(_summed_terms(A, B), None, alpha, 0, A.dtype))
 
 
 def _transpose(A: Tensor) -> Any:
-    if not A.is_cuda or A.dtype not in (torch.float32, torch.float64, torch.float16, torch.bfloat16):
+    if not fuses_copy(A):
         return NotImplemented
     return A.mT.clone(memory_format=torch.contiguous_format)
+
+
+DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
+    _glass.gemv.default: _gemv,
+    _glass.ger.default: _ger,
+    _glass.trmv.default: _trmv,
+    _glass.matmul.default: _matmul,
+    _glass._product.default: _product,
+    _glass.transpose.default: _transpose,
+}
+
+
+def register() -> None:
+    from torch._inductor import decomposition, lowering
+
+    decomposition.decompositions.update(DECOMPOSITIONS)
+    decomposition.fast_random_decomps.cache_clear()
+    # For the calls that a decomposition declines. Inductor makes its own only where there is none.
+    for operator in DECOMPOSITIONS:
+        lowering.make_fallback(operator, lowering.constrain_to_fake_tensors, override_decomp=True)

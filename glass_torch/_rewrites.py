@@ -33,28 +33,25 @@ class TracedTensor(Proxy):
 
     def __init__(self, proxy: Proxy, example: Tensor, shape: tuple[int, ...]) -> None:
         super().__init__(proxy.node, proxy.tracer)
-        self.shape, self.dtype, self.device, self.layout = (
-            shape,
-            example.dtype,
-            example.device,
-            example.layout,
-        )
+        self.shape, self.layout, self.requires_grad = shape, example.layout, example.requires_grad
+        self.device, self.dtype = example.device, example.dtype
 
 
 class Judge(NamedTuple):
     """Declines the problems on which we are not known to be faster."""
 
-    # A graph with dynamic sizes serves large batches too, whichever it was traced with.
     any_batch: bool = False
 
-    def require(self, kind: str, device: str, dtype: torch.dtype, items: int, extent: int) -> None:
-        region = _thresholds.REROUTED.get((device, kind, dtype))
-        if region is None:
-            raise Declined(f"no {kind} in {dtype} is rerouted on {device}")
-        if extent > region.largest_extent:
-            raise Declined(f"a {kind} is rerouted up to size {region.largest_extent}, not {extent}")
-        if items < region.fewest_items and not self.any_batch:
-            raise Declined(f"a {kind} is rerouted from a batch of {region.fewest_items}, not {items}")
+    def require(self, kind: str, device: str, dtype: torch.dtype, items: int, *extents: int) -> None:
+        least, most, needed = min(extents), max(extents), math.inf
+        for smallest, largest, fewest_items in _thresholds.REGIONS.get((device, kind, dtype), ()):
+            if smallest <= least and most <= largest:
+                if items >= fewest_items or self.any_batch:
+                    return
+                needed = min(needed, fewest_items)
+        if needed == math.inf:
+            raise Declined(f"we are no faster at a {kind} of this size and dtype on this device")
+        raise Declined(f"a batch of {items} is too small: this {kind} needs {needed}")
 
 
 def _check_operands(*operands: Any, autocast: bool = False) -> tuple[str, torch.dtype]:
@@ -79,30 +76,42 @@ def _autocasts(device: str) -> bool:
 
 
 def _require_product(
-    judge: Judge, device: str, dtype: torch.dtype, left: Sequence[int], right: Sequence[int]
+    judge: Judge,
+    device: str,
+    dtype: torch.dtype,
+    left: Sequence[int],
+    right: Sequence[int],
+    folds: bool = True,
 ) -> None:
-    """``left`` and ``right`` are the shapes of two batches of matrices."""
-    (m, k), n = left[-2:], right[-1]
-    counts = math.prod(left[:-2]), math.prod(right[:-2])
-    if 1 in counts:
-        kind = "product with one shared operand"
+    """``left`` and ``right`` are the shapes of two batches of matrices.
+
+    If one is a single matrix, PyTorch folds the other into a single matrix too. ``folds`` says whether it
+    does that for a single matrix on the left.
+    """
+    m, k, n = left[-2], left[-1], right[-1]
+    lefts, rights = math.prod(left[:-2]), math.prod(right[:-2])
+    if lefts == rights == 1:
+        raise Declined("there is no batch")
+    if rights == 1 or (lefts == 1 and folds):
+        judge.require("product that folds into one", device, dtype, lefts * rights, m, k, n)
+    elif m == 1 or n == 1:
+        kind = "product of one matrix with vectors" if lefts == n == 1 else "matrix-vector product"
+        judge.require(kind, device, dtype, max(lefts, rights), m * n, k)
     else:
-        kind = "matrix-vector product" if 1 in (m, n) else "matrix product"
-    judge.require(kind, device, dtype, max(counts), max(m, k, n))
+        judge.require("matrix product", device, dtype, max(lefts, rights), m, k, n)
 
 
 def _matmul(judge: Judge, input: Tensor, other: Tensor) -> Tensor:
     device, dtype = _check_operands(input, other, autocast=True)
     left, right = input.shape, other.shape
     if len(left) > 1 and len(right) > 1:
-        _require_product(judge, device, dtype, left, right)
+        _require_product(judge, device, dtype, left, right, folds=input.requires_grad)
         return _glass.matmul.default(input, other)
     if len(left) > 1 and len(right) == 1:
-        # Each row is an item: PyTorch makes one tall matrix of them, and so do we.
         judge.require("product with one vector", device, dtype, math.prod(left[:-1]), right[0])
         return _glass.gemv.default(input, other)
     if len(left) == 1 and len(right) > 1:
-        _require_product(judge, device, dtype, (1, *left), right)
+        _require_product(judge, device, dtype, (1, *left), right, folds=input.requires_grad)
         return _glass.gemv.default(other, input, transpose=True)
     raise Declined("it is no product with a matrix")
 
@@ -166,8 +175,9 @@ def _require_solve(judge: Judge, kind: str, A: Tensor, B: Tensor, left: bool) ->
     items = max(math.prod(A.shape[:-2]), math.prod(B.shape[:-2]))
     columns = B.shape[-1 if left else -2]
     if columns > _MOST_NARROW_COLUMNS:
-        kind, items = f"wide {kind}", items * columns
-    judge.require(kind, device, dtype, items, A.shape[-1])
+        judge.require(f"wide {kind}", device, dtype, items * columns, A.shape[-1])
+    else:
+        judge.require(kind, device, dtype, items, A.shape[-1], columns)
 
 
 def _solve_triangular(
@@ -199,6 +209,8 @@ def _cholesky(judge: Judge, input: Tensor, *, upper: bool = False) -> Tensor:
 
 
 def _cholesky_ex(judge: Judge, input: Tensor, *, upper: bool = False, check_errors: bool = False) -> Any:
+    if check_errors and isinstance(input, TracedTensor):
+        raise Declined("a check that is an operator of its own would be dropped from the graph")
     results = _factor(judge, input, upper, "linalg.cholesky_ex" if check_errors else None)
     return torch.return_types.linalg_cholesky_ex(results)  # type: ignore[attr-defined]
 

@@ -1,7 +1,4 @@
-"""Where our operators beat PyTorch's, and where Inductor's fused code beats ours.
-
-``python -m benchmarks.rewrites`` measures both. Nothing here affects a result beyond its rounding.
-"""
+"""Where our operators beat PyTorch's, as ``python -m benchmarks.rewrites rerouting`` measures it."""
 
 from typing import NamedTuple
 
@@ -9,37 +6,44 @@ import torch
 
 
 class Region(NamedTuple):
-    """The problems of one kind that are rerouted."""
+    """Problems whose extents all lie in a range. In eager code, it takes a batch to repay the rewrite."""
 
-    largest_extent: int
+    smallest: int
+    largest: int
     fewest_items: int
 
 
+_FLOAT32 = (torch.float32,)
 _FULL = (torch.float32, torch.float64)
-_HALF = (torch.float16, torch.bfloat16)
+_ALL = (*_FULL, torch.float16, torch.bfloat16)
 
-_REGIONS = {
-    ("cuda", "matrix-vector product", _FULL + _HALF): Region(32, 1024),
-    ("cuda", "matrix product", _FULL + _HALF): Region(16, 1024),
-    ("cuda", "product with one shared operand", _FULL + _HALF): Region(8, 4096),
-    ("cuda", "triangular solve", _FULL): Region(64, 2),
-    ("cuda", "wide triangular solve", _FULL): Region(32, 2),
-    ("cuda", "factorisation", _FULL): Region(64, 2),
-    ("cuda", "Cholesky solve", _FULL): Region(64, 2),
-    ("cpu", "matrix-vector product", _FULL + _HALF): Region(32, 1024),
-    ("cpu", "matrix product", _FULL + _HALF): Region(8, 1024),
-    ("cpu", "triangular solve", _FULL): Region(32, 64),
-    ("cpu", "wide triangular solve", _FULL): Region(16, 1024),
-    ("cpu", "factorisation", _FULL): Region(32, 64),
-    ("cpu", "Cholesky solve", _FULL): Region(32, 64),
-}
+_REGIONS: list[tuple[str, str, tuple[torch.dtype, ...], Region]] = [
+    ("cuda", "matrix-vector product", _ALL, Region(1, 32, 2**15)),
+    ("cuda", "matrix-vector product", _FLOAT32, Region(32, 64, 2**14)),
+    ("cuda", "product of one matrix with vectors", _ALL, Region(1, 64, 2**15)),
+    ("cuda", "matrix product", _ALL, Region(1, 16, 2**15)),
+    ("cuda", "product that folds into one", _ALL, Region(1, 12, 2**17)),
+    ("cuda", "product with one vector", _FLOAT32, Region(6, 32, 2**20)),
+    ("cuda", "triangular solve", _FULL, Region(1, 64, 1)),
+    ("cuda", "wide triangular solve", _FULL, Region(1, 64, 2**17)),
+    ("cuda", "factorisation", _FULL, Region(1, 64, 1)),
+    ("cuda", "Cholesky solve", _FULL, Region(1, 64, 1)),
+    ("cuda", "wide Cholesky solve", _FULL, Region(1, 64, 2**17)),
+    ("cpu", "matrix-vector product", _ALL, Region(3, 64, 8192)),
+    ("cpu", "matrix-vector product", _ALL, Region(6, 64, 2048)),
+    ("cpu", "matrix-vector product", _ALL, Region(12, 64, 512)),
+    ("cpu", "product of one matrix with vectors", _FULL, Region(6, 64, 8192)),
+    ("cpu", "product of one matrix with vectors", _FULL, Region(12, 64, 512)),
+    ("cpu", "matrix product", _ALL, Region(2, 8, 2048)),
+    ("cpu", "triangular solve", _FULL, Region(1, 16, 512)),
+    ("cpu", "triangular solve", _FULL, Region(8, 64, 128)),
+    ("cpu", "wide triangular solve", _FULL, Region(12, 64, 8192)),
+    ("cpu", "factorisation", _FULL, Region(1, 32, 2048)),
+    ("cpu", "factorisation", _FULL, Region(6, 32, 512)),
+    ("cpu", "Cholesky solve", _FULL, Region(1, 64, 128)),
+]
 
-REROUTED = {
-    (device, kind, dtype): region for (device, kind, dtypes), region in _REGIONS.items() for dtype in dtypes
-}
-
-# The most terms in each sum of a product that Inductor is left to generate.
-FUSED_TERMS = {
-    ("cuda", "matrix-vector product"): 32,
-    ("cuda", "matrix product"): 7,
-}
+REGIONS: dict[tuple[str, str, torch.dtype], list[Region]] = {}
+for _device, _kind, _dtypes, _region in _REGIONS:
+    for _dtype in _dtypes:
+        REGIONS.setdefault((_device, _kind, _dtype), []).append(_region)

@@ -6,6 +6,7 @@ fusion     compiled models whose product is opaque, lowered for Inductor to fuse
 """
 
 import argparse
+import itertools
 import json
 import math
 import os
@@ -31,6 +32,7 @@ def main() -> None:
         metavar="TEXT",
         help="forms, or 'operator model', that contain TEXT",
     )
+    add("--rerouted", action="store_true", help="only the points that the thresholds let through")
     add("--variant", nargs="+", choices=fusion.VARIANTS, default=fusion.VARIANTS, help="of fusion")
     add("--processes", type=int, default=min(len(os.sched_getaffinity(0)), 16), help="that compile")
     add("--seconds", type=float, default=math.inf, help="after which no more models are compiled")
@@ -41,14 +43,18 @@ def main() -> None:
         return any(text in name for text in arguments.only)
 
     if arguments.question == "rerouting":
-        points = rerouting.measure(device, list(filter(is_wanted, rerouting.FORMS)), arguments.dtype)
+        points = rerouting.measure(
+            device, list(filter(is_wanted, rerouting.FORMS)), arguments.dtype, arguments.rerouted
+        )
     elif arguments.question == "overhead":
         points = rerouting.measure_overhead(device)
     else:
         cases = [
             c for c in fusion.CASES if c.dtype in arguments.dtype and is_wanted(f"{c.operator} {c.model}")
         ]
-        points = fusion.measure(device, cases, arguments.variant, arguments.processes, arguments.seconds)
+        points = fusion.measure(
+            device, list(itertools.product(cases, arguments.variant)), arguments.processes, arguments.seconds
+        )
     for point in points:
         rounded = {
             key: round(value, 2) if isinstance(value, float) else value for key, value in point.items()

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from benchmarks.timing import Call
 
-DTYPES = {"f32": torch.float32, "f64": torch.float64, "bf16": torch.bfloat16}
+DTYPES = {"f32": torch.float32, "f64": torch.float64, "bf16": torch.bfloat16, "f16": torch.float16}
 
 
 def bind(function: Callable[..., Tensor], operands: Sequence[Tensor], backward: bool) -> Call:

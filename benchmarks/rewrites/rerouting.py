@@ -1,6 +1,7 @@
 """Times PyTorch's calls with and without the rewrites, on both sides of the thresholds."""
 
 import itertools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 from unittest import mock
@@ -12,11 +13,12 @@ from torch.distributions import MultivariateNormal
 import glass_torch
 from benchmarks import timing
 from benchmarks.rewrites.calls import DTYPES, bind
-from glass_torch._rewrites import Declined, Judge
+from glass_torch._rewrites import Judge
 
-SIZES = (3, 6, 12, 16, 32, 64)
-BATCHES = {"cuda": (8, 512, 8192, 2**18), "cpu": (8, 128, 2048, 2**15)}
+SIZES = (2, 3, 6, 8, 12, 16, 32, 64)
+BATCHES = {"cuda": (1, 512, 2**15, 2**18), "cpu": (128, 512, 2048, 8192)}
 _MOST_ELEMENTS = {"cuda": 2**25, "cpu": 2**22}
+_ROUNDS = 4
 _ROUND_US = 400
 
 
@@ -32,11 +34,17 @@ def _solve(A: Tensor, B: Tensor) -> Tensor:
     return torch.linalg.solve_triangular(A, B, upper=False)
 
 
+def _cholesky_solve(L: Tensor, B: Tensor) -> Tensor:
+    return torch.cholesky_solve(B, L)
+
+
 FORMS = {
     "matrices @ vectors": Form(torch.matmul, ("bnn", "bn1")),
     "bmm of vectors": Form(torch.bmm, ("bnn", "bn1")),
     "einsum of vectors": Form(lambda A, x: torch.einsum("bij,bj->bi", A, x), ("bnn", "bn")),
     "broadcast @ vectors": Form(torch.matmul, ("gnn", "hgn1")),
+    "rows @ matrices": Form(torch.matmul, ("b1n", "bnn")),
+    "rows @ vectors": Form(torch.matmul, ("b1n", "bn1")),
     "bmm": Form(torch.bmm, ("bnn", "bnn")),
     "baddbmm": Form(torch.baddbmm, ("bnn", "bnn", "bnn")),
     "matrix @ vectors": Form(torch.matmul, ("nn", "bn1")),
@@ -45,10 +53,13 @@ FORMS = {
     "matrices @ vector": Form(torch.matmul, ("bnn", "n")),
     "solve for vectors": Form(_solve, ("bnn", "bn1"), definite=True),
     "solve for matrices": Form(_solve, ("bnn", "bnn"), definite=True),
+    "solve with one matrix": Form(_solve, ("nn", "bn1"), definite=True),
     "wide solve": Form(lambda A, B: _solve(A, B.mT), ("1nn", "1bn"), definite=True),
     "wide solves": Form(lambda A, B: _solve(A, B.permute(1, 2, 0)), ("gnn", "hgn"), definite=True),
     "cholesky_ex": Form(lambda A: torch.linalg.cholesky_ex(A).L, ("bnn",), definite=True),
-    "cholesky_solve": Form(lambda L, B: torch.cholesky_solve(B, L), ("bnn", "bn1"), definite=True),
+    "cholesky_solve": Form(_cholesky_solve, ("bnn", "bn1"), definite=True),
+    "cholesky_solve for matrices": Form(_cholesky_solve, ("bnn", "bnn"), definite=True),
+    "wide cholesky_solve": Form(_cholesky_solve, ("nn", "nb"), definite=True),
     "MultivariateNormal": Form(
         lambda S, mean: (normal := MultivariateNormal(mean, S)).log_prob(normal.rsample()),
         ("bnn", "bn"),
@@ -57,30 +68,34 @@ FORMS = {
 }
 
 
-def measure(device: torch.device, forms: Sequence[str], dtypes: Sequence[str]) -> Iterator[dict[str, Any]]:
+def measure(
+    device: torch.device, forms: Sequence[str], dtypes: Sequence[str], only_rerouted: bool
+) -> Iterator[dict[str, Any]]:
     for dtype, name, n in itertools.product(dtypes, forms, SIZES):
         form = FORMS[name]
-        if form.definite and dtype == "bf16":
+        if form.definite and DTYPES[dtype].itemsize == 2:
             continue
-        for batch in BATCHES[device.type]:
-            item_elements = max(
-                n ** shape.count("n") for shape in form.shapes if "b" in shape or "h" in shape
-            )
-            batch = min(batch, _MOST_ELEMENTS[device.type] // item_elements)
+        item_elements = max(n ** shape.count("n") for shape in form.shapes if "b" in shape or "h" in shape)
+        most_items = _MOST_ELEMENTS[device.type] // item_elements
+        for batch in sorted({min(batch, most_items) for batch in BATCHES[device.type]}):
             operands = _make_operands(form, batch, n, DTYPES[dtype], device)
-            point = {
-                "form": name,
-                "dtype": dtype,
-                "n": n,
-                "batch": batch,
-                "rerouted": _reroutes(form, operands),
-            }
             for backward in False, True:
                 call = bind(form.function, operands, backward)
-                pytorch = _wall_time(call, device)
-                with glass_torch.accelerate(), mock.patch.object(Judge, "require", lambda *_: None):
-                    glass = _wall_time(call, device)
-                yield point | {"backward": backward, "pytorch_us": pytorch, "glass_us": glass}
+                if (rerouted := _reroutes(call)) or not only_rerouted:
+                    point = {"form": name, "dtype": dtype, "n": n, "batch": batch, "backward": backward}
+                    yield point | {"rerouted": rerouted} | _time_both(call, device)
+
+
+def _time_both(call: timing.Call, device: torch.device) -> dict[str, float]:
+    """The best of several rounds by the wall clock. They alternate, so that a busy host slows both."""
+    forced = glass_torch.accelerate()(timing.host_time)
+    best = {"pytorch_us": math.inf, "glass_us": math.inf}
+    with mock.patch.object(Judge, "require", lambda *_: None):
+        for _ in range(_ROUNDS):
+            for name, clock in zip(best, [timing.host_time, forced], strict=True):
+                calls = max(round(_ROUND_US / best[name]), 1)
+                best[name] = min(best[name], clock(call, device, calls=calls, rounds=1))
+    return best
 
 
 def measure_overhead(device: torch.device) -> Iterator[dict[str, Any]]:
@@ -94,31 +109,21 @@ def measure_overhead(device: torch.device) -> Iterator[dict[str, Any]]:
 
 
 def _make_operands(form: Form, batch: int, n: int, dtype: torch.dtype, device: torch.device) -> list[Tensor]:
-    sizes = {"b": batch, "g": 8, "h": batch // 8, "n": n, "1": 1}
+    sizes = {"b": batch, "g": 8, "h": max(batch // 8, 1), "n": n, "1": 1}
     operands = [torch.rand([sizes[c] for c in shape], dtype=dtype, device=device) for shape in form.shapes]
     if form.definite:
         operands[0] = operands[0] + operands[0].mT + 2 * n * torch.eye(n, dtype=dtype, device=device)
     return operands
 
 
-def _reroutes(form: Form, operands: Sequence[Tensor]) -> bool:
-    """Whether the thresholds let every call of the form through."""
-    require, declined = Judge.require, []
+def _reroutes(call: timing.Call) -> bool:
+    """Whether the thresholds let anything in the call through."""
+    require, passed = Judge.require, []
 
     def record(*arguments: Any) -> None:
-        try:
-            require(*arguments)
-        except Declined as reason:
-            declined.append(reason)
+        require(*arguments)
+        passed.append(arguments)
 
     with glass_torch.accelerate(), mock.patch.object(Judge, "require", record):
-        form.function(*operands)
-    return not declined
-
-
-def _wall_time(call: timing.Call, device: torch.device) -> float:
-    call()
-    estimate = timing.host_time(call, device, calls=1, rounds=2)
-    if estimate > 4 * _ROUND_US:
-        return estimate
-    return timing.host_time(call, device, calls=max(round(_ROUND_US / estimate), 2), rounds=3)
+        call()
+    return bool(passed)

@@ -108,6 +108,14 @@ std::tuple<Tensor, Tensor> cholesky_ex_kernel(const Tensor& A, bool upper) {
   return {std::move(L), std::move(info)};
 }
 
+// Where we leave NaN in a failed factor, LAPACK leaves numbers, and code that masks such items out relies on
+// them for a finite gradient.
+std::tuple<Tensor, Tensor> cholesky_ex_as_torch_kernel(const Tensor& A, bool upper) {
+  auto [L, info] = cholesky_ex_kernel<ResultOrder::ColumnMajor>(A, upper);
+  if (info.is_cpu() && info.any().item<bool>()) return at::linalg_cholesky_ex(A, upper);
+  return {std::move(L), std::move(info)};
+}
+
 // "A", "batch item 3 of A" or "batch item [1, 0] of A".
 std::string describe_item(c10::IntArrayRef batch, int64_t item) {
   if (batch.empty()) return "A";
@@ -267,7 +275,7 @@ TORCH_LIBRARY_FRAGMENT(glass, library) {
                          cholesky_ex_kernel<ResultOrder::RowMajor>})
       .autocast(Autocast::Float32);
   declare_factorisation({library, "_cholesky_ex_as_torch(Tensor A, *, bool upper) -> (Tensor L, Tensor info)",
-                         cholesky_ex_kernel<ResultOrder::ColumnMajor>});
+                         cholesky_ex_as_torch_kernel});
 
   declare_factored_solve<Factor::Triangular>(
       {library, "cholesky_solve(Tensor B, Tensor L, *, bool upper=False) -> Tensor",

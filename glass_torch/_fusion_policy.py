@@ -1,0 +1,89 @@
+"""Where Inductor's fused code beats our kernels, as ``python -m benchmarks.rewrites fusion`` measures it.
+
+Sizes are compared without adding guards, so a dynamic extent counts as large.
+"""
+
+import torch
+from torch import Tensor
+from torch._inductor.cpu_vec_isa import pick_vec_isa
+from torch.fx import Node
+from torch.fx.experimental.proxy_tensor import get_proxy_mode, get_proxy_slot
+from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+# Inductor unrolls a sum of fewer than 8 terms. A longer one in a matrix product is several times slower.
+_CUDA_MATMUL_TERMS = 7
+_CUDA_MATMUL_EXTENT = 16
+_CUDA_GEMV_TERMS = 64
+# Beyond this, a matrix that many vectors share is better kept on chip, as cuBLAS and our kernels do.
+_CUDA_SHARED_EXTENT = 16
+
+_CPU_GEMV_EXTENT = 32
+_CPU_MATMUL_EXTENT = 8
+
+
+def fuses(A: Tensor, B: Tensor) -> bool:
+    """Whether to lower the product of two batches of matrices."""
+    if _at_most(0, A.numel()) or _at_most(0, B.numel()):
+        return False
+    if A.is_cuda:
+        return _fuses_on_cuda(A, B)
+    return A.is_cpu and _fuses_on_cpu(A, B)
+
+
+def fuses_copy(A: Tensor) -> bool:
+    """Whether to lower a transpose."""
+    return A.is_cuda and A.dtype in (torch.float32, torch.float64, torch.float16, torch.bfloat16)
+
+
+def _fuses_on_cuda(A: Tensor, B: Tensor) -> bool:
+    m, k, n = *A.shape[-2:], B.shape[-1]
+    if _at_most(1, k) or (_at_most(_CUDA_MATMUL_TERMS, k) and _at_most(_CUDA_MATMUL_EXTENT, m, n)):
+        return True
+    if not (_at_most(1, m) or _at_most(1, n)):
+        return False
+    matrices, vectors = (A, B) if _at_most(1, n) else (B, A)
+    if _is_shared(matrices, vectors):
+        return _at_most(_CUDA_SHARED_EXTENT, m, k, n)
+    return _at_most(_CUDA_GEMV_TERMS, k) or _is_pointwise_result(matrices)
+
+
+def _fuses_on_cpu(A: Tensor, B: Tensor) -> bool:
+    """Inductor vectorises within an item, which beats our kernels only when the extents fill its vectors."""
+    extents = [extent for extent in (*A.shape[-2:], B.shape[-1]) if not _at_most(1, extent)]
+    if len(extents) == 3:
+        largest, dtypes = _CPU_MATMUL_EXTENT, [torch.float32, torch.float64]
+    else:
+        largest, dtypes = _CPU_GEMV_EXTENT, [torch.float32]
+    if len(extents) < 2 or A.dtype not in dtypes or not _at_most(largest, *extents):
+        return False
+    if _is_shared(A, B) or _is_shared(B, A) or not (vectors := pick_vec_isa()):
+        return False
+    return all(statically_known_true(extent % vectors.nelements(A.dtype) == 0) for extent in extents)
+
+
+def _at_most(limit: int, *sizes: int) -> bool:
+    return all(statically_known_true(size <= limit) for size in sizes)
+
+
+def _is_shared(matrices: Tensor, others: Tensor) -> bool:
+    """Whether a matrix may serve several items, by broadcasting or because it is expanded."""
+    if any(_at_most(0, stride) for stride in matrices.stride()[:-2]):
+        return True
+    pairs = zip(
+        reversed(others.shape[:-2]), [*reversed(matrices.shape[:-2]), *[1] * others.dim()], strict=False
+    )
+    return any(_at_most(1, own) and not _at_most(1, other) for other, own in pairs)
+
+
+def _is_pointwise_result(matrices: Tensor) -> bool:
+    """Fused with whatever computes them, matrices of any size are neither written nor read again."""
+    mode = get_proxy_mode()
+    node = mode and get_proxy_slot(matrices, mode.tracer, None, lambda slot: slot.proxy.node)
+    while isinstance(node, Node) and isinstance(node.target, torch._ops.OpOverload):
+        if not node.target.is_view:
+            return (
+                torch.Tag.pointwise in node.target.tags
+                or node.target is torch.ops.prims.convert_element_type.default
+            )
+        node = node.all_input_nodes[0]
+    return False
