@@ -1,7 +1,6 @@
 """Runs compute-sanitizer's tools over cases that reach every CUDA kernel. The logs go to build/sanitize."""
 
 import argparse
-import itertools
 import json
 import os
 import re
@@ -10,6 +9,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from headers.toolchain import ROOT, build, cuda_compiler, find_cuda_tool, run
@@ -21,13 +21,21 @@ from sanitize.worker import FINISHED
 LOGS = ROOT / "build" / "sanitize"
 OURS_ONLY = ["--kernel-name", "kns=glass"]
 
-# tool: (its options, how it reports the fault in faults.cu)
+
+class Tool(NamedTuple):
+    options: list
+    # How it reports the fault in faults.cu.
+    planted_fault: str
+    # About how long it takes, beside the others.
+    cost: int
+
+
 TOOLS = {
-    "racecheck": (OURS_ONLY, "Race reported"),
     # It must see PyTorch's kernels too, which write some of what ours read.
-    "initcheck": ([], "Uninitialized __global__ memory read"),
-    "memcheck": ([*OURS_ONLY, "--padding", "256"], "Invalid __global__ write"),
-    "synccheck": (OURS_ONLY, "Barrier error"),
+    "initcheck": Tool([], "Uninitialized __global__ memory read", cost=6),
+    "racecheck": Tool(OURS_ONLY, "Race reported", cost=4),
+    "memcheck": Tool([*OURS_ONLY, "--padding", "256"], "Invalid __global__ write", cost=3),
+    "synccheck": Tool(OURS_ONLY, "Barrier error", cost=3),
 }
 # racecheck reports a hazard within a warp as a warning, which does not change the exit code.
 CLEAN = re.compile(r"ERROR SUMMARY: 0 errors|RACECHECK SUMMARY: 0 hazards displayed \(0 errors, 0 warnings\)")
@@ -36,33 +44,35 @@ EXACT_ALLOCATIONS = {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1", "GLASS_TEST_MARGIN":
 
 def under(tool, *program):
     # PyTorch and cuBLAS probe the driver with calls that may fail.
-    common = ["--print-limit", "20", "--report-api-errors", "no"]
-    return [find_cuda_tool("compute-sanitizer"), "--tool", tool, *common, *TOOLS[tool][0], *program]
+    common = ["--report-api-errors", "no", "--show-backtrace", "no", "--print-limit", "10000"]
+    return [find_cuda_tool("compute-sanitizer"), "--tool", tool, *common, *TOOLS[tool].options, *program]
 
 
-def find_planted_fault(tool):
-    """Returns a complaint, or None."""
+def finds_planted_fault(tool):
     program = build("faults", Path(__file__).with_name("faults.cu"), cuda_compiler())
     output = run(*under(tool, program, tool)).stdout
-    if TOOLS[tool][1] in output and not CLEAN.search(output):
-        return None
-    return f"{tool} missed a planted fault, so it does not work on this machine:\n{output}"
+    if TOOLS[tool].planted_fault in output and not CLEAN.search(output):
+        return True
+    print(f"{tool} FAILED to find a planted fault, so it does not work on this machine:\n{output}")
+    return False
 
 
-def watch(tool, shard, picks):
-    """Returns a complaint, or None."""
+def first_reports(output):
+    """The cases that were followed by a report, each with the start of it."""
+    found = re.findall(r"^([^=\n].*\n(?:=+ (?!\w+ SUMMARY).*\n){1,5})", output, re.MULTILINE)
+    return "".join(found[:5]) or output[-2000:]
+
+
+def is_clean_under(tool, shard, picks):
     log, start = LOGS / f"{tool}-{shard}.log", time.monotonic()
     with log.open("w") as file:
         command = under(tool, sys.executable, "-m", "sanitize.worker", json.dumps(picks))
         status = subprocess.call(command, stdout=file, stderr=file, env=os.environ | EXACT_ALLOCATIONS)
     output = log.read_text()
-    is_clean = status == 0 and FINISHED in output and CLEAN.search(output)
-    print(f"{tool}: {len(picks)} cases {'clean' if is_clean else 'FAILED'}, {time.monotonic() - start:.0f} s")
-    if is_clean:
-        return None
-    lines = output.splitlines()
-    first_report = next((at for at, line in enumerate(lines[1:], 1) if line.startswith("=====")), len(lines))
-    return "\n".join([f"{tool} failed; from {log}:", *lines[max(first_report - 5, 0) : first_report + 15]])
+    is_clean = status == 0 and FINISHED in output and CLEAN.search(output) is not None
+    outcome = "clean" if is_clean else f"FAILED; from {log}:\n{first_reports(output)}"
+    print(f"{tool}, {len(picks)} cases in {time.monotonic() - start:.0f} s: {outcome}", flush=True)
+    return is_clean
 
 
 def main():
@@ -76,18 +86,17 @@ def main():
     LOGS.mkdir(parents=True, exist_ok=True)
 
     with ThreadPoolExecutor(options.processes) as pool:
-        planted, start = pool.map(find_planted_fault, options.tool), time.monotonic()
+        checks, start = [pool.submit(finds_planted_fault, tool) for tool in options.tool], time.monotonic()
         picks, kernels = select(options.cases_per_kernel, options.processes)
         print(f"{len(picks)} cases reach {len(kernels)} kernel instances, {time.monotonic() - start:.0f} s")
-        shards = max(options.processes // len(options.tool), 1)
-        watched = [
-            pool.submit(watch, tool, shard, picks[shard::shards])
-            for tool, shard in itertools.product(options.tool, range(shards))
-        ]
-        complaints = [*planted, *(future.result() for future in watched)]
-    complaints += [f"no case launches {pattern}" for pattern in never_launched(kernels)]
-    if any(complaints):
-        sys.exit("\n\n".join(filter(None, complaints)))
+        total_cost = sum(TOOLS[tool].cost for tool in options.tool)
+        for tool in options.tool:
+            shards = max(options.processes * TOOLS[tool].cost // total_cost, 1)
+            checks += [pool.submit(is_clean_under, tool, at, picks[at::shards]) for at in range(shards)]
+    if missing := never_launched(kernels):
+        sys.exit(f"FAILED: no case launches {missing}")
+    if not all(check.result() for check in checks):
+        sys.exit("FAILED: see above")
     print(f"clean under {', '.join(options.tool)}")
 
 

@@ -4,6 +4,7 @@ import collections
 import functools
 import itertools
 import multiprocessing
+import warnings
 from concurrent.futures import ProcessPoolExecutor
 from typing import NamedTuple
 
@@ -43,6 +44,7 @@ def make_case(pick):
 def _survey(op_and_dtype):
     """The size and the kernels of each candidate."""
     torch.set_num_threads(1)
+    warnings.filterwarnings("ignore", ".*Profiler clears events")
     op, dtype = OPERATORS[op_and_dtype[0]], KERNEL_DTYPES[op_and_dtype[1]]
     crowded = list(crowds(op, dtype, "cuda"))
     sizes = [sample.numel for sample in _samples(op)] + [case.numel for case in crowded]
