@@ -217,6 +217,7 @@ def _cholesky_ex(judge: Judge, input: Tensor, *, upper: bool = False, check_erro
 
 RULES: dict[Callable[..., Any], Callable[..., Any]] = {
     operator.matmul: _matmul,
+    operator.imatmul: _matmul,
     torch.matmul: _matmul,
     torch.linalg.matmul: _matmul,
     Tensor.matmul: _matmul,

@@ -1,6 +1,7 @@
 """Measures the rewrites, and prints one line of JSON for each point. Times are in microseconds.
 
-rerouting  PyTorch's call beside the same call forced through our operator by accelerate(), by the wall clock
+rerouting  a call outside accelerate() and inside it, by the wall clock; one that the thresholds would leave
+           to PyTorch is forced through our operator
 overhead   what accelerate() adds to a call that stays with PyTorch
 fusion     compiled models whose product is opaque, lowered for Inductor to fuse, or plain PyTorch
 """

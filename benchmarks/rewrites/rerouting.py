@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 from unittest import mock
 
@@ -83,16 +84,16 @@ def measure(
                 call = bind(form.function, operands, backward)
                 if (rerouted := _reroutes(call)) or not only_rerouted:
                     point = {"form": name, "dtype": dtype, "n": n, "batch": batch, "backward": backward}
-                    yield point | {"rerouted": rerouted} | _time_both(call, device)
+                    yield point | {"rerouted": rerouted} | _time_both(call, device, force=not rerouted)
 
 
-def _time_both(call: timing.Call, device: torch.device) -> dict[str, float]:
+def _time_both(call: timing.Call, device: torch.device, force: bool) -> dict[str, float]:
     """The best of several rounds by the wall clock. They alternate, so that a busy host slows both."""
-    forced = glass_torch.accelerate()(timing.host_time)
+    accelerated = glass_torch.accelerate()(timing.host_time)
     best = {"pytorch_us": math.inf, "glass_us": math.inf}
-    with mock.patch.object(Judge, "require", lambda *_: None):
+    with mock.patch.object(Judge, "require", lambda *_: None) if force else nullcontext():
         for _ in range(_ROUNDS):
-            for name, clock in zip(best, [timing.host_time, forced], strict=True):
+            for name, clock in zip(best, [timing.host_time, accelerated], strict=True):
                 calls = max(round(_ROUND_US / best[name]), 1)
                 best[name] = min(best[name], clock(call, device, calls=calls, rounds=1))
     return best
