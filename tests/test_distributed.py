@@ -1,5 +1,6 @@
 """DTensor and DistributedDataParallel, on two gloo ranks that talk over loopback."""
 
+import contextlib
 import copy
 import datetime
 import multiprocessing
@@ -73,7 +74,8 @@ def check_sharded(case, mesh, placements, result_placement=None, function=None):
     cotangent = distribute(
         case.cotangent(), result_placement if isinstance(result_placement, Shard) else Replicate()
     )
-    with CommDebugMode() as traffic:
+    # Under the mode that counts collectives, torch.compile would not compile.
+    with contextlib.nullcontext() if result_placement is None else CommDebugMode() as traffic:
         result, gradients = differentiate(function or case.op, arguments, case.names, cotangent)
     whole_result = result.full_tensor().contiguous()
     whole_gradients = {name: gradient.full_tensor() for name, gradient in gradients.items()}
