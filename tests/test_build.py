@@ -19,17 +19,22 @@ needs_cuda_pytorch = pytest.mark.skipif(torch.version.cuda is None, reason="need
 
 @pytest.fixture
 def read_setup(monkeypatch):
-    """Runs setup.py up to the build, and returns its globals and the extension that it describes."""
+    """Runs setup.py up to the build, and returns its globals and what it passes to setup()."""
     monkeypatch.chdir(ROOT)
 
     def read():
         with mock.patch("setuptools.setup") as setup:
-            return runpy.run_path("setup.py"), setup.call_args.kwargs["ext_modules"][0]
+            return runpy.run_path("setup.py"), setup.call_args.kwargs
 
     with mock.patch.dict(os.environ):
         for setting in ("GLASS_CPU_ONLY", "TORCH_CUDA_ARCH_LIST"):
             os.environ.pop(setting, None)
         yield read
+
+
+def test_the_package_requires_the_minor_version_that_it_is_built_for(read_setup):
+    major, minor, *_ = torch.__version__.split(".")
+    assert read_setup()[1]["install_requires"] == [f"torch=={major}.{minor}.*"]
 
 
 @needs_cuda_pytorch
@@ -42,7 +47,8 @@ def test_without_a_gpu_the_build_has_ptx(read_setup, monkeypatch):
 @needs_cuda_pytorch
 def test_without_a_toolkit_the_build_is_for_the_cpu(read_setup, monkeypatch, tmp_path):
     monkeypatch.setattr(cpp_extension, "CUDA_HOME", str(tmp_path))
-    script, extension = read_setup()
+    script, options = read_setup()
+    (extension,) = options["ext_modules"]
     assert "nvcc was not found" in script["CPU_ONLY_REASON"]
     assert {source.rpartition(".")[2] for source in extension.sources} == {"cpp"}
     assert "cudart" not in extension.libraries

@@ -77,8 +77,10 @@ def test_build_info_describes_this_build():
     assert bool(info.cuda_version) == bool(info.cuda_architectures) != bool(info.cpu_only_reason)
 
 
-def test_get_include_holds_the_headers():
+def test_the_headers_and_the_typing_marker_are_shipped():
     assert Path(glass_torch.get_include(), "glass.cuh").is_file()
+    assert Path(glass_torch.get_include(), "glass", "detail", "gemv.cuh").is_file()
+    assert (PACKAGE / "py.typed").is_file()
 
 
 def test_import_leaves_cuda_the_compiler_and_dtensor_alone():
