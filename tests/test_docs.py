@@ -14,6 +14,7 @@ from optable.harness import for_each
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+INSTALLED_BY_THE_READER = {"build"}
 
 
 def snippets(page, language):
@@ -59,7 +60,7 @@ def check_command(line):
             dry_run = ["make", "--dry-run", f"PYTHON={sys.executable}", *arguments]
             result = subprocess.run(dry_run, cwd=ROOT, capture_output=True, text=True)
             assert result.returncode == 0, result.stderr
-        case ["python", "-m", module, *_]:
+        case ["python", "-m", module, *_] if module not in INSTALLED_BY_THE_READER:
             assert importlib.util.find_spec(module), "there is no such module"
         case ["python", script, *_] if script.endswith(".py"):
             assert (ROOT / script).is_file(), "there is no such script"
