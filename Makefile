@@ -86,5 +86,5 @@ clean: ## remove everything built, but keep .venv
 
 $(VENV)/.complete:
 	python3 -m venv $(VENV)
-	$(VENV)/bin/python -m pip install "$(TORCH)" "setuptools>=64" ninja numpy pytest-xdist
+	$(VENV)/bin/python -m pip install "$(TORCH)" "setuptools>=70.1" ninja numpy pytest-xdist
 	touch $@
