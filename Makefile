@@ -17,7 +17,8 @@ endif
 ENVIRONMENT := $(if $(filter $(VENV)/bin/python,$(PYTHON)),$(VENV)/.complete)
 
 # One test worker a core, so none starts a pool of its own. Two threads still exercise the threaded CPU loops.
-PARALLEL_ENV = OMP_NUM_THREADS=2 OMP_WAIT_POLICY=passive TORCHINDUCTOR_COMPILE_THREADS=1
+THREADS = 2
+PARALLEL_ENV = OMP_NUM_THREADS=$(THREADS) OMP_WAIT_POLICY=passive TORCHINDUCTOR_COMPILE_THREADS=1
 PARALLEL_PYTEST = $(PARALLEL_ENV) $(PYTHON) -m pytest -n auto --maxprocesses 16 --dist worksteal
 PYTEST = $(if $(call has,$(PYTHON),xdist),$(PARALLEL_PYTEST),$(PYTHON) -m pytest)
 
@@ -46,6 +47,7 @@ test: build ## run the tests, on CUDA too if there is a GPU
 	$(call require,hypothesis pytest tqdm)
 	$(PYTEST) $(ARGS)
 
+search: THREADS = 1
 search: build ## check CASES generated cases from a new seed, on the GPU if there is one
 	$(call require,hypothesis pytest)
 	GLASS_TEST_CASES=$(CASES) $(PYTEST) tests/test_generated.py $(ARGS)

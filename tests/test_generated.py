@@ -56,7 +56,6 @@ def search(request, device):
     """Calls `check(problem, random)` a few times for each problem that is drawn, and reports the count."""
     if CASES and device == "cpu" and torch.cuda.is_available() and glass_torch.build_info().cuda_version:
         pytest.skip("a long search runs on the GPU alone")
-    threads = torch.get_num_threads()
 
     def run(problems, check):
         count = 0
@@ -73,10 +72,7 @@ def search(request, device):
         try_layouts()
         request.node.user_properties.append(("generated_cases", count))
 
-    # On a GPU the references are all that the CPU computes, and there is a worker for each core.
-    torch.set_num_threads(threads if device == "cpu" else 1)
-    yield run
-    torch.set_num_threads(threads)
+    return run
 
 
 @contextlib.contextmanager

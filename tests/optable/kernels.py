@@ -10,7 +10,7 @@ from glass_torch import build_info
 from optable.case import differentiate
 from optable.harness import deterministic_algorithms
 
-SOURCES = Path(__file__).parents[1] / "csrc"
+SOURCES = Path(__file__).parents[2] / "csrc"
 FLAGS = ("false", "true")
 # One of each width. float16 takes the paths of bfloat16.
 KERNEL_DTYPES = (torch.float32, torch.bfloat16, torch.float64)
