@@ -32,7 +32,7 @@ def with_torch(log_q: Tensor, log_r: Tensor, dynamics: Tensor, actuation: Tensor
     for A, B in zip(dynamics.unbind()[::-1], actuation.unbind()[::-1], strict=True):
         BP = B.mT @ P
         G = BP @ A
-        K = torch.linalg.inv_ex(BP @ B + R).inverse @ G  # On a GPU, faster than either kind of solve.
+        K = torch.linalg.inv_ex(BP @ B + R).inverse @ G  # `inv` would wait for the GPU.
         P = Q + A.mT @ (P @ A) - G.mT @ K
         gains.append(K)
     return torch.stack(gains[::-1])

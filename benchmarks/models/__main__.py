@@ -47,19 +47,17 @@ def main(argv: list[str]) -> int:
         print(render(run), flush=True)
 
         # Last, because a process launches kernels more slowly once the profiler has run in it.
-        for job in jobs if arguments.profile else ():
-            if isinstance(worker := holders[job], Worker) and job.variant in arguments.profile:
-                print(f"\n{job.example} {job.batch} {job.variant}\n{worker.call(profile, job)}")
+        for job in jobs:
+            if job.variant in arguments.profile:
+                print(f"\n{job.example} {job.batch} {job.variant}\n{holders[job].call(profile, job)}")
     return int(any(result["errors"] for result in results))
 
 
-def _measure_group(size: str, jobs: list[Job], holders: dict[Job, Worker | str]) -> dict[str, Any]:
+def _measure_group(size: str, jobs: list[Job], holders: dict[Job, Worker]) -> dict[str, Any]:
     times, errors = {}, {}
     for job in jobs:
         try:
-            if isinstance(holder := holders[job], str):
-                raise WorkerError(holder)
-            times[job.variant] = holder.call(measure, job)
+            times[job.variant] = holders[job].call(measure, job)
         except WorkerError as error:
             errors[job.variant] = str(error)
             print(f"{job.example} {job.batch} {job.variant} FAILED: {error}")
@@ -85,7 +83,13 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     for option, choices in ("--example", EXAMPLES), ("--size", ["small", "large"]), ("--variant", VARIANTS):
         add(option, nargs="+", choices=choices, default=list(choices), help="default: all")
     add("--device", choices=["cpu", "cuda"], default="cuda" if torch.cuda.is_available() else "cpu")
-    add("--profile", nargs="+", choices=VARIANTS, help="list the slowest kernels of these variants")
+    add(
+        "--profile",
+        nargs="+",
+        choices=VARIANTS,
+        default=[],
+        help="list the slowest kernels of these variants",
+    )
     add("--json", type=Path, metavar="FILE", help="save the run, for python -m benchmarks.models.report")
     return parser.parse_args(argv)
 

@@ -70,7 +70,10 @@ def measure(job: Job) -> dict[str, float]:
     times = {}
     for name, call in zip(PASSES, _passes(job), strict=True):
         estimate = timing.host_time(call, job.device, calls=1, rounds=3)
-        times[name] = timing.host_time(call, job.device, calls=max(round(_ROUND_US / estimate), 1))
+        calls = max(round(_ROUND_US / estimate), 1)
+        times[name] = timing.host_time(
+            call, job.device, calls=calls, rounds=3 if estimate > 2 * _ROUND_US else 9
+        )
     torch.cuda.empty_cache()
     return times
 

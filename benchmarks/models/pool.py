@@ -4,7 +4,7 @@ import os
 import tempfile
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from queue import SimpleQueue
 from unittest import mock
 
@@ -15,8 +15,8 @@ from benchmarks.worker import Worker, WorkerError
 
 
 @contextmanager
-def prepared(jobs: Sequence[Job], processes: int, timeout_s: float) -> Iterator[dict[Job, Worker | str]]:
-    """Maps each job to the worker that holds it, or to the reason why it failed."""
+def prepared(jobs: Sequence[Job], processes: int, timeout_s: float) -> Iterator[dict[Job, Worker]]:
+    """Maps each job to the worker that holds it."""
     with ExitStack() as stack:
         # A new cache, because PyTorch's would replay the derivatives of an older build.
         cache = stack.enter_context(tempfile.TemporaryDirectory(prefix="glass_bench_"))
@@ -27,14 +27,12 @@ def prepared(jobs: Sequence[Job], processes: int, timeout_s: float) -> Iterator[
         for _ in range(processes):
             idle.put(stack.enter_context(closing(Worker(timeout_s))))
 
-        def assign(job: Job) -> Worker | str:
+        def assign(job: Job) -> Worker:
             worker = idle.get()
-            try:
+            # The others may have had the GPU's memory. Timing the job tries again, alone, and reports.
+            with suppress(WorkerError):
                 worker.call(prepare, job)
-            except WorkerError as error:
-                return str(error)
-            finally:
-                idle.put(worker)
+            idle.put(worker)
             return worker
 
         compiled_first = sorted(jobs, key=lambda job: not VARIANTS[job.variant].compiled)

@@ -50,8 +50,10 @@ def _rows(results: list[dict[str, Any]], size: str, pass_name: str) -> list[list
 
 
 def _speedup(times: dict[str, float], ours: str, theirs: list[str]) -> float | None:
-    rivals = [times[name] for name in theirs if name in times]
-    return min(rivals) / times[ours] if rivals and ours in times else None
+    """None unless all were timed: the one that is missing might have been the fastest."""
+    if not {ours, *theirs} <= times.keys():
+        return None
+    return min(times[name] for name in theirs) / times[ours]
 
 
 def _ratio(speedup: float | None) -> str:
