@@ -94,10 +94,8 @@ def _rewrite_node(node: Node, function: Callable[..., Any], reshaped: set[int]) 
             return example
         return TracedTensor(Proxy(source, tracer), example, tuple(map(_traced_size, example.shape)))
 
-    # Dynamic sizes serve large batches too, whichever was traced. And on CUDA only the rule's own time, which
-    # a graph does not pay, stands against a small batch.
     is_dynamic = any(isinstance(size, torch.SymInt) for tensor in tensors for size in tensor.shape)
-    judge = Judge(any_batch=is_dynamic or any(tensor.is_cuda for tensor in tensors))
+    judge = Judge(in_graph=True, has_dynamic_sizes=is_dynamic)
     with graph.inserting_before(node):
         result = rewrite(function, judge, map_arg(node.args, stand_in), map_arg(node.kwargs, stand_in))
     if isinstance(result, tuple):

@@ -40,13 +40,15 @@ class TracedTensor(Proxy):
 class Judge(NamedTuple):
     """Declines the problems on which we are not known to be faster."""
 
-    any_batch: bool = False
+    in_graph: bool = False
+    # Such a graph serves large batches too, whichever it was traced with.
+    has_dynamic_sizes: bool = False
 
     def require(self, kind: str, device: str, dtype: torch.dtype, items: int, *extents: int) -> None:
         least, most, needed = min(extents), max(extents), math.inf
-        for smallest, largest, fewest_items in _thresholds.REGIONS.get((device, kind, dtype), ()):
+        for smallest, largest, fewest_items, any_batch in _thresholds.REGIONS.get((device, kind, dtype), ()):
             if smallest <= least and most <= largest:
-                if items >= fewest_items or self.any_batch:
+                if items >= fewest_items or self.has_dynamic_sizes or (self.in_graph and any_batch):
                     return
                 needed = min(needed, fewest_items)
         if needed == math.inf:

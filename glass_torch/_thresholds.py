@@ -6,11 +6,13 @@ import torch
 
 
 class Region(NamedTuple):
-    """Problems whose extents all lie in a range. In eager code, it takes a batch to repay the rewrite."""
+    """Problems whose extents all lie in a range, in a batch of at least some size."""
 
     smallest: int
     largest: int
     fewest_items: int
+    # Set where a smaller batch loses only by the time that the rule takes, which a graph does not pay.
+    any_batch_in_graph: bool = False
 
 
 _FLOAT32 = (torch.float32,)
@@ -18,10 +20,11 @@ _FULL = (torch.float32, torch.float64)
 _ALL = (*_FULL, torch.float16, torch.bfloat16)
 
 _REGIONS: list[tuple[str, str, tuple[torch.dtype, ...], Region]] = [
-    ("cuda", "matrix-vector product", _ALL, Region(1, 32, 2**15)),
+    ("cuda", "matrix-vector product", _ALL, Region(1, 32, 2**15, any_batch_in_graph=True)),
     ("cuda", "matrix-vector product", _FLOAT32, Region(32, 64, 2**14)),
+    ("cuda", "product of one matrix with vectors", _ALL, Region(1, 16, 2**15, any_batch_in_graph=True)),
     ("cuda", "product of one matrix with vectors", _ALL, Region(1, 64, 2**15)),
-    ("cuda", "matrix product", _ALL, Region(1, 16, 2**15)),
+    ("cuda", "matrix product", _ALL, Region(1, 16, 2**15, any_batch_in_graph=True)),
     ("cuda", "product that folds into one", _ALL, Region(1, 12, 2**17)),
     ("cuda", "product with one vector", _FLOAT32, Region(6, 32, 2**20)),
     ("cuda", "triangular solve", _FULL, Region(1, 64, 1)),
