@@ -81,7 +81,7 @@ def test_inductor_fuses_forward_and_backward_and_keeps_a_dynamic_batch(device, a
 
     compiled = torch.compile(model, fullgraph=True)
     for batch in 5, 77:
-        A, x = (torch.rand(batch, *shape, device=device) for shape in [(3, 3), (3,)])
+        A, x = (torch.rand(batch, *shape, device=device, dtype=torch.float64) for shape in [(3, 3), (3,)])
         leaves = [(A + torch.full_like(A, math.nan).triu(1)).requires_grad_(), x.requires_grad_()]
         for leaf in leaves:
             torch._dynamo.mark_dynamic(leaf, 0)

@@ -22,7 +22,7 @@ linalg = torch.linalg
 partial = functools.partial
 
 # Enough items for every threshold.
-LARGE = 2**15
+LARGE = 2**16
 
 
 class Log:
@@ -256,14 +256,16 @@ def test_a_graph_fails_as_pytorchs_does(name, device, no_thresholds):
 
 
 @both_ways
-def test_a_failed_factor_that_is_masked_out_has_pytorchs_gradient(way, device, no_thresholds):
+def test_a_failed_factor_that_is_masked_out_has_pytorchs_gradient(way, no_thresholds):
+    """On CUDA, PyTorch leaves NaN in it too."""
+
     def function(A):
         L, info = linalg.cholesky_ex(A)
         return L.where(info[:, None, None] == 0, 0) + info[:, None, None]
 
-    (A,) = draw([(5, 3, 3)], device)
+    (A,) = draw([(5, 3, 3)], "cpu")
     A[2, 1, 1] = -1
-    assert_same_call(way(function), function, [A], equal_nan=True)
+    assert_same_call(way(function), function, [A])
 
 
 class Subclass(torch.Tensor):
@@ -291,7 +293,7 @@ def test_the_log_says_why_a_call_is_left_alone(reason, device, log):
     log.assert_declined(reason)
 
 
-@over("shapes", [((LARGE, 4, 4), (LARGE, 4), ()), ((8, 12, 12), (8, 12), (LARGE // 2,))])
+@over("shapes", [((LARGE, 4, 4), (LARGE, 4), ()), ((8, 16, 16), (8, 16), (LARGE // 4,))])
 def test_multivariate_normal(shapes, device, log):
     def function(root, mean):
         torch.manual_seed(0)

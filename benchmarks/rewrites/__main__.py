@@ -34,7 +34,7 @@ def main() -> None:
         help="forms, or 'operator model', that contain TEXT",
     )
     add("--rerouted", action="store_true", help="only the points that the thresholds let through")
-    add("--variant", nargs="+", choices=fusion.VARIANTS, default=fusion.VARIANTS, help="of fusion")
+    add("--variant", nargs="+", choices=fusion.VARIANTS, default=["glass", "opaque", "sum"], help="of fusion")
     add("--processes", type=int, default=min(len(os.sched_getaffinity(0)), 16), help="that compile")
     add("--seconds", type=float, default=math.inf, help="after which no more models are compiled")
     arguments = parser.parse_args()

@@ -17,7 +17,7 @@ from benchmarks.rewrites.calls import DTYPES, bind
 from glass_torch._rewrites import Judge
 
 SIZES = (2, 3, 6, 8, 12, 16, 32, 64)
-BATCHES = {"cuda": (1, 512, 2**15, 2**18), "cpu": (128, 512, 2048, 8192)}
+BATCHES = {"cuda": (1, 512, 2**16, 2**18), "cpu": (128, 512, 2048, 8192)}
 _MOST_ELEMENTS = {"cuda": 2**25, "cpu": 2**22}
 _ROUNDS = 4
 _ROUND_US = 400
