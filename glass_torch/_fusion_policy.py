@@ -58,7 +58,8 @@ def _fuses_on_cpu(A: Tensor, B: Tensor) -> bool:
         return False
     if _is_shared(A, B) or _is_shared(B, A) or not (vectors := pick_vec_isa()):
         return False
-    return all(statically_known_true(extent % vectors.nelements(A.dtype) == 0) for extent in extents)
+    lanes = vectors.bit_width() // torch.finfo(A.dtype).bits
+    return all(statically_known_true(extent % lanes == 0) for extent in extents)
 
 
 def _at_most(limit: int, *sizes: int) -> bool:

@@ -47,13 +47,13 @@ def test_an_infinity_does_not_meet_the_unread_triangle(always_lowered):
         assert glass.trmv(torch.ones(2, 2), torch.tensor([1, math.inf])).tolist() == [1, math.inf]
 
 
-def operators_left(function, *shapes, device):
+def operators_left(function, *shapes, device, dtype=torch.float32):
     """Those of ours that Inductor would call."""
     import torch._inductor.compile_fx
     from torch._inductor.decomposition import select_decomp_table
 
     with FakeTensorMode():
-        operands = [torch.empty(shape, device=device) for shape in shapes]
+        operands = [torch.empty(shape, device=device, dtype=dtype) for shape in shapes]
         module = make_fx(function, select_decomp_table())(*operands)
     return [str(node.target) for node in module.graph.nodes if str(node.target).startswith("glass")]
 
@@ -70,6 +70,16 @@ def test_what_is_lowered_on_a_gpu():
     assert not is_lowered(lambda A, B: glass.matmul(A, B), (99, 16, 16), (99, 16, 16))
     assert not is_lowered(lambda A, x: glass.gemv(A, x), (32, 32), (99, 32))
     assert not is_lowered(lambda A, x: glass.gemv(A.expand(99, -1, -1), x), (32, 32), (99, 32))
+
+
+@over("dtype", DTYPES)
+def test_what_is_lowered_on_a_cpu_with_avx2(dtype):
+    def is_lowered(n):
+        return not operators_left(lambda A: glass.matmul(A, A), (99, n, n), device="cpu", dtype=dtype)
+
+    with mock.patch("glass_torch._fusion_policy.pick_vec_isa", return_value=mock.Mock(bit_width=lambda: 256)):
+        lowered = list(filter(is_lowered, (3, 4, 6, 8, 16)))
+    assert lowered == {torch.float32: [8], torch.float64: [4, 8]}.get(dtype, [])
 
 
 @pytest.mark.slow
