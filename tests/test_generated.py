@@ -3,7 +3,6 @@
 A run is short and seeded. `make search` sets GLASS_TEST_CASES, for a long search from a new seed.
 """
 
-import contextlib
 import math
 import os
 
@@ -13,9 +12,9 @@ from hypothesis import HealthCheck, Phase, given, note, settings
 from hypothesis import strategies as st
 from optable import OPERATORS, WITH_TWINS
 from optable.bounds import assert_same_bits
-from optable.case import differentiate
+from optable.case import COTANGENT, differentiate
 from optable.harness import deterministic_algorithms, over
-from optable.layouts import place, whole_buffer
+from optable.layouts import place, view_like, whole_buffer
 from optable.strategies import (
     ELEMENT_BUDGET,
     batches,
@@ -53,20 +52,29 @@ GUARD = -3.0
 
 @pytest.fixture(params=range(SHARDS))
 def search(request, device):
-    """Calls `check(problem, random)` a few times for each problem that is drawn, and reports the count."""
+    """Tries each problem that is drawn in a few layouts, and reports the count.
+
+    `start(problem, random)` queues one case, and returns the function that checks it. The device is waited
+    for once for them all, because a process that shares a GPU then waits for all the others.
+    """
     if CASES and device == "cpu" and torch.cuda.is_available() and glass_torch.build_info().cuda_version:
         pytest.skip("a long search runs on the GPU alone")
 
-    def run(problems, check):
+    def run(problems, start):
         count = 0
 
         @SETTINGS
         @given(problems, st.randoms(use_true_random=True))
         def try_layouts(problem, random):
             nonlocal count
+            checks = []
             for _ in range(LAYOUTS_PER_PROBLEM):
                 with deterministic_algorithms(random.random() < 0.5):
-                    check(problem, random)
+                    checks.append(start(problem, random))
+            if device == "cuda":
+                torch.cuda.synchronize()
+            for check in checks:
+                check()
                 count += 1
 
         try_layouts()
@@ -75,50 +83,78 @@ def search(request, device):
     return run
 
 
-@contextlib.contextmanager
-def left_alone(arguments):
-    """Checks that the tensors, and the guard values around and between their elements, keep their bits."""
-    buffers = {name: whole_buffer(value) for name, value in arguments.items() if torch.is_tensor(value)}
-    before = {name: buffer.to("cpu", copy=True) for name, buffer in buffers.items()}
-    yield
-    for name, buffer in buffers.items():
-        assert_same_bits(buffer.cpu(), before[name], f"the memory of {name}")
+def fetch(tensor):
+    """On the CPU, once the device has been waited for."""
+    return tensor.to("cpu", non_blocking=True)
 
 
-def laid_out(problem, random):
-    case = in_a_random_layout(problem, random)
-    note(case)
-    return case
+class RoundTrip:
+    """Copies of some arguments on the device, with the guard values around and between their elements."""
+
+    def __init__(self, arguments, device):
+        self._originals = {name: value for name, value in arguments.items() if torch.is_tensor(value)}
+        self.sent, self._returned = dict(arguments), {}
+        for name, tensor in self._originals.items():
+            buffer = whole_buffer(tensor)
+            copy = buffer.pin_memory().cuda(non_blocking=True) if device == "cuda" else buffer.clone()
+            self.sent[name] = view_like(tensor, copy)
+
+    def send_back(self):
+        self._returned = {name: fetch(whole_buffer(self.sent[name])) for name in self._originals}
+
+    def take_target(self, name):
+        """What was written there. The old values are put back in its place."""
+        target = view_like(self._originals[name], self._returned[name])
+        written = target.clone()
+        target.copy_(self._originals[name])
+        return written
+
+    def assert_unchanged(self):
+        for name, tensor in self._originals.items():
+            assert_same_bits(self._returned[name], whole_buffer(tensor), f"the memory of {name}")
 
 
 @over("op", OPERATORS)
 def test_result_and_gradients(op, device, search):
-    def check(problem, random):
-        case = laid_out(problem, random)
+    def start(problem, random):
+        case = in_a_random_layout(problem, random)
         names = random.choice([case.names, [random.choice(case.names)]])
-        arguments, cotangent = case.arguments(), case.cotangent()
-        with left_alone(arguments | {"the cotangent": cotangent}):
-            result, gradients = differentiate(op, arguments, names, cotangent)
-        case.check_result(result)
-        case.check_gradients(gradients)
+        trip = RoundTrip(case.arguments() | {COTANGENT: case.cotangent()}, device)
+        arguments = dict(trip.sent)
+        cotangent = arguments.pop(COTANGENT)
+        result, gradients = differentiate(op, arguments, names, cotangent)
+        assert result.is_contiguous()
+        result, gradients = fetch(result), {name: fetch(each) for name, each in gradients.items()}
+        trip.send_back()
 
-    search(generated_cases(op, device), check)
+        def check():
+            note(case)
+            trip.assert_unchanged()
+            case.check_result(result)
+            case.check_gradients(gradients)
+
+        return check
+
+    search(generated_cases(op), start)
 
 
 @over("op", WITH_TWINS)
 def test_in_place(op, device, search):
-    def check(problem, random):
-        case = laid_out(problem, random)
+    def start(problem, random):
+        case = in_a_random_layout(problem, random)
         arguments = case.arguments()
-        original = arguments[op.target]
-        target = arguments[op.target] = case.place(op.target, original, GUARD)
-        with left_alone(arguments):
-            op.in_place(**arguments)
-            result = target.clone()
-            target.copy_(original)
-        case.bounds.check(result, "target")
+        trip = RoundTrip(arguments | {op.target: case.place(op.target, arguments[op.target], GUARD)}, device)
+        op.in_place(**trip.sent)
+        trip.send_back()
 
-    search(generated_cases(op, device, in_place=True), check)
+        def check():
+            note(case)
+            case.bounds.check(trip.take_target(op.target), "target")
+            trip.assert_unchanged()
+
+        return check
+
+    search(generated_cases(op, in_place=True), start)
 
 
 @st.composite
@@ -130,11 +166,16 @@ def integer_matrices(draw, dtype):
 
 @over("dtype", BIT_TYPES)
 def test_transpose_moves_the_bits_of_any_type(dtype, device, search):
-    def check(values, random):
-        A = place(values, device, random_layout(random, values.dim()), guard=0)
-        with left_alone({"A": A}):
-            assert_same_bits(
-                glass_torch.transpose(A).cpu(), values.mT, f"the result for strides {A.stride()}"
-            )
+    def start(values, random):
+        A = place(values, "cpu", random_layout(random, values.dim()), guard=0)
+        trip = RoundTrip({"A": A}, device)
+        result = fetch(glass_torch.transpose(**trip.sent))
+        trip.send_back()
 
-    search(integer_matrices(dtype), check)
+        def check():
+            trip.assert_unchanged()
+            assert_same_bits(result, values.mT, f"the result for strides {A.stride()}")
+
+        return check
+
+    search(integer_matrices(dtype), start)

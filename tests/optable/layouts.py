@@ -95,8 +95,12 @@ def place(tensor, device, layout="contiguous", guard=None):
     lay_out = LAYOUTS[layout] if isinstance(layout, str) else layout
     view = lay_out(new, tuple(stored.shape)).copy_(stored).expand(tensor.shape).detach()
     # One transfer and no kernel, which would have to wait for the other processes that share the GPU.
-    moved = whole_buffer(view).to(device)
-    return moved.as_strided(view.shape, view.stride(), view.storage_offset()).detach()
+    return view_like(view, whole_buffer(view).to(device))
+
+
+def view_like(tensor, buffer):
+    """The part of `buffer` that `tensor` is of its own storage."""
+    return buffer.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset()).detach()
 
 
 def whole_buffer(tensor):

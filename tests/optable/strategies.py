@@ -235,8 +235,8 @@ def _largest_matrix(sample):
 
 
 @st.composite
-def generated_cases(draw, op, device, in_place=False):
-    """With `in_place`, the twin's target is given and can hold the result."""
+def generated_cases(draw, op, in_place=False):
+    """On the CPU. With `in_place`, the twin's target is given and can hold the result."""
     target = op.target if in_place else None
     sample = draw(UNBATCHED[op.name].filter(lambda sample: target is None or target in sample.operands))
     batch = draw(batches(ELEMENT_BUDGET // max(_largest_matrix(sample), 1)))
@@ -255,4 +255,4 @@ def generated_cases(draw, op, device, in_place=False):
     ]
     edits = [expanding(*draw(st.sampled_from(expandable)))] if expandable and draw(sometimes(4)) else []
     sample = dataclasses.replace(sample, operands=operands)
-    return Case(op, sample, draw(st.sampled_from(DTYPES)), device, *edits)
+    return Case(op, sample, draw(st.sampled_from(DTYPES)), "cpu", *edits)

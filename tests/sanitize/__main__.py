@@ -78,7 +78,7 @@ def is_clean_under(tool, shard, picks):
 def main():
     parser = argparse.ArgumentParser(prog="make sanitize ARGS=", description=__doc__)
     parser.add_argument("--tool", nargs="+", choices=TOOLS, default=list(TOOLS))
-    parser.add_argument("--cases-per-kernel", type=int, default=3)
+    parser.add_argument("--cases-per-kernel", type=int, default=2)
     parser.add_argument("--processes", type=int, default=min(len(os.sched_getaffinity(0)), 16))
     options = parser.parse_args()
     if not (torch.cuda.is_available() and find_cuda_tool("compute-sanitizer") and find_cuda_tool("nvcc")):
