@@ -69,6 +69,8 @@ _RULES: dict[str, _Labels | Callable[[_Arguments], _Labels]] = {
     "gemv_indexed": _indexed,
     "_product": _product,
     "_solve_spd": _SOLVE,
+    "_cholesky_gradient": _Labels({"L": "..", "G": ".."}, [".."]),
+    "_factor_gradient": _Labels({"L": "..", "P": "..", "Q": ".."}, [".."]),
     "_segmented_adjoint": _SEGMENTED,
     "_indexed_adjoint": _indexed_adjoint,
     "_snapshot": _Labels({"source": ""}, [""]),

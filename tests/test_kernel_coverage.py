@@ -28,3 +28,11 @@ def test_the_samples_launch_every_kernel():
             break
     torch.cuda.empty_cache()
     assert not missing, f"never launched: {missing}"
+
+
+def test_every_kernel_first_waits_for_the_one_before_it():
+    sources = "\n".join(path.read_text() for path in SOURCES.rglob("*.cu*"))
+    first_statements = re.findall(
+        r"__global__(?!\s+void\s+\w+\(\))[^{]*\{\s*(?:using [^;]*;\s*)*([^;]*);", sources
+    )
+    assert first_statements == ["follow_previous_kernel()"] * len(all_kernels())

@@ -32,4 +32,16 @@ void launch(Problem& problem, c10::Device device, const BatchAxes& axes, std::in
   for_each_batch(axes, problem.batch, views, [&problem, device] { launch(problem, device); });
 }
 
+// The same for a problem that only CUDA has a kernel for, on a device for which uses_cuda_backend holds.
+template <class Problem>
+void launch_on_cuda([[maybe_unused]] Problem& problem, [[maybe_unused]] c10::Device device,
+                    [[maybe_unused]] const BatchAxes& axes,
+                    [[maybe_unused]] std::initializer_list<View*> views) {
+#ifdef GLASS_WITH_CUDA
+  with_cuda_context(device, [&](CudaContext& context) {
+    for_each_batch(axes, problem.batch, views, [&] { run_on_cuda(problem, context); });
+  });
+#endif
+}
+
 }  // namespace glass::binding

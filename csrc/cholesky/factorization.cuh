@@ -1,87 +1,122 @@
-// Left-looking Cholesky in shared memory, in blocks of 4 x 4.
+// Cholesky in shared memory. A pivot that is not positive leaves NaN on the diagonal, from where it spreads
+// to every later pivot.
 #pragma once
 
 #include <limits>
 
+#include "cholesky/plan.h"
 #include "core/gpu/register_tile.cuh"
-#include "glass/detail/potrf.cuh"
+#include "core/gpu/widening.cuh"
 
 namespace glass::gpu {
 
-// A pivot that is not positive leaves NaN on the diagonal, from where it spreads to every later pivot.
-template <class T>
-GLASS_DEVICE void factor_diagonal_block(T (&block)[kQuad][kQuad]) {
-  detail::factor_cholesky(
-      detail::ThreadScope{}, detail::StaticSize<kQuad>{}, [&](int i, int j) -> T& { return block[i][j]; },
-      [](int, T) {});
+// Factors the lower triangle of `block` in place, and leaves the reciprocals of its diagonal in `inverses`.
+template <class T, int kOrder>
+GLASS_DEVICE void factor_in_registers(T (&block)[kOrder][kOrder], T (&inverses)[kOrder]) {
 #pragma unroll
-  for (int i = 0; i < kQuad; ++i) {
-    if (!(block[i][i] > T(0))) block[i][i] = std::numeric_limits<T>::quiet_NaN();
+  for (int j = 0; j < kOrder; ++j) {
 #pragma unroll
-    for (int j = i + 1; j < kQuad; ++j) block[i][j] = 0;
-  }
-}
-
-// block = block @ inverse(diagonal).T
-template <class T>
-GLASS_DEVICE void divide_by_diagonal_block(T (&block)[kQuad][kQuad], const T (&diagonal)[kQuad][kQuad]) {
+    for (int k = 0; k < j; ++k) {
 #pragma unroll
-  for (int j = 0; j < kQuad; ++j) {
-    const T inverse = T(1) / diagonal[j][j];
-#pragma unroll
-    for (int i = 0; i < kQuad; ++i) {
-#pragma unroll
-      for (int k = 0; k < j; ++k) block[i][j] -= block[i][k] * diagonal[j][k];
-      block[i][j] *= inverse;
+      for (int i = j; i < kOrder; ++i) block[i][j] -= block[i][k] * block[j][k];
     }
+    block[j][j] = block[j][j] > T(0) ? sqrt(block[j][j]) : std::numeric_limits<T>::quiet_NaN();
+    inverses[j] = T(1) / block[j][j];
+#pragma unroll
+    for (int i = j + 1; i < kOrder; ++i) block[i][j] *= inverses[j];
   }
 }
 
-// The whole block calls this, each thread for the four rows from `top`, which is n or more for a thread with
-// none.
-template <Access kAccess, class T>
+template <int kOrder, class T>
+GLASS_DEVICE void factor_by_thread(const SharedMatrix<T>& A) {
+  T block[kOrder][kOrder], inverses[kOrder];
+#pragma unroll
+  for (int i = 0; i < kOrder; ++i) {
+#pragma unroll
+    for (int j = 0; j <= i; ++j) block[i][j] = A(i, j);
+  }
+  factor_in_registers(block, inverses);
+#pragma unroll
+  for (int i = 0; i < kOrder; ++i) {
+#pragma unroll
+    for (int j = 0; j < kOrder; ++j) A(i, j) = j <= i ? block[i][j] : T(0);
+  }
+}
+
+// Left-looking, four columns at a time. The whole block calls this, each thread for kRows rows from `top`,
+// which is n or more for a thread with none.
+template <Access kAccess, int kRows, class T>
 GLASS_DEVICE void factor_rows(const SharedMatrix<T>& A, int n, int top) {
-  using Rows = RowReader<T, kQuad, kAccess>;
 #pragma unroll 1
   for (int left = 0; left < n; left += kQuad) {
-    T block[kQuad][kQuad] = {};
-    if (left <= top && top < n) {
-      T known[kQuad][kQuad] = {};
-      add_product(known, Rows(A, top, 1, n - 1), Rows(A, left, 1, n - 1), left);
-      read_block<kAccess>(A, n, top, left, block);
+    const bool active = left <= top && top < n;
+    const bool on_diagonal = top < left + kQuad;
+    T own[kRows][kQuad] = {};
+    if (active) {
+      T known[kRows][kQuad] = {};
+      add_product(known, RowReader<T, kRows, kAccess>(A, top, 1, n - 1),
+                  RowReader<T, kQuad, kAccess>(A, left, 1, n - 1), left);
+      read_block<kAccess>(A, n, top, left, own);
 #pragma unroll
-      for (int i = 0; i < kQuad; ++i) {
-        if (kAccess == Access::Elements && top + i >= n) break;
+      for (int i = 0; i < kRows; ++i) {
 #pragma unroll
-        for (int j = 0; j < kQuad; ++j) block[i][j] -= known[i][j];
+        for (int j = 0; j < kQuad; ++j) own[i][j] -= known[i][j];
       }
     }
-    if (top == left) factor_diagonal_block(block);
-    if (top <= left) write_block<kAccess>(A, n, top, left, block);
-    if (left + kQuad >= n) break;
+    if (on_diagonal && top < n) write_block<kAccess>(A, n, top, left, own);
     __syncthreads();
-    if (left < top && top < n) {
-      T diagonal[kQuad][kQuad];
-      read_block<kAccess>(A, INT32_MAX, left, left, diagonal);
-      divide_by_diagonal_block(block, diagonal);
-      write_block<kAccess>(A, n, top, left, block);
+    if (active) {
+      // Each thread factors the diagonal block for itself, which saves a barrier.
+      T diagonal[kQuad][kQuad], inverses[kQuad];
+      read_block<kAccess>(A, n, left, left, diagonal);
+      factor_in_registers(diagonal, inverses);
+#pragma unroll
+      for (int i = 0; i < kRows; ++i) {
+#pragma unroll
+        for (int j = 0; j < kQuad; ++j) {
+#pragma unroll
+          for (int k = 0; k < j; ++k) own[i][j] -= own[i][k] * diagonal[j][k];
+          const int below = top + i - (left + j);
+          own[i][j] = below > 0 ? own[i][j] * inverses[j] : below == 0 ? diagonal[j][j] : T(0);
+        }
+      }
+      if (!on_diagonal) write_block<kAccess>(A, n, top, left, own);
     }
     __syncthreads();
+    // Only now has every thread read the diagonal block, and no later step reads these rows.
+    if (active && on_diagonal) write_block<kAccess>(A, n, top, left, own);
   }
 }
 
 // Overwrites `count` staged matrices with their lower factors, zeros above included, and ends on a barrier.
-template <class T>
-GLASS_DEVICE void factor_staged(const SharedItems<T>& A, Access access, int n, int count,
-                                const Divisor& items_at_once) {
-  const auto [block_row, own_item] = items_at_once.divide(threadIdx.x);
-  with_access(access, [&, block_row = block_row, own_item = own_item](auto tag) {
+template <int kRows, class T>
+GLASS_DEVICE void factor_by_rows(const SharedItems<T>& A, Access access, int n, int count,
+                                 const Divisor& items_at_once) {
+  const auto [rank, own_item] = items_at_once.divide(threadIdx.x);
+  const auto factor = [&, rank = rank, own_item = own_item](auto tag) {
 #pragma unroll 1
     for (int first = 0; first < count; first += items_at_once.value()) {
       const int item = first + own_item;
-      factor_rows<tag.value>(A[item], n, item < count ? block_row * kQuad : n);
+      factor_rows<tag.value, kRows>(A[item], n, item < count ? rank * kRows : n);
     }
-  });
+  };
+  if (access == Access::RowQuads) return factor(AccessTag<Access::RowQuads>{});
+  factor(AccessTag<Access::Elements>{});
+}
+
+template <class T>
+GLASS_DEVICE void factor_staged(const SharedItems<T>& A, Access access, int n, int count,
+                                const FactorTeams& teams) {
+  if (n <= kMaxTinyOrder) {
+    with_static_size<kMaxTinyOrder>(n, [&](auto size) {
+#pragma unroll 1
+      for (int item = threadIdx.x; item < count; item += blockDim.x) factor_by_thread<size>(A[item]);
+    });
+  } else if (teams.rows == 2) {
+    factor_by_rows<2>(A, access, n, count, teams.items_at_once);
+  } else {
+    factor_by_rows<4>(A, access, n, count, teams.items_at_once);
+  }
   __syncthreads();
 }
 

@@ -7,6 +7,8 @@
 
 #include "binding/launch.h"
 #include "binding/operator.h"
+#include "binding/rules.h"
+#include "cholesky/gradients.h"
 #include "cholesky/problem.h"
 #include "cholesky/routing.h"
 #include "matmul/op.h"
@@ -172,20 +174,10 @@ Tensor solve_spd(const Tensor& A, const Tensor& B, bool upper) {
   return op(A, B, upper);
 }
 
-// T^-1 @ M @ T^-T, where T is the lower-triangular L, or L.mT.
-Tensor solve_on_both_sides(const Tensor& L, const Tensor& M, bool transpose) {
-  const TriangleFlags flags{/*upper=*/false, transpose};
-  return trsm(L, trsm(L, M, flags, /*left=*/true), flags.transposed(), /*left=*/false);
-}
-
-// Murray, "Differentiation of the Cholesky decomposition" (2016). As in PyTorch, the gradient is symmetric,
-// and a tangent is taken to be.
+// As in PyTorch, the gradient is symmetric, and a tangent is taken to be.
 void cholesky_vjp(const Call& call, const Tensor& grad, Derivatives& gradients) {
   const bool upper = call.flag("upper");
-  const Tensor L = transposed_if(upper, call.result);
-  const Tensor half = summed_product(L.mT(), transposed_if(upper, grad), 0.5, SummedDims(), Triangle::Lower);
-  gradients["A"] =
-      solve_on_both_sides(L, half.add(masked(half, Triangle::StrictLower).mT()), /*transpose=*/true);
+  gradients["A"] = cholesky_gradient(transposed_if(upper, call.result), transposed_if(upper, grad));
 }
 
 Tensor cholesky_jvp(const Call& call, const Derivatives& tangents) {
@@ -201,14 +193,18 @@ Triangle factor_triangle(const Call& call, Factor factor) {
   return stored_triangle(call.flag("upper"), /*unitriangular=*/false);
 }
 
-Tensor plus_transpose(const Tensor& matrices) { return matrices.add(matrices.mT()); }
-
 template <Factor kFactor>
 void cholesky_solve_vjp(const Call& call, const Tensor& grad, Derivatives& gradients) {
   const bool upper = call.flag("upper");
   const Tensor grad_B = solve_factored<kFactor>(grad, call.tensor("L"), upper);
   if (gradients.wants("B")) gradients["B"] = grad_B;
-  if (gradients.wants("L")) {
+  if (!gradients.wants("L")) return;
+  const SymIntArrayRef batch = batch_shape(grad_B.sym_sizes(), kMatrix);
+  if (kFactor == Factor::Triangular &&
+      dims_to_sum(batch_shape(call.shape("L"), kMatrix), batch, batch).empty()) {
+    const Tensor lower = factor_gradient(transposed_if(upper, call.tensor("L")), grad_B, call.result);
+    gradients["L"] = view_as_shape(transposed_if(upper, lower), call.shape("L"));
+  } else {
     const Triangle stored = factor_triangle(call, kFactor);
     const Tensor L = masked(call.tensor("L"), stored);
     const Tensor grad_A = plus_transpose(product_to(call.shape("L"), grad_B, call.result.mT(), -1));

@@ -8,10 +8,23 @@
 
 namespace glass::gpu {
 
-// A thread factors four rows of one item. Neighbouring threads take different items, so that a warp's threads
-// fall idle together as the factorisation moves down, and read shared memory one padded item apart.
-inline Divisor items_factored_at_once(int64_t n, int items, int threads) {
-  return Divisor(std::min<int64_t>(items, threads / ceil_div<int64_t>(n, kQuad)));
+// Above kMaxTinyOrder a thread factors a few rows of one item. Neighbouring threads take different items, so
+// that a warp's threads fall idle together as the factorisation moves down.
+struct FactorTeams {
+  int rows;
+  Divisor items_at_once;
+};
+
+inline int rows_per_factoring_thread(int64_t n) {
+  // Four rows take fewer instructions, but larger matrices would then leave too few threads at work.
+  constexpr int64_t kMaxOrderInFours = 20;
+  return n <= kMaxTinyOrder ? static_cast<int>(n) : n <= kMaxOrderInFours ? 4 : 2;
+}
+
+inline FactorTeams plan_factor_teams(int64_t n, int items, int threads) {
+  constexpr int kSpare = 1;
+  const int rows = kSpare && items * n <= kWarpSize ? 2 : rows_per_factoring_thread(n);
+  return {rows, Divisor(std::min<int64_t>(items, threads / ceil_div<int64_t>(n, rows)))};
 }
 
 struct CholeskyPlan {
@@ -20,7 +33,7 @@ struct CholeskyPlan {
   Staged A;
   Transfer L;
   Access access = Access::Elements;
-  Divisor items_at_once;
+  FactorTeams teams;
 };
 
 inline CholeskyPlan plan_cholesky(const CholeskyProblem& problem, const DeviceLimits& device) {
@@ -30,26 +43,59 @@ inline CholeskyPlan plan_cholesky(const CholeskyProblem& problem, const DeviceLi
                                 Use::Overwritten, Triangle::Lower);
   plan.L = plan_converting_transfer(problem.L, problem.dtype, batch, plan.A.tile);
   plan.access = access_to(plan.A.tile);
-  // Large matrices get more room, or a block would have less than a warp's work.
-  const int item_bytes = plan.A.tile.bytes_per_item();
-  const int budget = std::clamp(8 * item_bytes, kStagedBytes, 5 * kStagedBytes / 2);
-  plan.items_per_block = items_per_block(batch.count, item_bytes, device, budget);
-  plan.items_at_once = items_factored_at_once(problem.A.rows, plan.items_per_block, kStagedThreads);
-  plan.launch = {ceil_div<int64_t>(batch.count, plan.items_per_block), kStagedThreads,
-                 place({&plan.A.tile}, plan.items_per_block)};
+  const int64_t n = problem.A.rows;
+  const auto [items, threads] =
+      shape_busy_block(batch.count, plan.A.tile.bytes_per_item(),
+                       ceil_div<int64_t>(n, rows_per_factoring_thread(n)), device, is_widened(problem.dtype));
+  plan.items_per_block = items;
+  plan.teams = plan_factor_teams(n, items, threads);
+  plan.launch = {ceil_div<int64_t>(batch.count, items), threads, place({&plan.A.tile}, plan.items_per_block)};
   return plan;
 }
 
 struct CholeskySolvePlan {
   StagedSolvePlan solve;
-  Divisor items_at_once;
+  FactorTeams teams;
 };
 
 inline CholeskySolvePlan plan_cholesky_solve(const CholeskySolveProblem& problem,
                                              const DeviceLimits& device) {
-  const StagedSolvePlan solve =
-      plan_staged_solve(problem, Triangle::Lower, problem.factored ? Use::Read : Use::Overwritten, device);
-  return {solve, items_factored_at_once(problem.A.rows, solve.items_per_block, solve.launch.threads)};
+  const StagedSolvePlan solve = plan_staged_solve(
+      problem, Triangle::Lower, problem.factored ? SolveTask::Solve : SolveTask::FactorAndSolve, device);
+  return {solve, plan_factor_teams(problem.A.rows, solve.items_per_block, solve.launch.threads)};
+}
+
+inline StagedSolvePlan plan_cholesky_gradient(const CholeskyGradientProblem& problem,
+                                              const DeviceLimits& device) {
+  return plan_staged_solve(problem, Triangle::Lower, SolveTask::SolveOnBothSides, device);
+}
+
+struct FactorGradientPlan {
+  LaunchSize launch;
+  int items_per_block = 0;
+  Staged L, P, Q, out;
+  Divisor order;
+};
+
+inline FactorGradientPlan plan_factor_gradient(const FactorGradientProblem& problem,
+                                               const DeviceLimits& device) {
+  const Batch& batch = problem.batch;
+  FactorGradientPlan plan;
+  // Neighbouring threads take neighbouring columns of L and of the result.
+  plan.L = plan_widened_staging(problem.L, problem.dtype, batch, {/*lines=*/!problem.L.is_row_major()},
+                                Use::Read, Triangle::Lower);
+  plan.P = plan_widened_staging(problem.P, problem.dtype, batch, {}, Use::Read);
+  plan.Q = plan_widened_staging(problem.Q, problem.dtype, batch, {}, Use::Read);
+  plan.out = plan_widened_staging(problem.out, problem.dtype, batch, {}, Use::Overwritten);
+  plan.order = Divisor(problem.L.rows);
+  const std::initializer_list<Tile*> tiles{&plan.L.tile, &plan.P.tile, &plan.Q.tile, &plan.out.tile};
+  int item_bytes = 0;
+  for (const Tile* tile : tiles) item_bytes += tile->bytes_per_item();
+  const auto [items, threads] =
+      shape_busy_block(batch.count, item_bytes, problem.L.rows, device, is_widened(problem.dtype));
+  plan.items_per_block = items;
+  plan.launch = {ceil_div<int64_t>(batch.count, items), threads, place(tiles, items)};
+  return plan;
 }
 
 }  // namespace glass::gpu

@@ -26,6 +26,25 @@ struct CholeskySolveProblem {
   bool factored = true;
 };
 
+// The gradient of L @ L.T, given the lower triangles of L, as A, and of its gradient, as B. CUDA only.
+struct CholeskyGradientProblem {
+  DType dtype{};
+  Batch batch;
+  View A, B, out;
+};
+
+// Up to this order a thread keeps a column of the next problem's result in registers.
+inline constexpr int kMaxRegisterGradientOrder = 16;
+
+// out = -tril((P @ Q.T + Q @ P.T) @ tril(L)). CUDA only.
+struct FactorGradientProblem {
+  DType dtype{};
+  Batch batch;
+  View L, P, Q, out;
+};
+
+void run_on_cuda(const CholeskyGradientProblem& problem, CudaContext& context);
+void run_on_cuda(const FactorGradientProblem& problem, CudaContext& context);
 void run_on_cpu(const CholeskyProblem& problem);
 void run_on_cuda(const CholeskyProblem& problem, CudaContext& context);
 void run_on_cpu(const CholeskySolveProblem& problem);

@@ -17,4 +17,15 @@ constexpr bool factors_with_aten(int64_t order, int64_t distinct_matrices, bool 
          (on_cuda || order > kLargestLaneFactorOrder || distinct_matrices < kFewestLargeFactors);
 }
 
+// A gradient's own kernel holds two matrices in shared memory, which they must fit on any GPU.
+constexpr bool fuses_cholesky_gradient(int64_t order, DType dtype, bool on_cuda) {
+  return on_cuda && order <= (dtype == DType::Float64 ? 48 : kMaxCholeskyOrder);
+}
+
+// Out of registers, this one loses to separate products beyond a few columns.
+constexpr bool fuses_factor_gradient(int64_t order, int64_t columns, DType dtype, bool on_cuda) {
+  const int64_t most_columns = order <= kMaxRegisterGradientOrder ? 32 : 2;
+  return fuses_cholesky_gradient(order, dtype, on_cuda) && columns > 0 && columns <= most_columns;
+}
+
 }  // namespace glass::routing

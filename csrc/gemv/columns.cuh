@@ -12,11 +12,10 @@ GLASS_DEVICE void add_columns(const GemvShape& shape, const T* x, Range<int64_t>
                               int64_t first_row, int row_step, LoadColumn load_column,
                               Compute<T> (&sums)[kPackSize<T>]) {
   const auto add = [&](int64_t col, const Pack<T>& a, T weight) {
-    const auto diagonal = static_cast<int>(col - first_row);
+    const Diagonals kept = diagonals_from(kTriangular ? shape.part : Triangle::Full, first_row, col);
 #pragma unroll
     for (int i = 0; i < kPackSize<T>; ++i) {
-      if (!kTriangular || contains(shape.part, i * row_step, diagonal))
-        sums[i] += widen(a[i]) * widen(weight);
+      if (kept.contains(i * row_step, 0)) sums[i] += widen(a[i]) * widen(weight);
     }
   };
   int64_t col = columns.begin;
@@ -40,6 +39,7 @@ template <class Source, bool kTriangular>
 __global__ void __launch_bounds__(kMaxThreads, kTriangular ? 3 : 4)
     gemv_columns_kernel(const __grid_constant__ GemvSink<Source> sink,
                         const __grid_constant__ GemvShape shape, const ColumnsPlan plan) {
+  follow_previous_kernel();
   using T = typename Source::Element;
   constexpr int kPack = kPackSize<T>;
   const auto [team, rank] = plan.team.divide(threadIdx.x);

@@ -15,21 +15,51 @@ GLASS_DEVICE void store_result(const GemvProblem& problem, uint32_t item, int64_
   problem.out.item<T>(problem.batch, item)[row * problem.out.row_stride] = convert<T>(value);
 }
 
-template <class T>
+template <class T, bool kTriangular>
 __global__ void __launch_bounds__(kMaxThreads)
     gemv_staged_kernel(const __grid_constant__ GemvProblem problem,
                        const __grid_constant__ StagedGemvPlan plan) {
+  follow_previous_kernel();
   const ItemRun run = items_of_block(problem.batch.count, plan.items_per_block);
   const SharedItems<T> A = stage<T>(plan.A, problem.batch, run);
   const SharedItems<T> x = stage<T>(plan.x, problem.batch, run);
   finish_staging();
-  for (uint32_t index = threadIdx.x; index < run.count * plan.rows.value(); index += blockDim.x) {
-    const auto [item, row] = plan.rows.divide(index);
-    Compute<T> sum =
-        staged_row_product(A[item], x[item].data, row, plan.A.tile.cols, problem.part, plan.in_packs);
-    if (is_strict(problem.part)) sum += widen(x[item].data[row]);
-    store_result<T>(problem, run.first + item, row, sum);
+  const Triangle part = kTriangular ? problem.part : Triangle::Full;
+  with_row_product<T>(plan.A.tile.cols, part, plan.in_packs, [&](auto product) {
+#pragma unroll 1
+    for (uint32_t index = threadIdx.x; index < run.count * plan.rows.value(); index += blockDim.x) {
+      const auto [item, row] = plan.rows.divide(index);
+      Compute<T> sum = product(A[item], x[item].data, row);
+      if (is_strict(part)) sum += widen(x[item].data[row]);
+      store_result<T>(problem, run.first + item, row, sum);
+    }
+  });
+}
+
+// A thread for each result, straight from global memory. Its few arguments and instructions are what make it
+// the first to finish when there is little to do.
+template <class T>
+__global__ void __launch_bounds__(kMaxThreads) gemv_brief_kernel(const BriefGemvPlan plan) {
+  follow_previous_kernel();
+  const uint32_t index = blockIdx.x * blockDim.x + threadIdx.x;
+  if (index >= plan.results) return;
+  const auto [item, row] = plan.rows.divide(index);
+  const T *a = plan.A.at<T>(item, row), *x = plan.x.at<T>(item, 0);
+  const T y = plan.y.data != nullptr ? *plan.y.at<T>(item, row) : T{};
+  Compute<T> sum = 0;
+#pragma unroll 1
+  for (int first = 0; first < plan.cols; first += kMaxTinyOrder) {
+    T left[kMaxTinyOrder] = {}, right[kMaxTinyOrder] = {};
+#pragma unroll
+    for (int i = 0; i < kMaxTinyOrder; ++i, a += plan.a_col_stride, x += plan.x.row_stride) {
+      if (first + i < plan.cols) left[i] = *a, right[i] = *x;
+    }
+#pragma unroll
+    for (int i = 0; i < kMaxTinyOrder; ++i) sum += widen(left[i]) * widen(right[i]);
   }
+  sum *= static_cast<Compute<T>>(plan.alpha);
+  if (plan.y.data != nullptr) sum += static_cast<Compute<T>>(plan.beta) * widen(y);
+  *plan.out.at<T>(item, row) = convert<T>(sum);
 }
 
 template <class T>
@@ -48,21 +78,26 @@ struct BatchSource {
   }
 };
 
-template <class T>
+template <class T, bool kTriangular>
 void launch_staged(const GemvProblem& problem, CudaContext& context) {
   const StagedGemvPlan plan = plan_staged_gemv(problem, context.device);
-  launch(gemv_staged_kernel<T>, plan.launch, context, problem, plan);
+  launch(gemv_staged_kernel<T, kTriangular>, plan.launch, context, problem, plan);
 }
 
 template <class T, bool kTriangular>
 void launch_gemv(const GemvProblem& problem, CudaContext& context) {
   const GemvShape shape = gemv_shape(problem.batch.count, problem.A, problem.x, problem.part);
   const bool overwrites_x = problem.out.data == problem.x.data;
-  switch (choose_gemv_kernel(problem)) {
+  switch (choose_gemv_kernel(problem, context.device)) {
+    case GemvKernel::Brief: {
+      const BriefGemvPlan plan = plan_brief_gemv(problem);
+      return launch(gemv_brief_kernel<T>, plan.launch(), context, plan);
+    }
     case GemvKernel::Staged:
-      return launch_staged<T>(problem, context);
+      return launch_staged<T, kTriangular>(problem, context);
     case GemvKernel::StagedSlices:
-      return for_each_slice(problem, [&](const GemvProblem& slices) { launch_staged<T>(slices, context); });
+      return for_each_slice(problem,
+                            [&](const GemvProblem& slices) { launch_staged<T, false>(slices, context); });
     case GemvKernel::Rows:
       return launch_gemv_rows<kTriangular>(BatchSource<T>{problem}, shape, overwrites_x, context);
     case GemvKernel::Columns:

@@ -6,6 +6,7 @@
 //   store(item, row, sum)    finishes one element of the result
 #pragma once
 
+#include "core/gpu/diagonals.cuh"
 #include "core/gpu/reduction.cuh"
 #include "gemv/plan.h"
 

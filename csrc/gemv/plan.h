@@ -14,6 +14,7 @@ enum class GemvKernel : uint8_t {
   StagedSlices,  // the same for a tall matrix with short rows, cut into slices
   Rows,          // row-major, straight from global memory, a team of threads along each row
   Columns,       // column-major, likewise, with threads down the columns
+  Brief,         // so little work that only the latency counts
 };
 
 // A thread of the staged kernel sums a whole row, so longer rows would leave most of its block idle.
@@ -33,7 +34,15 @@ inline GemvKernel direct_gemv_kernel(const View& A) {
   return A.is_row_major() ? GemvKernel::Rows : GemvKernel::Columns;
 }
 
-inline GemvKernel choose_gemv_kernel(const GemvProblem& problem) {
+inline bool is_brief(const GemvProblem& problem, const DeviceLimits& device) {
+  constexpr int64_t kMaxColumns = 16, kElementsPerMultiprocessor = 4096;
+  const View& A = problem.A;
+  return problem.part == Triangle::Full && problem.batch.rank == 1 && A.cols <= kMaxColumns &&
+         A.rows <= kElementsPerMultiprocessor * device.multiprocessors / A.cols / problem.batch.count;
+}
+
+inline GemvKernel choose_gemv_kernel(const GemvProblem& problem, const DeviceLimits& device) {
+  if (is_brief(problem, device)) return GemvKernel::Brief;
   const View& A = problem.A;
   const int bytes = size_of(problem.dtype);
   const bool in_packs = moves_in_packs(A, problem.batch, bytes);
@@ -52,8 +61,50 @@ void for_each_slice(const GemvProblem& problem, Run run) {
                    {&GemvProblem::A, &GemvProblem::y, &GemvProblem::out}, {&GemvProblem::x}, run);
 }
 
+// The first column of each item of a batch with one dimension.
+struct BriefView {
+  explicit BriefView(const View& view)
+      : data(view.data), item_stride(view.batch_strides.of[0]), row_stride(view.row_stride) {}
+
+  template <class T>
+  GLASS_HOST_DEVICE T* at(uint32_t item, uint32_t row) const {
+    return static_cast<T*>(data) + item * item_stride + row * row_stride;
+  }
+
+  void* data;
+  int64_t item_stride, row_stride;
+};
+
+struct BriefGemvPlan {
+  uint32_t results;
+  Divisor rows;
+  int cols;
+  int64_t a_col_stride;
+  BriefView A, x, y, out;
+  double alpha, beta;
+
+  LaunchSize launch() const { return {ceil_div<int64_t>(results, kStagedThreads), kStagedThreads, 0}; }
+};
+
+inline BriefGemvPlan plan_brief_gemv(const GemvProblem& problem) {
+  const View& A = problem.A;
+  return {static_cast<uint32_t>(problem.batch.count * A.rows),
+          Divisor(A.rows),
+          static_cast<int>(A.cols),
+          A.col_stride,
+          BriefView(A),
+          BriefView(problem.x),
+          BriefView(problem.y),
+          BriefView(problem.out),
+          problem.alpha,
+          problem.beta};
+}
+
 // Neighbouring threads take neighbouring rows, and then neighbouring items.
-inline Padding matrix_padding(const View& A) { return {A.is_row_major(), !A.is_row_major()}; }
+// Each element is read once, so a two-way conflict costs less than giving up a flat copy.
+inline Padding matrix_padding(const View& A, int element_bytes) {
+  return {A.is_row_major() && A.cols * element_bytes % (4 * kPackBytes) == 0, !A.is_row_major()};
+}
 inline Padding vector_padding(const View& A) { return {false, A.rows < 8}; }
 
 inline bool multiplies_in_packs(const Tile& A, const Tile& x) {
@@ -72,7 +123,7 @@ inline StagedGemvPlan plan_staged_gemv(const GemvProblem& problem, const DeviceL
   const int bytes = size_of(problem.dtype);
   const Batch& batch = problem.batch;
   StagedGemvPlan plan;
-  plan.A = plan_staging(problem.A, bytes, batch, matrix_padding(problem.A), Use::Read, problem.part);
+  plan.A = plan_staging(problem.A, bytes, batch, matrix_padding(problem.A, bytes), Use::Read, problem.part);
   plan.x = plan_staging(problem.x, bytes, batch, vector_padding(problem.A));
   plan.rows = Divisor(problem.A.rows);
   plan.in_packs = multiplies_in_packs(plan.A.tile, plan.x.tile);
@@ -138,7 +189,9 @@ inline RowsPlan plan_rows(const GemvShape& shape, int element_bytes, const Devic
   // A few steps for each thread pay for its set-up, but a team should still read whole cache lines.
   constexpr int64_t kStepsPerThread = 4;
   const int64_t widest = std::min<int64_t>(packs, kMaxThreads);
-  int64_t team = std::min(widest, std::max<int64_t>(packs / kStepsPerThread, kPacksPerCacheLine));
+  // In single elements that takes a warp, of which a triangle's short rows would leave too much idle.
+  const int64_t narrowest = plan.in_packs || shape.part != Triangle::Full ? kPacksPerCacheLine : kWarpSize;
+  int64_t team = std::min(widest, std::max(packs / kStepsPerThread, narrowest));
   while (team < widest && groups * team < saturating_threads(device)) team *= 2;
   plan.team = static_cast<int>(team);
   plan.split = split_columns(shape.cols, team * pack, groups * team, device);
@@ -167,8 +220,9 @@ inline ColumnsPlan plan_columns(const GemvShape& shape, DType dtype, const Devic
   constexpr int64_t kColumnsPerThread = 8;
   const bool plenty = shape.items * packs * shape.cols >= kColumnsPerThread * saturating_threads(device);
   const int64_t deepest = std::max<int64_t>(1, shape.cols / (plenty ? kColumnsPerThread : 2));
+  constexpr int kStripPacks = 32;
   const int64_t widest =
-      std::max<int64_t>(plenty ? kWarpSize : kPacksPerCacheLine, kMaxThreads / next_power_of_two(deepest));
+      std::max<int64_t>(plenty ? kStripPacks : kPacksPerCacheLine, kMaxThreads / next_power_of_two(deepest));
   const int64_t strips = ceil_div(packs, widest);
   const int64_t width = strips == 1 ? packs : round_up<int64_t>(ceil_div(packs, strips), 2);
 

@@ -36,22 +36,37 @@ struct RowSums {
   }
 
   GLASS_DEVICE void add_elements(int64_t begin, int64_t end, int step) {
-#pragma unroll 4
-    for (int64_t col = begin; col < end; col += step) {
-      const auto weight = widen(x[col * shape.x_stride]);
+    constexpr int kInFlight = 4;
+    const int64_t a_step = step * shape.col_stride, x_step = step * shape.x_stride;
+    int64_t a_offset = begin * shape.col_stride, x_offset = begin * shape.x_stride;
+#pragma unroll 1
+    for (int64_t col = begin; col < end; col += kInFlight * step) {
+      const int left = static_cast<int>(min(end - col, int64_t{INT32_MAX}));
+      T a[kInFlight][kRowsPerTeam] = {}, weights[kInFlight] = {};
 #pragma unroll
-      for (int r = 0; r < kRowsPerTeam; ++r) {
-        const auto a = widen(rows[r][col * shape.col_stride]);
-        if (!kTriangular || contains(shape.part, first_row + r, col)) sums[r] += a * weight;
+      for (int i = 0; i < kInFlight; ++i, a_offset += a_step, x_offset += x_step) {
+        if (i * step >= left) continue;
+        weights[i] = x[x_offset];
+#pragma unroll
+        for (int r = 0; r < kRowsPerTeam; ++r) a[i][r] = rows[r][a_offset];
+      }
+      const Diagonals kept = diagonals_from(kTriangular ? shape.part : Triangle::Full, first_row, col);
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i) {
+#pragma unroll
+        for (int r = 0; r < kRowsPerTeam; ++r) {
+          if (kept.contains(r, i * step)) sums[r] += widen(a[i][r]) * widen(weights[i]);
+        }
       }
     }
   }
 };
 
 template <class Source, bool kTriangular>
-__global__ void __launch_bounds__(kMaxThreads)
+__global__ void __launch_bounds__(kMaxThreads, kTriangular || sizeof(typename Source::Element) == 8 ? 3 : 4)
     gemv_rows_kernel(const __grid_constant__ GemvSink<Source> sink, const __grid_constant__ GemvShape shape,
                      const RowsPlan plan) {
+  follow_previous_kernel();
   using T = typename Source::Element;
   constexpr int kPack = kPackSize<T>;
   const auto [task, rank] = team_member(plan.team);

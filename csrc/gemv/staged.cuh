@@ -23,29 +23,50 @@ GLASS_DEVICE void add_products(const Pack<T>& a, const Pack<T>& x, Compute<T>& s
   for (int i = 0; i < kPackSize<T>; ++i) sum += widen(a[i]) * widen(x[i]);
 }
 
-template <class T>
-GLASS_DEVICE Compute<T> staged_row_product(const SharedMatrix<T>& A, const T* x, int row, int cols,
-                                           Triangle part, bool in_packs) {
+// Calls `body(product)`, where `product(A, x, row)` multiplies a row of part(A) by x. Choosing the loop once,
+// rather than for each row, halves the instructions that a short row takes.
+template <class T, class Body>
+GLASS_DEVICE void with_row_product(int cols, Triangle part, bool in_packs, Body body) {
+  using Matrix = SharedMatrix<T>;
   constexpr int kPack = kPackSize<T>;
-  const Range<int> columns = columns_in(part, row, cols);
-  if (!in_packs) {
-    return detail::dot<Compute<T>>(
-        columns.begin, columns.end, [&](int col) { return widen(A(row, col)); },
-        [&](int col) { return widen(x[col]); });
-  }
-  const T* a = &A(row, 0);
-  Compute<T> sum = 0;
-  if (part == Triangle::Full) {
-#pragma unroll 2
-    for (int col = 0; col < cols; col += kPack)
-      add_products(Pack<T>::load(a + col), Pack<T>::load(x + col), sum);
+  if (in_packs && part == Triangle::Full) {
+    body([&](const Matrix& A, const T* x, int row) {
+      Compute<T> sum = 0;
+#pragma unroll 1
+      for (int col = 0; col < cols; col += kPack)
+        add_products(Pack<T>::load(&A(row, 0) + col), Pack<T>::load(x + col), sum);
+      return sum;
+    });
+  } else if (in_packs) {
+    body([&](const Matrix& A, const T* x, int row) {
+      const Range<int> columns = columns_in(part, row, cols);
+      Compute<T> sum = 0;
+#pragma unroll 1
+      for (int col = columns.begin & -kPack; col < columns.end; col += kPack)
+        add_products_in(columns, col, Pack<T>::load(&A(row, 0) + col), Pack<T>::load(x + col), sum);
+      return sum;
+    });
+  } else if (cols <= kMaxTinyOrder) {
+    with_static_size<kMaxTinyOrder>(cols, [&](auto size) {
+      body([&](const Matrix& A, const T* x, int row) {
+        const Range<int> columns = columns_in<int>(part, row, size);
+        Compute<T> sum = 0;
+#pragma unroll
+        for (int col = 0; col < int{size}; ++col) {
+          const Compute<T> a = widen(A(row, col)), weight = widen(x[col]);
+          if (columns.begin <= col && col < columns.end) sum += a * weight;
+        }
+        return sum;
+      });
+    });
   } else {
-#pragma unroll 2
-    for (int col = columns.begin & -kPack; col < columns.end; col += kPack) {
-      add_products_in(columns, col, Pack<T>::load(a + col), Pack<T>::load(x + col), sum);
-    }
+    body([&](const Matrix& A, const T* x, int row) {
+      const Range<int> columns = columns_in(part, row, cols);
+      return detail::dot<Compute<T>>(
+          columns.begin, columns.end, [&](int col) { return widen(A(row, col)); },
+          [&](int col) { return widen(x[col]); });
+    });
   }
-  return sum;
 }
 
 }  // namespace glass::gpu

@@ -1,3 +1,4 @@
+#include "core/gpu/diagonals.cuh"
 #include "core/gpu/staging.cuh"
 #include "ger/plan.h"
 
@@ -25,12 +26,13 @@ struct Update {
 template <class T>
 __global__ void __launch_bounds__(kMaxThreads) ger_staged_kernel(const __grid_constant__ GerProblem problem,
                                                                  const __grid_constant__ StagedGerPlan plan) {
+  follow_previous_kernel();
   const Update<T> update(problem);
   const ItemRun run = items_of_block(problem.batch.count, plan.items_per_block);
   const SharedItems<T> x = stage<T>(plan.x, problem.batch, run);
   const SharedItems<T> y = stage<T>(plan.y, problem.batch, run);
-  const SharedItems<T> result =
-      update.has_addend ? stage<T>(plan.result, problem.batch, run) : reserve<T>(plan.result, run);
+  const SharedItems<T> result = reserve<T>(plan.result, run);
+  if (update.has_addend) start_copying(plan.result.transfer, problem.batch, run, result.first.data);
   finish_staging();
 
   const int cols = plan.result.tile.cols;
@@ -61,14 +63,17 @@ __global__ void __launch_bounds__(kMaxThreads) ger_staged_kernel(const __grid_co
 template <class T, int kPack>
 __global__ void __launch_bounds__(kMaxThreads)
     ger_direct_kernel(const __grid_constant__ GerProblem problem, const DirectGerPlan plan) {
+  follow_previous_kernel();
   using Elements = Pack<T, kPack>;
   constexpr int kRows = ger_rows_per_thread(kPack);
   const int64_t task = int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
   if (task >= plan.tasks) return;
   const auto [item_and_group, pack] = plan.packs_per_row.divide(task);
   const auto [item, group] = plan.row_groups.divide(item_and_group);
-  const int64_t row = group * kRows, col = pack * kPack;
-  const int rows = static_cast<int>(min(problem.out.rows - row, int64_t{kRows}));
+  const auto [band, in_band] = plan.row_step.divide(group);
+  const auto step = static_cast<int>(plan.row_step.value());
+  const int64_t row = band * step * kRows + in_band, col = pack * kPack;
+  const int rows = static_cast<int>(min(problem.out.rows - row, int64_t{kRows} * step));
   const auto corner = [&, item = item](const View& view, int64_t i, int64_t j) {
     return view.item<T>(problem.batch, item) + i * view.row_stride + j * view.col_stride;
   };
@@ -79,8 +84,8 @@ __global__ void __launch_bounds__(kMaxThreads)
   if (update.has_addend) {
     const T* A = corner(problem.A, row, col);
 #pragma unroll
-    for (int r = 0; r < kRows; ++r) {
-      if (r < rows) values[r] = Elements::load(A + r * problem.A.row_stride);
+    for (int r = 0; r < kRows; ++r, A += step * problem.A.row_stride) {
+      if (r * step < rows) values[r] = Elements::load(A);
     }
   }
   const T* x = corner(problem.x, row, 0);
@@ -88,22 +93,22 @@ __global__ void __launch_bounds__(kMaxThreads)
   const Elements right = plan.y_in_packs ? Elements::load(y) : Elements::gather(y, problem.y.row_stride);
   T left[kRows] = {};
 #pragma unroll
-  for (int r = 0; r < kRows; ++r) {
-    if (r < rows) left[r] = x[r * problem.x.row_stride];
+  for (int r = 0; r < kRows; ++r, x += step * problem.x.row_stride) {
+    if (r * step < rows) left[r] = *x;
   }
 
-  // Only the distance from the diagonal matters, and only when it is small.
-  const int below = static_cast<int>(max(min(row - col, int64_t{INT16_MAX}), int64_t{INT16_MIN}));
-  const int skip = is_strict(problem.keep) ? 1 : 0;
-  const int lowest = is_lower(problem.keep) ? skip - below : -kPack;
-  const int highest = is_upper(problem.keep) ? -skip - below : kRows;
+  const Diagonals kept = diagonals_from(problem.keep, row, col);
   T* out = corner(problem.out, row, col);
 #pragma unroll
   for (int r = 0; r < kRows; ++r) {
 #pragma unroll
-    for (int i = 0; i < kPack; ++i)
-      values[r][i] = update(values[r][i], left[r], right[i], lowest <= r - i && r - i <= highest);
-    if (r < rows) values[r].store(out + r * problem.out.row_stride);
+    for (int i = 0; i < kPack; ++i) values[r][i] = update(values[r][i], left[r], right[i], true);
+    if (problem.keep != Triangle::Full) {
+#pragma unroll
+      for (int i = 0; i < kPack; ++i) values[r][i] = kept.contains(r * step, i) ? values[r][i] : T{};
+    }
+    if (r * step < rows) values[r].store(out);
+    out += step * problem.out.row_stride;
   }
 }
 

@@ -33,10 +33,13 @@ inline GerKernel choose_ger_kernel(const GerProblem& problem) {
   };
   const bool aligned = in_packs(problem.out) && in_packs(problem.A);
   const int64_t row_bytes = problem.out.cols * bytes;
-  // Each store of a direct kernel covers a piece of one row, and should fill its sectors.
-  if (aligned && row_bytes >= kFetchBytes) return GerKernel::Packs;
+  const int64_t matrix_bytes = problem.out.rows * row_bytes;
+  // Each store of a direct kernel covers a quarter of a matrix, which should be whole cache lines, or many.
+  constexpr int64_t kQuarterInLines = 4 * kPacksPerCacheLine * kPackBytes;
+  if (aligned && (matrix_bytes % kQuarterInLines == 0 || matrix_bytes >= kStagedBytes))
+    return GerKernel::Packs;
   if (row_bytes > 8 * kFetchBytes) return GerKernel::Elements;
-  if (problem.out.rows * row_bytes <= 2 * kStagedBytes) return GerKernel::Staged;
+  if (matrix_bytes <= 2 * kStagedBytes) return GerKernel::Staged;
   return row_bytes < 4 * kFetchBytes && problem.keep == Triangle::Full ? GerKernel::StagedSlices
                                                                        : GerKernel::Elements;
 }
@@ -85,14 +88,19 @@ GLASS_HOST_DEVICE constexpr int ger_rows_per_thread(int pack) { return pack == 1
 struct DirectGerPlan {
   LaunchSize launch;
   int64_t tasks = 0;
-  WideDivisor packs_per_row, row_groups;
+  // A thread's rows are `row_step` apart, so that neighbouring threads write neighbouring packs.
+  WideDivisor packs_per_row, row_groups, row_step;
   bool y_in_packs = false;
 };
 
 inline DirectGerPlan plan_direct_ger(const GerProblem& problem, int pack) {
   DirectGerPlan plan;
   plan.packs_per_row = WideDivisor(problem.out.cols / pack);
-  plan.row_groups = WideDivisor(ceil_div<int64_t>(problem.out.rows, ger_rows_per_thread(pack)));
+  constexpr int kBandThreads = 256;
+  const int64_t groups = ceil_div<int64_t>(problem.out.rows, ger_rows_per_thread(pack));
+  const int64_t bands = ceil_div(groups, ceil_div<int64_t>(kBandThreads, plan.packs_per_row.value()));
+  plan.row_step = WideDivisor(ceil_div(groups, bands));
+  plan.row_groups = WideDivisor(bands * plan.row_step.value());
   plan.tasks = problem.batch.count * plan.row_groups.value() * plan.packs_per_row.value();
   plan.y_in_packs =
       row_access_bytes(problem.y.transposed(), problem.batch, size_of(problem.dtype)) == kPackBytes;

@@ -14,6 +14,8 @@ struct Lines {
 
 template <class T, int kRows>
 struct ProductBlock {
+  static constexpr int kThreads = 1;
+
   Lines rows, cols;
   Compute<T> sums[kRows][kQuad] = {};
 
@@ -63,12 +65,6 @@ struct ProductBlock {
         if (cols[j] < factors.B.tile.cols) visit(rows[i], cols[j], sums[i][j]);
       }
     }
-  }
-
-  // Writes the sums into a dense, row-major result, for sum_of_layers.
-  GLASS_DEVICE void spill(const Factors& factors, Compute<T>* result) const {
-    for_each_element(
-        factors, [&](int row, int col, Compute<T> sum) { result[row * factors.B.tile.cols + col] = sum; });
   }
 };
 

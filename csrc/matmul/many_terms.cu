@@ -29,6 +29,7 @@ __global__ void __launch_bounds__(kMaxThreads, sizeof(T) == 8 ? 2 : 3)
     matmul_many_terms_kernel(const __grid_constant__ StoreResult<T> store,
                              const __grid_constant__ ManyTermsPlan plan,
                              const PartialSums<Compute<T>> partials) {
+  follow_previous_kernel();
   const Batch& batch = store.problem.batch;
   const Factors& factors = plan.factors;
   // Neighbouring blocks take the same terms of different results, which often share sectors.
@@ -50,7 +51,11 @@ __global__ void __launch_bounds__(kMaxThreads, sizeof(T) == 8 ? 2 : 3)
 
   const int elements = factors.A.tile.rows * factors.B.tile.cols;
   auto* of_layers = reinterpret_cast<Compute<T>*>(shared_memory());
-  if (active) block.spill(factors, of_layers + layer * elements);
+  if (active) {
+    block.for_each_element(factors, [&, layer = layer](int row, int col, Compute<T> sum) {
+      of_layers[layer * elements + row * factors.B.tile.cols + col] = sum;
+    });
+  }
   __syncthreads();
   for (int element = threadIdx.x; element < elements; element += blockDim.x) {
     const Compute<T> sum = sum_of_layers(of_layers + element, plan.layers, elements);

@@ -53,6 +53,15 @@ inline Factors plan_factors(const MatmulProblem& problem) {
   return factors;
 }
 
+inline bool suits_tensor_cores(const Factors& factors, const DeviceLimits& device) {
+  // ldmatrix reads 8 x 8 pieces, in aligned rows of 16 bytes.
+  const auto in_pieces = [](const Tile& tile) {
+    return tile.element_bytes == 2 && tile.rows % 8 == 0 && tile.cols % 8 == 0 &&
+           std::max(tile.row_access_bytes(), tile.transposed().row_access_bytes()) == kPackBytes;
+  };
+  return device.architecture >= 80 && in_pieces(factors.A.tile) && in_pieces(factors.B.tile);
+}
+
 inline MatmulKernel choose_matmul_kernel(const MatmulProblem& problem, const Factors& factors,
                                          const DeviceLimits& device) {
   const Tile &A = factors.A.tile, &B = factors.B.tile;
@@ -62,17 +71,11 @@ inline MatmulKernel choose_matmul_kernel(const MatmulProblem& problem, const Fac
   if (terms > 1 && (terms > kMaxSerialTerms || terms * factors.bytes_per_term() > 2 * kStagedBytes))
     return MatmulKernel::ManyTerms;
 
-  // ldmatrix reads 8 x 8 pieces, in aligned rows of 16 bytes.
-  const auto in_pieces = [](const Tile& tile) {
-    return tile.rows % 8 == 0 && tile.cols % 8 == 0 &&
-           std::max(tile.row_access_bytes(), tile.transposed().row_access_bytes()) == kPackBytes;
-  };
-  const bool fills_a_warp = A.rows * B.cols >= kMmaExtent * kMmaExtent;
-  if (A.element_bytes == 2 && device.architecture >= 80 && fills_a_warp && in_pieces(A) && in_pieces(B))
+  if (suits_tensor_cores(factors, device) && A.rows * B.cols >= kMmaExtent * kMmaExtent)
     return MatmulKernel::TensorCores;
 
   // Taller blocks halve the threads, which smaller results cannot spare.
-  constexpr int kMinTallElements = 40 * 40;
+  constexpr int kMinTallElements = 24 * 24;
   const bool large = A.rows * B.cols >= kMinTallElements;
   const bool can_be_tall = factors.a_access != Access::ColumnQuads || A.rows % (2 * kQuad) == 0;
   return large && can_be_tall && problem.dtype != DType::Float64 ? MatmulKernel::TallQuads
@@ -117,12 +120,12 @@ inline StagedMatmulPlan plan_staged_matmul(const MatmulProblem& problem, MatmulK
   plan.result_in_quads = access_to(plan.result.tile) == Access::RowQuads;
 
   const int result_bytes = terms * factors.bytes_per_term() + plan.result.tile.bytes_per_item();
-  const int results = items_per_block(plan.results.count, result_bytes, device, 3 * kStagedBytes / 2);
+  const int64_t tasks = plan.factors.blocks_per_result.value() * (by_warps ? kWarpSize : 1);
+  const auto [results, threads] = shape_busy_block(plan.results.count, result_bytes, tasks, device);
   plan.results_per_block = results;
   const int factor_bytes = place({&plan.factors.A.tile, &plan.factors.B.tile}, results * terms);
-  const int64_t tasks =
-      int64_t{results} * plan.factors.blocks_per_result.value() * (by_warps ? kWarpSize : 1);
-  plan.launch = {ceil_div<int64_t>(plan.results.count, results), staged_threads(tasks),
+
+  plan.launch = {ceil_div<int64_t>(plan.results.count, results), threads,
                  place({&plan.result.tile}, results, factor_bytes)};
   return plan;
 }

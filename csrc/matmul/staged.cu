@@ -72,54 +72,19 @@ struct ByThreads {
 
 struct ByTensorCores {
   static constexpr bool kLean = true;
-  static constexpr int kPiece = 8;
-
-  // The 16 x 16 block at (row, col). Where the matrix ends half way, the rows repeat and the columns are 0.
-  template <class T>
-  GLASS_DEVICE static void load(uint32_t (&pieces)[4], const SharedMatrix<T>& matrix, int rows, int cols,
-                                int row, int col) {
-    const int lane = threadIdx.x % kWarpSize;
-    const bool by_columns = matrix.col_pitch != 1;
-    const int top = min(row + lane / kPiece % 2 * kPiece, rows - kPiece);
-    const int left = min(col + lane / (2 * kPiece) * kPiece, cols - kPiece);
-    load_pieces(pieces, by_columns ? &matrix(top, left + lane % kPiece) : &matrix(top + lane % kPiece, left),
-                by_columns);
-    if (col + kPiece >= cols) pieces[2] = pieces[3] = 0;
-  }
 
   template <class T>
   GLASS_DEVICE static void multiply(const StagedProducts<T>& products, const StagedMatmulPlan& plan) {
     const Factors& factors = plan.factors;
-    const int m = factors.A.tile.rows, n = factors.B.tile.cols, depth = factors.A.tile.cols;
-    const int lane = threadIdx.x % kWarpSize;
     const uint32_t tasks = products.count * factors.blocks_per_result.value();
     for (uint32_t task = threadIdx.x / kWarpSize; task < tasks; task += blockDim.x / kWarpSize) {
       const auto [item, index] = factors.blocks_per_result.divide(task);
-      const auto [down, across] = factors.blocks_across.divide(index);
-      const int top = down * kMmaExtent, left = across * kMmaExtent;
-      float sums[2][4] = {};
-#pragma unroll 1
-      for (uint32_t term = item * products.terms; term < (item + 1) * products.terms; ++term) {
-#pragma unroll 1
-        for (int k = 0; k < depth; k += kMmaExtent) {
-          uint32_t a[4], b[4];
-          load(a, products.A[term], m, depth, top, k);
-          load(b, products.B[term].transposed(), n, depth, left, k);
-          multiply_pieces<T>(sums[0], a, b[0], b[2]);
-          multiply_pieces<T>(sums[1], a, b[1], b[3]);
-        }
-      }
+      WarpBlock<T> block(factors, index);
+      block.add_terms(factors, products.A, products.B, item * products.terms, (item + 1) * products.terms, 1);
       const SharedMatrix<T> result = products.results[item];
       products.finisher.with_finish([&](auto finish) {
-      // A lane has two adjacent elements of each 8 x 8 piece.
-#pragma unroll
-        for (int piece = 0; piece < 4; ++piece) {
-          const int row = top + piece % 2 * kPiece + lane / 4, col = left + piece / 2 * kPiece + lane % 4 * 2;
-          if (row >= m || col >= n) continue;
-#pragma unroll
-          for (int i = 0; i < 2; ++i)
-            finish(result(row, col + i), row, col + i, sums[piece / 2][piece % 2 * 2 + i]);
-        }
+        block.for_each_element(factors,
+                               [&](int row, int col, float sum) { finish(result(row, col), row, col, sum); });
       });
     }
   }
@@ -129,16 +94,18 @@ template <class T, class Strategy>
 __global__ void __launch_bounds__(kMaxThreads, (sizeof(T) < 8 && Strategy::kLean ? 3 : 2))
     matmul_staged_kernel(const __grid_constant__ Batch batch, const __grid_constant__ StagedMatmulPlan plan,
                          const Finisher<T> finisher) {
+  follow_previous_kernel();
   const ItemRun run = items_of_block(plan.results.count, plan.results_per_block);
   const int terms = batch.terms;
   const ItemRun factor_run{run.first * terms, run.count * terms};
-  const StagedProducts<T> products{
-      stage<T>(plan.factors.A, batch, factor_run),
-      stage<T>(plan.factors.B, batch, factor_run),
-      finisher.has_addend ? stage<T>(plan.result, plan.results, run) : reserve<T>(plan.result, run),
-      run.count,
-      terms,
-      finisher};
+  const StagedProducts<T> products{stage<T>(plan.factors.A, batch, factor_run),
+                                   stage<T>(plan.factors.B, batch, factor_run),
+                                   reserve<T>(plan.result, run),
+                                   run.count,
+                                   terms,
+                                   finisher};
+  if (finisher.has_addend)
+    start_copying(plan.result.transfer, plan.results, run, products.results.first.data);
   finish_staging();
   Strategy::multiply(products, plan);
   unstage(products.results, plan.out, plan.results, run);

@@ -189,11 +189,16 @@ void Form::compute(const FormOperands& operands, int64_t segments, const Tensor&
         *this, operands,
         {segments_of(*this, slot, result), addressing, segments, alpha, /*accumulate=*/false}, addends);
   }
+  const auto add_to = [&](const Tensor& sums, bool unset) {
+    launch_adjoint(
+        *this, operands,
+        {segments_of(*this, slot, sums), addressing, segments, alpha, /*accumulate=*/true, summed, unset},
+        {});
+  };
+  if (slot == Slot::A && segments > 0 && !start.defined() && result.scalar_type() == compute_type(result))
+    return add_to(result, /*unset=*/true);
   accumulate_into(result, start, [&](const Tensor& sums) {
-    if (segments == 0) return;
-    launch_adjoint(*this, operands,
-                   {segments_of(*this, slot, sums), addressing, segments, alpha, /*accumulate=*/true, summed},
-                   {});
+    if (segments > 0) add_to(sums, /*unset=*/false);
   });
 }
 

@@ -1,6 +1,7 @@
 #include "gemv/columns.cuh"
 #include "gemv/rows.cuh"
 #include "gemv/staged.cuh"
+#include "segmented/gather.cuh"
 #include "segmented/grouped_plan.h"
 #include "segmented/segments.cuh"
 
@@ -37,6 +38,7 @@ template <class T>
 __global__ void __launch_bounds__(kMaxThreads)
     segmented_staged_kernel(const __grid_constant__ SegmentSource<T> source,
                             const __grid_constant__ StagedSegmentsPlan plan) {
+  follow_previous_kernel();
   const SegmentedGemvProblem& problem = source.problem;
   const int64_t first = int64_t{blockIdx.x} * plan.items_per_block;
   const auto count = static_cast<int>(min(plan.items - first, int64_t{plan.items_per_block}));
@@ -44,31 +46,34 @@ __global__ void __launch_bounds__(kMaxThreads)
   auto* a_offsets = reinterpret_cast<int64_t*>(shared_memory());
   int64_t* x_offsets = a_offsets + plan.items_per_block;
   auto* destinations = reinterpret_cast<Destination<T>*>(x_offsets + plan.items_per_block);
-  bool misaligned = false;
+  const Gatherer<T> A(plan.A), x(plan.x);
+  bool unaligned = false;
   for (int item = threadIdx.x; item < count; item += blockDim.x) {
     const Segment segment = source.segment_of(first + item);
-    const int64_t a = locate(problem, problem.A, segment), x = locate(problem, problem.x, segment);
-    a_offsets[item] = x < 0 ? -1 : a;
-    x_offsets[item] = x;
-    misaligned |= a >= 0 && (a & (plan.a_aligned.chunk - 1)) != 0;
+    const int64_t a_offset = locate(problem, problem.A, segment),
+                  x_offset = locate(problem, problem.x, segment);
+    a_offsets[item] = x_offset < 0 ? -1 : a_offset;
+    x_offsets[item] = x_offset;
+    unaligned |= A.is_unaligned(a_offset) || x.is_unaligned(x_offset);
   }
-  const Transfer& a_transfer = __syncthreads_or(misaligned) ? plan.a_unaligned : plan.a_aligned;
+  unaligned = __syncthreads_or(unaligned);
 
-  const SharedItems<T> A = items_at<T>(plan.A), x = items_at<T>(plan.x);
-  stage_scattered(a_transfer, A.first.data, count, [&](uint32_t item) { return a_offsets[item]; });
-  stage_scattered(plan.x_transfer, x.first.data, count, [&](uint32_t item) { return x_offsets[item]; });
+  A.start(a_offsets, count, unaligned);
+  x.start(x_offsets, count, unaligned);
   for (int item = threadIdx.x; item < count; item += blockDim.x)
     destinations[item] = {problem, source.segment_of(first + item)};
   finish_staging();
 
-  for (uint32_t index = threadIdx.x; index < count * plan.rows.value(); index += blockDim.x) {
-    const auto [item, row] = plan.rows.divide(index);
-    const bool skipped = a_offsets[item] < 0;
-    source.write(
-        problem, destinations[item], row,
-        skipped ? 0
-                : staged_row_product(A[item], x[item].data, row, plan.A.cols, Triangle::Full, plan.in_packs));
-  }
+  with_row_product<T>(plan.A.tile.cols, Triangle::Full, plan.in_packs, [&](auto product) {
+#pragma unroll 1
+    for (uint32_t index = threadIdx.x; index < count * plan.rows.value(); index += blockDim.x) {
+      const auto [item, row] = plan.rows.divide(index);
+      const int64_t a_offset = a_offsets[item];
+      source.write(
+          problem, destinations[item], row,
+          a_offset < 0 ? 0 : product(A.item(item, a_offset), x.item(item, x_offsets[item]).data, row));
+    }
+  });
 }
 
 template <class T>

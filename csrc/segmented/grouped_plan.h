@@ -12,8 +12,9 @@
 namespace glass::gpu {
 
 // One block groups a window of consecutive segments, so that no sort of the whole list is needed.
-inline constexpr int kSegmentsPerGroupingThread = 16;
-inline constexpr int kWindow = kSegmentsPerGroupingThread * kMaxThreads;
+inline constexpr int kGroupingThreads = 1024;
+inline constexpr int kSegmentsPerGroupingThread = 4;
+inline constexpr int kWindow = kSegmentsPerGroupingThread * kGroupingThreads;
 
 struct GroupedPlan {
   LaunchSize grouping, launch;
@@ -25,11 +26,13 @@ struct GroupedPlan {
   // direction is moved back to end with the matrix, so that all tiles have one shape.
   Tile A, x;
   Transfer a_transfer, x_transfer;
-  Divisor tile_rows;
   // A tile is cut into terms of a few columns, which `layers` of threads share out.
   Factors factors;
-  int layers = 1;
-  int table_bytes = 0;
+  bool on_tensor_cores = false;
+  int terms_per_tile = 1, layers = 1;
+  // Each layer keeps its sums in shared memory, a row for each member.
+  int sums_offset = 0, sums_pitch = 0;
+  Divisor quads_per_member;
 };
 
 // The columns in a term, or 0 if there is no even way to cut them.
@@ -39,7 +42,8 @@ inline int64_t columns_per_term(int64_t cols) {
   return cols <= kWholeRow ? cols : 0;
 }
 
-inline void plan_group_tiles(const SegmentedGemvProblem& problem, GroupedPlan& plan) {
+inline void plan_group_tiles(const SegmentedGemvProblem& problem, const DeviceLimits& device,
+                             GroupedPlan& plan) {
   const int bytes = size_of(problem.dtype);
   const int64_t term = columns_per_term(problem.A.view.cols);
   View A = problem.A.view, x = problem.x.view;
@@ -48,8 +52,9 @@ inline void plan_group_tiles(const SegmentedGemvProblem& problem, GroupedPlan& p
                         row_access_bytes(A.is_row_major() ? A : A.transposed(), problem.batch, bytes)});
   const int x_alignment =
       common_alignment({problem.x.step * bytes, row_access_bytes(x.transposed(), problem.batch, bytes)});
-  const int64_t tile_elements = kStagedBytes / bytes;
-  A.rows = std::min({A.rows, int64_t{kMaxThreads} * kQuad * kQuad / plan.group_size,
+  constexpr int64_t kTileBytes = 16384, kSumBytes = 32768;
+  const int64_t tile_elements = kTileBytes / bytes;
+  A.rows = std::min({A.rows, kSumBytes / size_of(compute_dtype(problem.dtype)) / plan.group_size,
                      round_up<int64_t>(tile_elements / term, 8)});
   const int64_t fitting_cols = tile_elements / std::max<int64_t>(A.rows, plan.group_size);
   A.cols = x.rows = term == A.cols ? term : std::min(A.cols, std::max<int64_t>(1, fitting_cols / 16) * 16);
@@ -57,7 +62,8 @@ inline void plan_group_tiles(const SegmentedGemvProblem& problem, GroupedPlan& p
   plan.x = lay_out(x, bytes, {/*lines=*/true}, false);
   plan.a_transfer = plan_transfer(A, problem.batch, plan.A, Triangle::Full, a_alignment);
   plan.x_transfer = plan_transfer(x, problem.batch, plan.x, Triangle::Full, x_alignment);
-  plan.tile_rows = Divisor(A.rows);
+  plan.quads_per_member = Divisor(ceil_div<int64_t>(A.rows, kQuad));
+  plan.sums_pitch = static_cast<int>(plan.quads_per_member.value() | 1) * kQuad;
   plan.row_tiles = WideDivisor(ceil_div(problem.A.view.rows, A.rows));
 
   // The same tiles as batches of terms.
@@ -70,9 +76,15 @@ inline void plan_group_tiles(const SegmentedGemvProblem& problem, GroupedPlan& p
   left.cols = right.rows = left.item_pitch = static_cast<int>(term);
   right.item_pitch = right.rows * right.row_pitch;
   plan.factors.choose_access();
-  plan.factors.divide_results(kQuad, kQuad);
-  plan.layers = static_cast<int>(
-      std::min<int64_t>(kMaxThreads / plan.factors.blocks_per_result.value(), A.cols / term));
+  plan.on_tensor_cores = suits_tensor_cores(plan.factors, device);
+  const int extent = plan.on_tensor_cores ? kMmaExtent : kQuad;
+  plan.factors.divide_results(extent, extent);
+  const int64_t threads = plan.factors.blocks_per_result.value() * (plan.on_tensor_cores ? kWarpSize : 1);
+  constexpr int64_t kGroupThreads = 256, kFewestGroupThreads = 64;
+  plan.terms_per_tile = static_cast<int>(A.cols / term);
+  plan.layers = static_cast<int>(std::clamp<int64_t>(kGroupThreads / threads, 1, plan.terms_per_tile));
+  plan.launch.threads = static_cast<int>(std::clamp<int64_t>(
+      round_up<int64_t>(plan.layers * threads, kWarpSize), kFewestGroupThreads, kGroupThreads));
 }
 
 inline std::optional<GroupedPlan> plan_grouped(const SegmentedGemvProblem& problem,
@@ -82,13 +94,14 @@ inline std::optional<GroupedPlan> plan_grouped(const SegmentedGemvProblem& probl
   constexpr int64_t kMinMatrixBytes = 1024;
   constexpr double kMinTotalBytes = 64 << 20;
   constexpr int kMinGroup = 8, kMaxGroup = 32;
-  constexpr int64_t kBlocksPerMultiprocessor = 4;
+  constexpr int64_t kBusyBlocks = 4;
   const View& A = problem.A.view;
   const int64_t matrices = problem.A.limit, matrix_bytes = A.rows * A.cols * size_of(problem.dtype);
   const int64_t window = std::min<int64_t>(problem.segments, kWindow);
   const int64_t items = problem.batch.count * problem.segments;
-  if (problem.addressing != Addressing::Rows || problem.segments > INT32_MAX || matrices == 0 ||
-      window < kMinGroup * matrices || matrix_bytes < kMinMatrixBytes ||
+  if (problem.addressing != Addressing::Rows || problem.A.index.data == nullptr ||
+      problem.segments > INT32_MAX || matrices == 0 || window < kMinGroup * matrices ||
+      matrix_bytes < kMinMatrixBytes ||
       static_cast<double>(items) * static_cast<double>(matrix_bytes) < kMinTotalBytes ||
       columns_per_term(A.cols) == 0) {
     return std::nullopt;
@@ -98,10 +111,9 @@ inline std::optional<GroupedPlan> plan_grouped(const SegmentedGemvProblem& probl
   const auto busy_blocks = [&] { return items / plan.group_size * plan.row_tiles.value(); };
   // Larger groups read the matrices less, but are emptier and fewer.
   for (plan.group_size = kMaxGroup;; plan.group_size /= 2) {
-    plan_group_tiles(problem, plan);
+    plan_group_tiles(problem, device, plan);
     if (plan.group_size == kMinGroup) break;
-    if (2 * window >= 3 * plan.group_size * matrices &&
-        busy_blocks() >= kBlocksPerMultiprocessor * device.multiprocessors)
+    if (2 * window >= 3 * plan.group_size * matrices && busy_blocks() >= kBusyBlocks * device.multiprocessors)
       break;
   }
   if (2 * busy_blocks() < device.multiprocessors) return std::nullopt;
@@ -109,16 +121,15 @@ inline std::optional<GroupedPlan> plan_grouped(const SegmentedGemvProblem& probl
   const int64_t windows = ceil_div<int64_t>(problem.segments, kWindow), bins = matrices + 1;
   plan.groups_per_window = static_cast<int>((window + bins * (plan.group_size - 1)) / plan.group_size);
   plan.groups = WideDivisor(windows * plan.groups_per_window);
-  plan.grouping = {windows, kMaxThreads, static_cast<int>(2 * bins * sizeof(int))};
+  plan.grouping = {windows, kGroupingThreads, static_cast<int>((2 * bins + 1) * sizeof(int))};
 
-  plan.table_bytes = plan.group_size * (static_cast<int>(sizeof(int64_t)) + kDestinationBytes);
-  const int tile_bytes = place({&plan.x}, plan.group_size, place({&plan.A}, 1, plan.table_bytes));
+  const int table_bytes = plan.group_size * (static_cast<int>(sizeof(int64_t)) + kDestinationBytes);
+  plan.sums_offset = place({&plan.x}, plan.group_size, place({&plan.A}, 1, table_bytes));
   plan.factors.A.tile.offset = plan.x.offset;
   plan.factors.B.tile.offset = plan.A.offset;
-  const int sum_bytes = plan.layers * plan.group_size * plan.A.rows * size_of(compute_dtype(problem.dtype));
-  plan.launch = {problem.batch.count * plan.groups.value() * plan.row_tiles.value(),
-                 staged_threads(int64_t{plan.layers} * plan.factors.blocks_per_result.value()),
-                 std::max(tile_bytes, plan.table_bytes + sum_bytes)};
+  plan.launch.blocks = problem.batch.count * plan.groups.value() * plan.row_tiles.value();
+  plan.launch.shared_bytes = plan.sums_offset + plan.layers * plan.group_size * plan.sums_pitch *
+                                                    size_of(compute_dtype(problem.dtype));
   if (plan.launch.shared_bytes > device.shared_bytes_per_block) return std::nullopt;
   return plan;
 }

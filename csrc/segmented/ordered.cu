@@ -56,6 +56,7 @@ template <class T, class Problem>
 __global__ void __launch_bounds__(kMaxThreads)
     segmented_ordered_kernel(const __grid_constant__ Problem problem,
                              const __grid_constant__ OrderedPlan plan) {
+  follow_previous_kernel();
   // No element would find a segment whose destination is out of range, but it sorts first or last.
   if (blockIdx.x == 0 && threadIdx.x < 2)
     locate(problem, problem.out, {0, segment_at(problem, threadIdx.x * (problem.segments - 1))});

@@ -7,48 +7,188 @@ namespace glass::gpu {
 namespace {
 
 template <class T>
-__global__ void __launch_bounds__(kMaxThreads)
-    segmented_outer_kernel(const __grid_constant__ SegmentedGerProblem problem, const OuterPlan plan,
-                           const WideDivisor segments, const ResultWriter<T> write) {
-  const int64_t task = int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
-  if (task >= plan.tasks) return;
-  const auto [run_and_group, col] = plan.cols.divide(task);
-  const auto [run, group] = plan.row_groups.divide(run_and_group);
-  const View& out = problem.out.view;
-  const int64_t top = group * kOuterRows;
-  const auto rows = static_cast<int>(min(out.rows - top, int64_t{kOuterRows}));
-  const int64_t corner = top * out.row_stride + col * out.col_stride;
+struct Product {
+  const T *x, *y;  // x is null if the product counts as 0
+  int64_t out;
+};
+static_assert(sizeof(Product<float>) == kProductBytes);
 
-  Compute<T> sums[kOuterRows] = {};
-  int64_t destination = -1;
-  const auto flush = [&] {
+// kCount elements that follow each other along the rows of the result.
+template <class T, int kCount>
+class AdjacentElements {
+ public:
+  GLASS_DEVICE AdjacentElements(const SegmentedGerProblem& problem, const OuterPlan& plan, int64_t patch)
+      : problem_(problem), first_(plan.across.divide(patch * kCount)) {}
+
+  GLASS_DEVICE void add(const Product<T>& product) {
+    const int64_t x_stride = problem_.x.view.row_stride, y_stride = problem_.y.view.row_stride;
+    const T* x = product.x + first_.quotient * x_stride;
+    int64_t col = first_.remainder;
 #pragma unroll
-    for (int r = 0; r < kOuterRows; ++r) {
-      if (destination >= 0 && r < rows)
-        write(destination + corner + r * out.row_stride, static_cast<Compute<T>>(problem.alpha) * sums[r]);
-      sums[r] = 0;
-    }
-  };
-  const int64_t end = min((run + 1) * plan.run_length, plan.products);
-#pragma unroll 1
-  for (int64_t product = run * plan.run_length; product < end; ++product) {
-    const auto [result_and_position, term] = plan.terms.divide(product);
-    const auto [result, position] = segments.divide(result_and_position);
-    const Segment segment{static_cast<uint32_t>(result * problem.batch.terms + term),
-                          problem.order ? problem.order[position] : position};
-    const T* x = pointer_to<T>(problem, problem.x, segment);
-    const T* y = pointer_to<T>(problem, problem.y, segment);
-    const int64_t offset = locate(problem, problem.out, segment);
-    if (offset != destination) flush();
-    destination = offset;
-    if (x == nullptr || y == nullptr) continue;
-    const Compute<T> right = widen(y[col * problem.y.view.row_stride]);
-#pragma unroll
-    for (int r = 0; r < kOuterRows; ++r) {
-      if (r < rows) sums[r] += widen(x[(top + r) * problem.x.view.row_stride]) * right;
+    for (Compute<T>& sum : sums_) {
+      sum += widen(*x) * widen(product.y[col * y_stride]);
+      if (++col == problem_.out.view.cols) col = 0, x += x_stride;
     }
   }
-  flush();
+
+  GLASS_DEVICE void flush(const ResultWriter<T>& write, int64_t out) {
+    const View& view = problem_.out.view;
+    const int64_t offset = out + first_.quotient * view.row_stride + first_.remainder * view.col_stride;
+#pragma unroll
+    for (Compute<T>& sum : sums_) sum *= static_cast<Compute<T>>(problem_.alpha);
+    if constexpr (kCount == 1) {
+      write(offset, sums_[0]);
+    } else {
+      write(offset, sums_);
+    }
+  }
+
+ private:
+  const SegmentedGerProblem& problem_;
+  WideDivisor::Result first_;
+  Compute<T> sums_[kCount] = {};
+};
+
+template <class T>
+class BlockOfElements {
+ public:
+  GLASS_DEVICE BlockOfElements(const SegmentedGerProblem& problem, const OuterPlan& plan, int64_t patch)
+      : problem_(problem) {
+    const auto [down, across] = plan.across.divide(patch);
+    top_ = down * kQuad;
+    left_ = across * kQuad;
+    rows_ = static_cast<int>(min(problem.out.view.rows - top_, int64_t{kQuad}));
+    cols_ = static_cast<int>(min(problem.out.view.cols - left_, int64_t{kQuad}));
+  }
+
+  GLASS_DEVICE void add(const Product<T>& product) {
+    const Pack<T, kQuad> x = read(product.x, problem_.x.view.row_stride, top_, rows_);
+    const Pack<T, kQuad> y = read(product.y, problem_.y.view.row_stride, left_, cols_);
+#pragma unroll
+    for (int i = 0; i < kQuad; ++i) {
+#pragma unroll
+      for (int j = 0; j < kQuad; ++j) sums_[i][j] += widen(x[i]) * widen(y[j]);
+    }
+  }
+
+  GLASS_DEVICE void flush(const ResultWriter<T>& write, int64_t out) {
+    const View& view = problem_.out.view;
+#pragma unroll
+    for (int i = 0; i < kQuad; ++i) {
+      if (i >= rows_) break;
+      const int64_t offset = out + (top_ + i) * view.row_stride + left_ * view.col_stride;
+#pragma unroll
+      for (Compute<T>& sum : sums_[i]) sum *= static_cast<Compute<T>>(problem_.alpha);
+      if (cols_ == kQuad && view.col_stride == 1) {
+        write(offset, sums_[i]);
+      } else {
+#pragma unroll
+        for (int j = 0; j < kQuad; ++j) {
+          if (j < cols_) write(offset + j * view.col_stride, sums_[i][j]);
+        }
+      }
+    }
+  }
+
+ private:
+  GLASS_DEVICE static Pack<T, kQuad> read(const T* vector, int64_t stride, int64_t first, int count) {
+    vector += first * stride;
+    if (count == kQuad && stride == 1 && misalignment(vector) % Pack<T, kQuad>::kWordBytes == 0)
+      return Pack<T, kQuad>::load(vector);
+    Pack<T, kQuad> quad{};
+#pragma unroll
+    for (int i = 0; i < kQuad; ++i) {
+      if (i < count) quad[i] = vector[i * stride];
+    }
+    return quad;
+  }
+
+  const SegmentedGerProblem& problem_;
+  int64_t top_, left_;
+  int rows_, cols_;
+  Compute<T> sums_[kQuad][kQuad] = {};
+};
+
+// For each matrix of an uninitialised result, one of the segments that cover exactly it, or -1.
+struct Owners {
+  int32_t* of_matrix = nullptr;
+  WideDivisor offsets_per_matrix;
+
+  // Null for a segment that is skipped or straddles two matrices.
+  GLASS_DEVICE int32_t* entry_for(const SegmentedView& out, int64_t segment) const {
+    const int64_t index = out.index[segment];
+    if (index < 0 || index >= out.limit) return nullptr;
+    const auto [matrix, into_matrix] = offsets_per_matrix.divide(index);
+    return into_matrix == 0 ? of_matrix + matrix : nullptr;
+  }
+};
+
+__global__ void __launch_bounds__(kMaxThreads)
+    claim_matrices_kernel(const SegmentedView out, const int64_t segments, const Owners owners) {
+  follow_previous_kernel();
+  const int64_t segment = int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
+  if (segment >= segments) return;
+  // Any of the claimants will do.
+  if (int32_t* owner = owners.entry_for(out, segment)) *owner = static_cast<int32_t>(segment);
+}
+
+template <class T>
+GLASS_DEVICE Product<T> find_product(const SegmentedGerProblem& problem, const OuterPlan& plan,
+                                     const Owners& owners, int64_t index) {
+  const auto [result_and_position, term] = plan.terms.divide(index);
+  const auto [result, position] = plan.segments.divide(result_and_position);
+  Segment segment{static_cast<uint32_t>(result * problem.batch.terms + term),
+                  problem.order ? problem.order[position] : position};
+  int64_t out;
+  if (plan.pass == Pass::Owners) {
+    const View& view = problem.out.view;
+    out = problem.batch.offset(segment.item, view.batch_strides) + position * view.rows * view.cols;
+    segment.index = owners.of_matrix[position];
+    if (segment.index < 0) return {nullptr, nullptr, out};
+  } else {
+    const int32_t* owner = plan.pass == Pass::Others ? owners.entry_for(problem.out, position) : nullptr;
+    if (owner != nullptr && *owner == position) return {nullptr, nullptr, -1};
+    out = locate(problem, problem.out, segment);
+  }
+  const T* x = pointer_to<T>(problem, problem.x, segment);
+  const T* y = pointer_to<T>(problem, problem.y, segment);
+  return {y != nullptr ? x : nullptr, y, out};
+}
+
+template <class T, class Elements>
+__global__ void __launch_bounds__(kMaxThreads)
+    segmented_outer_kernel(const __grid_constant__ SegmentedGerProblem problem,
+                           const __grid_constant__ OuterPlan plan, const Owners owners,
+                           const ResultWriter<T> write) {
+  follow_previous_kernel();
+  const auto [group, part] = plan.blocks_per_run.divide(blockIdx.x);
+  const int64_t first = group * plan.products_per_block;
+  const auto count = static_cast<int>(min(plan.products - first, int64_t{plan.products_per_block}));
+  auto* products = reinterpret_cast<Product<T>*>(shared_memory());
+  bool any = false;
+  for (int i = threadIdx.x; i < count; i += blockDim.x) {
+    const Product<T> product = find_product<T>(problem, plan, owners, first + i);
+    products[i] = product;
+    any |= product.out >= 0;
+  }
+  if (!__syncthreads_or(any)) return;
+
+#pragma unroll 1
+  for (uint32_t task = threadIdx.x;; task += blockDim.x) {
+    const auto [run, own] = plan.patches_per_block.divide(task);
+    const int64_t patch = part * plan.patches_per_block.value() + own;
+    int i = run * plan.run_length;
+    if (i >= count || patch >= plan.patches) return;
+    const int end = min(i + plan.run_length, count);
+    while (i < end) {
+      Elements elements(problem, plan, patch);
+      const int64_t out = products[i].out;
+      do {
+        if (products[i].x != nullptr) elements.add(products[i]);
+      } while (++i < end && products[i].out == out);
+      if (out >= 0) elements.flush(write, out);
+    }
+  }
 }
 
 // The kernels write along rows, so a column-major result is computed as its transpose.
@@ -63,15 +203,41 @@ SegmentedGerProblem with_row_major_result(SegmentedGerProblem problem) {
   return problem;
 }
 
+template <class T>
+void launch_pass(const SegmentedGerProblem& problem, Pass pass, const Owners& owners,
+                 const ResultWriter<T>& write, CudaContext& context) {
+  const OuterPlan plan = plan_outer(problem, pass, context.device);
+  launch(plan.patch == Patch::Block  ? segmented_outer_kernel<T, BlockOfElements<T>>
+         : plan.patch == Patch::Quad ? segmented_outer_kernel<T, AdjacentElements<T, kQuad>>
+                                     : segmented_outer_kernel<T, AdjacentElements<T, 1>>,
+         plan.launch, context, problem, plan, owners, write);
+}
+
+Owners claim_matrices(const SegmentedGerProblem& problem, CudaContext& context) {
+  const View& out = problem.out.view;
+  const size_t bytes = problem.unset_matrices * sizeof(int32_t);
+  const Owners owners{static_cast<int32_t*>(context.workspace(bytes)),
+                      WideDivisor(problem.addressing == Addressing::Rows ? 1 : out.rows * out.cols)};
+  fill_bytes(owners.of_matrix, 0xff, bytes, context);
+  const LaunchSize size{ceil_div<int64_t>(problem.segments, kMaxThreads), kMaxThreads, 0};
+  launch(claim_matrices_kernel, size, context, problem.out, problem.segments, owners);
+  return owners;
+}
+
 void launch_outer(const SegmentedGerProblem& problem, CudaContext& context) {
   if (choose_segmented_kernel(problem) == SegmentedKernel::Ordered) return launch_ordered(problem, context);
-  const OuterPlan plan = plan_outer(problem, context.device);
   with_type(problem.dtype, [&](auto tag) {
     using T = typename decltype(tag)::type;
-    with_result_writer<T>(problem, context, [&](const ResultWriter<T>& write) {
-      launch(segmented_outer_kernel<T>, plan.launch, context, problem, plan, WideDivisor(problem.segments),
-             write);
-    });
+    const auto add = [&](Pass pass, const Owners& owners) {
+      with_result_writer<T>(problem, context, [&](const ResultWriter<T>& write) {
+        launch_pass(problem, pass, owners, write, context);
+      });
+    };
+    if (problem.unset_matrices == 0) return add(Pass::All, {});
+    const Owners owners = claim_matrices(problem, context);
+    launch_pass(problem, Pass::Owners, owners,
+                ResultWriter<T>{problem.out.view.data, /*accumulate=*/false, {}, 0}, context);
+    add(Pass::Others, owners);
   });
 }
 

@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "gemv/plan.h"
-#include "segmented/problem.h"
+#include "segmented/gather_plan.h"
 
 namespace glass::gpu {
 
@@ -12,14 +12,9 @@ enum class SegmentedKernel : uint8_t {
   Staged,   // small matrices, gathered into shared memory
   Rows,     // gemv's direct kernel, for larger matrices and for those that the cache keeps
   Columns,  // the same for column-major ones
-  Outer,    // outer products, a thread for a few elements of one column
+  Outer,    // outer products, a thread for a few elements
   Ordered,  // reproducible sums: each element of the result collects its own segments, in order
 };
-
-// The alignment that every segment is known to have without a look at the indices.
-inline int segment_alignment(const SegmentedView& operand, int element_bytes) {
-  return common_alignment({operand.step * element_bytes});
-}
 
 inline SegmentedKernel choose_segmented_kernel(const SegmentedGemvProblem& problem) {
   if (problem.accumulate && problem.deterministic) return SegmentedKernel::Ordered;
@@ -40,11 +35,6 @@ inline SegmentedKernel choose_segmented_kernel(const SegmentedGerProblem& proble
   return problem.accumulate && problem.deterministic ? SegmentedKernel::Ordered : SegmentedKernel::Outer;
 }
 
-// The elements from the first of a view's matrix to its last.
-inline int64_t reach(const View& view) {
-  return (view.rows - 1) * view.row_stride + (view.cols - 1) * view.col_stride + 1;
-}
-
 // Atomic adds to one cache line take turns. So where many segments add into a small result, blocks add into
 // copies of it, which a second launch sums.
 struct Replication {
@@ -59,8 +49,7 @@ inline Replication plan_replication(const SegmentedProblem& problem) {
   constexpr int64_t kMinAddsPerElement = 128;
   const View& out = problem.out.view;
   Replication plan;
-  plan.elements = problem.batch.offset(problem.batch.count - 1, out.batch_strides) +
-                  (problem.out.limit - 1) * problem.out.step + reach(out);
+  plan.elements = reach(problem.out, problem.batch);
   if (!problem.accumulate || problem.order != nullptr || problem.out.limit <= 0) return plan;
   const double adds =
       static_cast<double>(problem.segments) * problem.batch.count * static_cast<double>(out.rows * out.cols);
@@ -78,9 +67,7 @@ struct StagedSegmentsPlan {
   LaunchSize launch;
   int64_t items = 0;
   int items_per_block = 0;
-  Tile A, x;
-  // Offsets are usually aligned, but only a block that has read them knows.
-  Transfer a_aligned, a_unaligned, x_transfer;
+  Gather A, x;
   Divisor rows;
   bool in_packs = false;
 };
@@ -88,54 +75,103 @@ struct StagedSegmentsPlan {
 inline StagedSegmentsPlan plan_staged_segments(const SegmentedGemvProblem& problem,
                                                const DeviceLimits& device) {
   const int bytes = size_of(problem.dtype);
-  const View &A = problem.A.view, &x = problem.x.view;
+  const View& A = problem.A.view;
   StagedSegmentsPlan plan;
-  plan.A = lay_out(A, bytes, matrix_padding(A), false);
-  plan.x = lay_out(x, bytes, vector_padding(A), false);
-  plan.a_aligned = plan_transfer(A, problem.batch, plan.A);
-  plan.a_unaligned =
-      plan_transfer(A, problem.batch, plan.A, Triangle::Full, segment_alignment(problem.A, bytes));
-  plan.x_transfer =
-      plan_transfer(x, problem.batch, plan.x, Triangle::Full, segment_alignment(problem.x, bytes));
+  plan.A = plan_gather(problem, problem.A, matrix_padding(A, bytes));
+  plan.x = plan_gather(problem, problem.x, vector_padding(A));
+  constexpr int kEvict = 1, kXL1 = 1, kAL1 = -1;
+  if (kEvict && problem.x.index.data != nullptr && problem.segments <= problem.A.limit &&
+      problem.addressing == Addressing::Rows)
+    plan.A.aligned.evict_first = plan.A.unaligned.evict_first = true;
+  plan.x.aligned.through_l1 = kXL1;
+  if (kAL1 >= 0) plan.A.aligned.through_l1 = kAL1;
   plan.rows = Divisor(A.rows);
-  plan.in_packs = multiplies_in_packs(plan.A, plan.x);
+  plan.in_packs = multiplies_in_packs(plan.A.tile, plan.x.tile);
 
   constexpr int kTableBytes = 2 * sizeof(int64_t) + kDestinationBytes;
   plan.items = problem.batch.count * problem.segments;
-  plan.items_per_block =
-      items_per_block(plan.items, kTableBytes + plan.A.bytes_per_item() + plan.x.bytes_per_item(), device);
-  plan.launch = {ceil_div<int64_t>(plan.items, plan.items_per_block), kStagedThreads,
-                 place({&plan.A, &plan.x}, plan.items_per_block, plan.items_per_block * kTableBytes)};
+  // Whole rounds of threads read the indices, each of which waits for memory twice.
+  int items = items_per_block(
+      plan.items, kTableBytes + plan.A.tile.bytes_per_item() + plan.x.tile.bytes_per_item(), device);
+  if (items > kStagedThreads) items -= items % kStagedThreads;
+  plan.items_per_block = items;
+  plan.launch = {ceil_div<int64_t>(plan.items, items), kStagedThreads,
+                 place({&plan.A.tile, &plan.x.tile}, items, items * kTableBytes)};
   return plan;
 }
 
-// Elements of a column that one thread keeps, to pay for its reading of the indices.
-inline constexpr int kOuterRows = 8;
-
-// Products are taken in the order: result, segment, term. A thread adds up a run of them for as long as they
-// have one destination.
-struct OuterPlan {
-  LaunchSize launch;
-  int64_t products = 0, tasks = 0;
-  int run_length = 1;
-  WideDivisor cols, row_groups, terms;
+// The elements of an outer product that one thread computes.
+enum class Patch : uint8_t {
+  Element,
+  Quad,   // four that are adjacent in a dense result
+  Block,  // 4 x 4, which pays when it is summed over a run of products
 };
 
-inline OuterPlan plan_outer(const SegmentedGerProblem& problem, const DeviceLimits& device) {
-  constexpr int64_t kMaxRunLength = 256;
+// An uninitialised result takes two passes, after each of its matrices has been claimed by one of its
+// segments.
+enum class Pass : uint8_t {
+  All,
+  Owners,  // writes every matrix: its owner's product, or zeros
+  Others,  // adds the products of the remaining segments, which are usually none
+};
+
+// What a block keeps of each product: where its two vectors and its result are.
+inline constexpr int kProductBytes = 3 * sizeof(int64_t);
+
+// Products are taken in the order: result, segment, term. A thread adds up a run of them for as long as they
+// have one destination. A block takes several runs, or some of the patches of one.
+struct OuterPlan {
+  LaunchSize launch;
+  Pass pass = Pass::All;
+  Patch patch = Patch::Element;
+  int64_t products = 0, patches = 0;
+  int run_length = 1, products_per_block = 1;
+  Divisor patches_per_block;
+  WideDivisor blocks_per_run, across, segments, terms;
+};
+
+inline OuterPlan plan_outer(const SegmentedGerProblem& problem, Pass pass, const DeviceLimits& device) {
+  constexpr int64_t kMaxRunLength = 128, kMinRunForBlocks = 4, kMaxProducts = 1024, kPatchesPerThread = 4;
   const View& out = problem.out.view;
+  const int64_t elements = out.rows * out.cols;
   OuterPlan plan;
-  plan.products = problem.batch.count * problem.segments;
-  plan.cols = WideDivisor(out.cols);
-  plan.row_groups = WideDivisor(ceil_div<int64_t>(out.rows, kOuterRows));
+  plan.pass = pass;
+  plan.segments = WideDivisor(pass == Pass::Owners ? problem.unset_matrices : problem.segments);
+  plan.products = problem.batch.count * plan.segments.value();
   plan.terms = WideDivisor(problem.batch.terms);
-  const int64_t threads_per_product = out.cols * plan.row_groups.value();
+  const int64_t blocks_across = ceil_div<int64_t>(out.cols, kQuad);
+  const int64_t blocks = ceil_div<int64_t>(out.rows, kQuad) * blocks_across;
   if (problem.accumulate && (problem.order != nullptr || problem.batch.terms > 1)) {
-    const int64_t affordable = plan.products * threads_per_product / (4 * saturating_threads(device));
+    const int64_t affordable = plan.products * blocks / (2 * saturating_threads(device));
     plan.run_length = static_cast<int>(std::clamp<int64_t>(affordable, 1, kMaxRunLength));
   }
-  plan.tasks = ceil_div<int64_t>(plan.products, plan.run_length) * threads_per_product;
-  plan.launch = {ceil_div<int64_t>(plan.tasks, kMaxThreads), kMaxThreads, 0};
+  const bool dense = out.col_stride == 1 && (out.rows == 1 || out.row_stride == out.cols);
+  // There are wide atomics only for float32, from sm_90 on.
+  const bool writes_quads = !problem.accumulate || pass == Pass::Owners ||
+                            (problem.dtype != DType::Float64 && device.architecture >= 90);
+  if (plan.run_length >= kMinRunForBlocks) {
+    plan.patch = Patch::Block;
+  } else if (dense && elements % kQuad == 0 && writes_quads) {
+    plan.patch = Patch::Quad;
+  }
+  plan.patches = plan.patch == Patch::Block  ? blocks
+                 : plan.patch == Patch::Quad ? elements / kQuad
+                                             : elements;
+  plan.across = WideDivisor(plan.patch == Patch::Block ? blocks_across : out.cols);
+
+  const int64_t runs = ceil_div<int64_t>(plan.products, plan.run_length);
+  const int64_t per_thread = std::clamp<int64_t>(runs * plan.patches / saturating_threads(device), 1,
+                                                 plan.run_length > 1    ? 1
+                                                 : pass == Pass::Others ? 8 * kPatchesPerThread
+                                                                        : kPatchesPerThread);
+  const int64_t tasks_per_block = per_thread * kMaxThreads;
+  const int64_t runs_per_block =
+      std::clamp<int64_t>(tasks_per_block / plan.patches, 1, kMaxProducts / plan.run_length);
+  plan.blocks_per_run = WideDivisor(ceil_div(plan.patches, tasks_per_block));
+  plan.patches_per_block = Divisor(std::min(plan.patches, tasks_per_block));
+  plan.products_per_block = static_cast<int>(runs_per_block * plan.run_length);
+  plan.launch = {ceil_div(runs, runs_per_block) * plan.blocks_per_run.value(), kMaxThreads,
+                 plan.products_per_block * kProductBytes};
   return plan;
 }
 

@@ -62,6 +62,9 @@ struct SegmentedGemvProblem : SegmentedProblem {
 // out_k (+)= alpha * outer(x_k, y_k).
 struct SegmentedGerProblem : SegmentedProblem {
   SegmentedView x, y;
+  // CUDA only. If not 0, `out` is uninitialised and counts as zeros, and each of its items is this many dense
+  // matrices end to end. There is then one term, no `order`, and the dtype is its own compute dtype.
+  int64_t unset_matrices = 0;
 };
 
 // The CPU backend checks every index, and that outputs are disjoint, before it writes.

@@ -50,6 +50,15 @@ bool is_empty(const Segments& segments) {
   return segments.matrices.view.rows == 0 || segments.matrices.view.cols == 0;
 }
 
+// The dense matrices that one item of a contiguous result can be cut into, or 0 if there is no such cut.
+int64_t dense_matrices(const Destination& destination, int64_t elements_per_matrix) {
+  const Segments& out = destination.out;
+  if (destination.addressing == Addressing::Rows) return out.limit;
+  const int64_t length = out.matrices.tensor->size(-1);
+  const bool dense = length - out.limit + 1 == elements_per_matrix;
+  return dense && length % elements_per_matrix == 0 ? length / elements_per_matrix : 0;
+}
+
 }  // namespace
 
 BlockLayout BlockLayout::checked(int64_t m, int64_t n, std::optional<int64_t> ld, bool row_major) {
@@ -125,7 +134,11 @@ void multiply_segments(const Destination& destination, const Segments& A, const 
 
 void outer_segments(const Destination& destination, const Segments& x, const Segments& y) {
   const Segments& out = destination.out;
-  if (is_empty(out)) return;
+  const Tensor& result = *out.matrices.tensor;
+  if (is_empty(out)) {
+    if (destination.unset) result.zero_();
+    return;
+  }
   const int64_t elements = out.matrices.view.rows * out.matrices.view.cols;
   const int64_t matrices =
       destination.addressing == Addressing::Rows ? out.limit : ceil_div(out.limit, elements);
@@ -135,6 +148,13 @@ void outer_segments(const Destination& destination, const Segments& x, const Seg
   problem.dtype = x.matrices.dtype();
   problem.x = to_view(x);
   problem.y = to_view(y);
+  if (destination.unset) {
+    const bool claims = uses_cuda_backend(result.device()) && !problem.deterministic &&
+                        problem.order == nullptr && destination.summed.empty() &&
+                        routing::claims_matrices(destination.segments, result.numel(), elements);
+    problem.unset_matrices = claims ? dense_matrices(destination, elements) : 0;
+    if (problem.unset_matrices == 0) result.zero_();
+  }
 
   const BatchAxes batch({&x.matrices, &y.matrices, &out.matrices}, destination.summed);
   launch(problem, x.matrices.device(), batch, {&problem.x.view, &problem.y.view, &problem.out.view});

@@ -13,9 +13,16 @@ struct Segment {
   int64_t index;
 };
 
+// A list that is read once is marked as such, or it would push the gathered vectors out of the L2 cache.
+GLASS_DEVICE int64_t read_index(const IndexList& list, int64_t segment, bool once) {
+  if (!once || list.data == nullptr) return list[segment];
+  if (list.is_int64) return __ldcs(static_cast<const int64_t*>(list.data) + segment * list.stride);
+  return __ldcs(static_cast<const int32_t*>(list.data) + segment * list.stride);
+}
+
 // Where a segment's part of `operand` starts, in elements, or -1 if it is to be skipped.
 GLASS_DEVICE int64_t locate(const SegmentedProblem& problem, const SegmentedView& operand, Segment segment) {
-  const int64_t index = operand.index[segment.index];
+  const int64_t index = read_index(operand.index, segment.index, /*once=*/problem.batch.count == 1);
   if (index < 0 || index >= operand.limit) {
     assert(index == -1 && problem.addressing == Addressing::Rows &&
            "glass_torch: offset or index out of range");
@@ -68,14 +75,37 @@ struct ResultWriter {
   Divisor copies;
   int64_t elements_per_copy;
 
+  GLASS_DEVICE Compute<T>* sums() const {
+    return static_cast<Compute<T>*>(data) + copies.divide(blockIdx.x).remainder * elements_per_copy;
+  }
+
   GLASS_DEVICE void operator()(int64_t offset, Compute<T> value) const {
     if (accumulate) {
-      atomicAdd(
-          static_cast<Compute<T>*>(data) + copies.divide(blockIdx.x).remainder * elements_per_copy + offset,
-          value);
+      atomicAdd(sums() + offset, value);
     } else {
       static_cast<T*>(data)[offset] = convert<T>(value);
     }
+  }
+
+  // Four adjacent elements, in one instruction if they are aligned for it.
+  GLASS_DEVICE void operator()(int64_t offset, const Compute<T> (&values)[kQuad]) const {
+    if (T* target = static_cast<T*>(data) + offset;
+        !accumulate && misalignment(target) % Pack<T, kQuad>::kWordBytes == 0) {
+      return Pack<T, kQuad>{
+          {convert<T>(values[0]), convert<T>(values[1]), convert<T>(values[2]), convert<T>(values[3])}}
+          .store(target);
+    }
+#if __CUDA_ARCH__ >= 900
+    if constexpr (std::is_same_v<Compute<T>, float>) {
+      if (accumulate && misalignment(sums() + offset) == 0) {
+        atomicAdd(reinterpret_cast<float4*>(sums() + offset),
+                  make_float4(values[0], values[1], values[2], values[3]));
+        return;
+      }
+    }
+#endif
+#pragma unroll
+    for (int i = 0; i < kQuad; ++i) (*this)(offset + i, values[i]);
   }
 
   GLASS_DEVICE void operator()(const SegmentedGemvProblem& problem, const Destination<T>& destination,

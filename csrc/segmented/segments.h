@@ -50,6 +50,8 @@ struct Destination {
   double alpha;
   bool accumulate;
   SummedDims summed = {};
+  // For outer products that accumulate: `out` is a new, contiguous tensor that still needs its zeros.
+  bool unset = false;
 };
 
 // beta * y_k + s_scale_k * s_k

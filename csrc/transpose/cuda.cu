@@ -8,6 +8,7 @@ template <class T>
 __global__ void __launch_bounds__(kMaxThreads)
     transpose_staged_kernel(const __grid_constant__ Batch batch,
                             const __grid_constant__ StagedTransposePlan plan) {
+  follow_previous_kernel();
   const ItemRun run = items_of_block(batch.count, plan.items_per_block);
   const SharedItems<T> items = stage<T>(plan.in, batch, run);
   finish_staging();
@@ -23,11 +24,15 @@ struct TransposeTile {
   static constexpr int kLength = transpose_tile(sizeof(T)).words * kWord;
   static constexpr int kPitch = kLength + kWord;
 
-  int lines, length;
+  static constexpr int kHalo = transpose_halo(sizeof(T));
+
+  Range<int> lines;  // negative in the halo
+  int length;
 
   // Lines that share a word of the result lie far apart, which leaves neighbouring words an odd pitch apart.
   GLASS_DEVICE T& operator()(int line, int element) const {
-    const int slot = line % kWord * (kLines / kWord) + line / kWord;
+    const uint32_t held = line + kHalo;
+    const int slot = held % kWord * ((kLines + kHalo) / kWord) + held / kWord;
     return reinterpret_cast<T*>(shared_memory())[slot * kPitch + element];
   }
 
@@ -35,38 +40,62 @@ struct TransposeTile {
   GLASS_DEVICE void load(const T* in, int64_t line_stride, int64_t element_stride) const {
     constexpr int kAcross = kLength / kStep, kDown = kMaxThreads / kAcross;
     const int element = threadIdx.x % kAcross * kStep;
-    int line = threadIdx.x / kAcross;
+    int line = lines.begin + static_cast<int>(threadIdx.x) / kAcross;
     if (element >= length) return;
     in += line * line_stride + element * element_stride;
     if constexpr (kStep == kWord) {
 #pragma unroll 4
-      for (; line < lines; line += kDown, in += kDown * line_stride)
+      for (; line < lines.end; line += kDown, in += kDown * line_stride)
         copy_async<kStep * sizeof(T)>(&(*this)(line, element), in);
     } else {
-      constexpr int kInFlight = 8 * sizeof(T);
+      constexpr int kInFlight = 24;
 #pragma unroll 1
-      for (; line < lines; line += kInFlight * kDown) {
+      for (; line < lines.end; line += kInFlight * kDown) {
         T values[kInFlight];
 #pragma unroll
         for (int i = 0; i < kInFlight; ++i, in += kDown * line_stride)
-          values[i] = line + i * kDown < lines ? *in : T{};
+          values[i] = line + i * kDown < lines.end ? *in : T{};
 #pragma unroll
-        for (int i = 0; i < kInFlight; ++i) (*this)(line + i * kDown, element) = values[i];
+        for (int i = 0; i < kInFlight; ++i) {
+          if (line + i * kDown < lines.end) (*this)(line + i * kDown, element) = values[i];
+        }
       }
     }
   }
 
-  template <int kStep>
   GLASS_DEVICE void store(T* out, int64_t row_stride) const {
-    constexpr int kAcross = kLines / kStep, kDown = kMaxThreads / kAcross;
-    const int line = threadIdx.x % kAcross * kStep;
-    if (line >= lines) return;
-#pragma unroll 8
-    for (int element = threadIdx.x / kAcross; element < length; element += kDown) {
-      Pack<T, kStep> word;
+    constexpr int kAcross = kLines / kWord, kDown = kMaxThreads / kAcross;
+    // Rows this far apart have the same shift.
+    constexpr int kPeriod = kHalo > kDown ? kHalo : kDown;
+#pragma unroll 1
+    for (int first = threadIdx.x / kAcross; first < kPeriod; first += kDown) {
+      T* row = out + first * row_stride;
+      const int shift = reinterpret_cast<uintptr_t>(row) % kSectorBytes / sizeof(T);
+      const int line = static_cast<int>(threadIdx.x) % kAcross * kWord - shift;
+      const T* sources[kWord];
+      bool inside[kWord];
 #pragma unroll
-      for (int i = 0; i < kStep; ++i) word[i] = (*this)(line + i, element);
-      word.store(out + element * row_stride + line);
+      for (int i = 0; i < kWord; ++i) {
+        sources[i] = &(*this)(line + i, first);
+        inside[i] = lines.begin <= line + i && line + i < lines.end;
+      }
+      if (line + kWord <= lines.begin || line >= lines.end) continue;
+      row += line;
+#pragma unroll
+      for (int element = 0; element < kLength; element += kPeriod, row += kPeriod * row_stride) {
+        if (first + element >= length) break;
+        Pack<T, kWord> word;
+#pragma unroll
+        for (int i = 0; i < kWord; ++i) word[i] = sources[i][element];
+        if (inside[0] && inside[kWord - 1]) {
+          word.store(row);
+        } else {
+#pragma unroll
+          for (int i = 0; i < kWord; ++i) {
+            if (inside[i]) row[i] = word[i];
+          }
+        }
+      }
     }
   }
 };
@@ -74,6 +103,7 @@ struct TransposeTile {
 template <class T>
 __global__ void __launch_bounds__(kMaxThreads, 4)
     transpose_tiled_kernel(const __grid_constant__ TransposeProblem problem, const TiledTransposePlan plan) {
+  follow_previous_kernel();
   using Tile = TransposeTile<T>;
   // Neighbouring blocks write the same rows, so that a sector they share is complete before it leaves the
   // cache.
@@ -81,7 +111,7 @@ __global__ void __launch_bounds__(kMaxThreads, 4)
   const auto [item, down] = plan.tiles_down.divide(item_and_down);
   const int64_t row = down * Tile::kLength, col = across * Tile::kLines;
   const View &in = problem.in, &out = problem.out;
-  const Tile tile{static_cast<int>(min(out.cols - col, int64_t{Tile::kLines})),
+  const Tile tile{{col > 0 ? -plan.halo : 0, static_cast<int>(min(out.cols - col, int64_t{Tile::kLines}))},
                   static_cast<int>(min(out.rows - row, int64_t{Tile::kLength}))};
 
   const T* source = in.item<T>(problem.batch, item) + row * in.row_stride + col * in.col_stride;
@@ -91,17 +121,13 @@ __global__ void __launch_bounds__(kMaxThreads, 4)
     tile.template load<1>(source, in.col_stride, in.row_stride);
   }
   finish_staging();
-  T* target = out.item<T>(problem.batch, item) + row * out.row_stride + col;
-  if (plan.writes_words) {
-    tile.template store<Tile::kWord>(target, out.row_stride);
-  } else {
-    tile.template store<1>(target, out.row_stride);
-  }
+  tile.store(out.item<T>(problem.batch, item) + row * out.row_stride + col, out.row_stride);
 }
 
 template <class T>
 __global__ void __launch_bounds__(kMaxThreads)
     transpose_copy_kernel(const __grid_constant__ TransposeProblem problem, const CopyPlan plan) {
+  follow_previous_kernel();
   const int64_t first = int64_t{blockIdx.x} * kCopiesPerThread * blockDim.x + threadIdx.x;
   T values[kCopiesPerThread];
   T* targets[kCopiesPerThread] = {};

@@ -67,10 +67,21 @@ GLASS_HOST_DEVICE constexpr TileShape transpose_tile(int element_bytes) {
   return element_bytes == 4 ? TileShape{64, 64} : element_bytes == 8 ? TileShape{64, 32} : TileShape{32, 32};
 }
 
+// A write to part of a sector is several times slower than one to all of it. So where the result's rows start
+// inside sectors, a tile also holds this many lines of its neighbour, and shifts each row back to a boundary.
+GLASS_HOST_DEVICE constexpr int transpose_halo(int element_bytes) { return kSectorBytes / element_bytes; }
+
+inline bool rows_start_on_sectors(const View& view, const Batch& batch, int element_bytes) {
+  int64_t strides = view.row_stride;
+  for (int dim = 0; dim < batch.rank; ++dim) strides |= view.batch_strides.of[dim];
+  return (reinterpret_cast<intptr_t>(view.data) | strides * element_bytes) % kSectorBytes == 0;
+}
+
 struct TiledTransposePlan {
   LaunchSize launch;
   WideDivisor tiles_across, tiles_down;  // of the result
-  bool reads_words = false, writes_words = false;
+  int halo = 0;
+  bool reads_words = false;
 };
 
 inline TiledTransposePlan plan_tiled_transpose(const TransposeProblem& problem) {
@@ -78,12 +89,13 @@ inline TiledTransposePlan plan_tiled_transpose(const TransposeProblem& problem) 
   const int word_bytes = std::max(bytes, 4);
   const TileShape tile = transpose_tile(bytes);
   TiledTransposePlan plan;
-  plan.tiles_across = WideDivisor(ceil_div<int64_t>(problem.out.cols, tile.lines));
+  plan.halo = rows_start_on_sectors(problem.out, problem.batch, bytes) ? 0 : transpose_halo(bytes);
+  plan.tiles_across = WideDivisor(ceil_div<int64_t>(problem.out.cols + plan.halo, tile.lines));
   plan.tiles_down = WideDivisor(ceil_div<int64_t>(problem.out.rows, tile.words * word_bytes / bytes));
   plan.reads_words = row_access_bytes(problem.in.transposed(), problem.batch, bytes) >= word_bytes;
-  plan.writes_words = row_access_bytes(problem.out, problem.batch, bytes) >= word_bytes;
+
   plan.launch = {problem.batch.count * plan.tiles_across.value() * plan.tiles_down.value(), kMaxThreads,
-                 tile.lines * (tile.words + 1) * word_bytes};
+                 (tile.lines + transpose_halo(bytes)) * (tile.words + 1) * word_bytes};
   return plan;
 }
 

@@ -55,28 +55,37 @@ struct StagedSolvePlan {
   Divisor cols;
 };
 
-// `a_use` is Overwritten if the kernel factors A first.
+// What else the kernel does, which decides how it keeps its operands.
+enum class SolveTask : uint8_t {
+  Solve,
+  FactorAndSolve,
+  SolveOnBothSides,
+};
+
 template <class Problem>
-StagedSolvePlan plan_staged_solve(const Problem& problem, Triangle part, Use a_use,
+StagedSolvePlan plan_staged_solve(const Problem& problem, Triangle part, SolveTask task,
                                   const DeviceLimits& device) {
+  const Use a_use = task == SolveTask::FactorAndSolve ? Use::Overwritten : Use::Read;
+  const bool both_sides = task == SolveTask::SolveOnBothSides;
   const Batch& batch = problem.batch;
   StagedSolvePlan plan;
-  plan.by_warps = choose_solve_kernel(problem, device) == SolveKernel::StagedByWarps;
+  plan.by_warps = !both_sides && choose_solve_kernel(problem, device) == SolveKernel::StagedByWarps;
   const Padding a_padding{plan.by_warps || a_use == Use::Overwritten,
                           !plan.by_warps || a_use == Use::Overwritten};
   plan.A = plan_widened_staging(problem.A, problem.dtype, batch, a_padding, a_use, part);
   const bool x_row_major = problem.B.is_row_major();
-  const Padding x_padding{plan.by_warps == x_row_major, !plan.by_warps};
+  const Padding x_padding{both_sides || plan.by_warps == x_row_major, !plan.by_warps};
   plan.X = plan_widened_staging(problem.B, problem.dtype, batch, x_padding, Use::Overwritten);
   plan.out = plan_converting_transfer(problem.out, problem.dtype, batch, plan.X.tile);
   plan.access = access_to(plan.A.tile);
   plan.cols = Divisor(problem.B.cols);
 
   const int item_bytes = plan.A.tile.bytes_per_item() + plan.X.tile.bytes_per_item();
-  const int budget = plan.by_warps ? 5 * kStagedBytes / 4 : kStagedBytes;
-  plan.items_per_block = items_per_block(batch.count, item_bytes, device, budget);
-  const int64_t tasks = plan.items_per_block * problem.B.cols * (plan.by_warps ? kWarpSize : 1);
-  plan.launch = {ceil_div<int64_t>(batch.count, plan.items_per_block), staged_threads(tasks),
+  const auto [items, threads] =
+      shape_busy_block(batch.count, item_bytes, problem.B.cols * (plan.by_warps ? kWarpSize : 1), device,
+                       is_widened(problem.dtype));
+  plan.items_per_block = items;
+  plan.launch = {ceil_div<int64_t>(batch.count, items), threads,
                  place({&plan.A.tile, &plan.X.tile}, plan.items_per_block)};
   return plan;
 }
@@ -85,6 +94,9 @@ StagedSolvePlan plan_staged_solve(const Problem& problem, Triangle part, Use a_u
 inline constexpr int kStreamedPitch = kWarpSize + 1;
 inline constexpr int kStreamedTileElements = kWarpSize * kStreamedPitch;
 
+// Within a panel results pass through shared memory, many times sooner than between blocks.
+inline constexpr int kPanelWarps = 4;
+
 struct StreamedSolvePlan {
   LaunchSize launch;
   int warps = 0;   // of a block, each with 32 rows of the panel
@@ -92,6 +104,7 @@ struct StreamedSolvePlan {
   int64_t panels = 0;
   WideDivisor systems, cols;
   bool row_major = false;
+  bool rehearses = false;
 };
 
 inline StreamedSolvePlan plan_streamed_solve(const SolveProblem& problem, const DeviceLimits& device) {
@@ -102,13 +115,13 @@ inline StreamedSolvePlan plan_streamed_solve(const SolveProblem& problem, const 
   const auto shared_bytes = [&] {
     return kPackBytes + plan.warps * (kWarpSize + plan.stages * kStreamedTileElements) * bytes;
   };
-  // Within a panel results pass through shared memory, many times sooner than between blocks.
-  constexpr int64_t kPanelWarps = 4;
-  plan.warps = static_cast<int>(ceil_div(block_rows, ceil_div(block_rows, kPanelWarps)));
+  plan.warps = static_cast<int>(ceil_div(block_rows, ceil_div<int64_t>(block_rows, kPanelWarps)));
   // With many systems other blocks hide the wait for a tile; with few, only a longer queue can.
   constexpr int64_t kFewWarpsPerMultiprocessor = 12;
   const bool few = systems * block_rows <= kFewWarpsPerMultiprocessor * device.multiprocessors;
   plan.stages = few ? 4 : 2;
+  constexpr int kRehearse = 1;
+  plan.rehearses = few && kRehearse;
   if (shared_bytes() > device.shared_bytes_per_block) plan.stages = 2;
   while (shared_bytes() > device.shared_bytes_per_block) --plan.warps;
   plan.panels = ceil_div<int64_t>(block_rows, plan.warps);

@@ -3,21 +3,23 @@
 namespace glass::gpu {
 namespace {
 
-template <class T, bool kByWarps>
-__global__ void __launch_bounds__(kMaxThreads)
+template <class Stored, bool kByWarps>
+__global__ void __launch_bounds__(kMaxThreads, sizeof(Stored) == 4 ? 4 : 3)
     solve_staged_kernel(const __grid_constant__ Batch batch, const __grid_constant__ StagedSolvePlan plan,
                         const Triangle part) {
+  using T = Compute<Stored>;
+  follow_previous_kernel();
   const ItemRun run = items_of_block(batch.count, plan.items_per_block);
-  const SharedItems<T> A = stage_widened<T>(plan.A, batch, run);
-  const SharedItems<T> X = stage_widened<T>(plan.X, batch, run);
+  const SharedItems<T> A = stage_widened<Stored>(plan.A, batch, run);
+  const SharedItems<T> X = stage_widened<Stored>(plan.X, batch, run);
   finish_staging();
   solve_staged<kByWarps>(A, plan.access, part, X, run.count, plan);
-  unstage_narrowed(X, plan.out, batch, run);
+  unstage_narrowed<Stored>(X, plan.out, batch, run);
 }
 
 void launch_staged_solve(const SolveProblem& problem, CudaContext& context) {
-  const StagedSolvePlan plan = plan_staged_solve(problem, problem.part, Use::Read, context.device);
-  with_compute_type(problem.dtype, [&](auto tag) {
+  const StagedSolvePlan plan = plan_staged_solve(problem, problem.part, SolveTask::Solve, context.device);
+  with_stored_type(problem.dtype, [&](auto tag) {
     using T = typename decltype(tag)::type;
     launch(plan.by_warps ? solve_staged_kernel<T, true> : solve_staged_kernel<T, false>, plan.launch, context,
            problem.batch, plan, problem.part);

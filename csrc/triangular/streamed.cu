@@ -7,7 +7,7 @@
 // the GPU runs at once.
 #include "core/gpu/reduction.cuh"
 #include "core/gpu/staging.cuh"
-#include "triangular/substitution.cuh"
+#include "triangular/plan.h"
 
 namespace glass::gpu {
 namespace {
@@ -37,8 +37,10 @@ struct Exchange {
     elements[index] = bits == kNotYet ? kNotYet >> 1 : bits;
   }
 
-  GLASS_DEVICE T wait_for(int64_t index) const {
-    Bits bits = elements[index];
+  // Asking early hides the trip to memory whenever the element is already there.
+  GLASS_DEVICE Bits ask_for(int64_t index) const { return elements[index]; }
+
+  GLASS_DEVICE T wait_for(int64_t index, Bits bits) const {
     while (bits == kNotYet) bits = elements[index];
     T value;
     memcpy(&value, &bits, sizeof(value));
@@ -51,12 +53,15 @@ struct Exchange {
 template <class T>
 class TileQueue {
  public:
+  // The diagonal tile comes first, under this number, and then those to its left in their order.
+  static constexpr int kDiagonal = -1;
+
   GLASS_DEVICE TileQueue(const View& A, const T* matrix, int block_row, int rows, Compute<T>* slots,
                          const StreamedSolvePlan& plan)
       : A_(A), plan_(plan), slots_(slots), block_row_(block_row), rows_(rows) {
     first_ = matrix + int64_t{block_row} * kWarpSize * A.row_stride +
              lane() * (plan.row_major ? A.col_stride : A.row_stride);
-    for (int tile = 0; tile < plan.stages; ++tile) request(tile);
+    for (int place = 0; place < plan.stages; ++place) request(kDiagonal + place);
   }
 
   // Waits for `tile`, the oldest in the queue, and returns this lane's row of it.
@@ -82,9 +87,9 @@ class TileQueue {
   }
 
   GLASS_DEVICE void request(int tile) const {
-    if (tile <= block_row_ && rows_ > 0) {
-      const bool diagonal = tile == block_row_;
-      const T* source = first_ + int64_t{tile} * kWarpSize * A_.col_stride;
+    if (tile < block_row_ && rows_ > 0) {
+      const bool diagonal = tile == kDiagonal;
+      const T* source = first_ + int64_t{diagonal ? block_row_ : tile} * kWarpSize * A_.col_stride;
       // Either way the lanes start together, and drop out one by one along the diagonal.
       if (plan_.row_major) {
         const int last = rows_ - 1;
@@ -128,20 +133,66 @@ class TileQueue {
   int block_row_, rows_;
 };
 
-// The product of a lane's row of a tile with a vector of which each lane holds one element.
 template <class T>
-GLASS_DEVICE T row_times_lanes(const T* row, T element) {
-  T sums[4] = {};
+GLASS_DEVICE T row_times(const T* row, const T* vector) {
+  T sums[kQuad] = {};
 #pragma unroll
-  for (int j = 0; j < kWarpSize; ++j) sums[j % 4] += row[j] * __shfl_sync(kAllLanes, element, j);
+  for (int j = 0; j < kWarpSize; j += kQuad) {
+    const auto quad = Pack<T, kQuad>::load(vector + j);
+#pragma unroll
+    for (int i = 0; i < kQuad; ++i) sums[i] += row[j + i] * quad[i];
+  }
   return (sums[0] + sums[1]) + (sums[2] + sums[3]);
 }
 
+// A lane's row of a diagonal tile. Each tile waits for the one before, so a large solve takes as long as its
+// chain of substitutions. All that can be done before the right-hand side is known is therefore done in
+// load().
 template <class T>
-__global__ void __launch_bounds__(kMaxThreads, 2)
+class DiagonalRow {
+ public:
+  // Divides the row by its diagonal element.
+  GLASS_DEVICE void load(const T* row, int rows, bool unit) {
+    const int lane = threadIdx.x % kWarpSize;
+    const int length = lane < rows ? lane : 0;
+    inverse_ = lane < rows && !unit ? T(1) / row[lane] : T(1);
+#pragma unroll
+    for (int j = 0; j < kWarpSize; ++j) entries_[j] = j < length ? row[j] * inverse_ : T(0);
+  }
+
+  // Lane i passes b[i] and gets x[i]. Every lane solves the next four rows for itself, which leaves a quarter
+  // of the shuffles on the chain.
+  GLASS_DEVICE T solve(T value) const {
+    const int lane = threadIdx.x % kWarpSize;
+    value *= inverse_;
+#pragma unroll
+    for (int top = 0; top < kWarpSize; top += kQuad) {
+      T solved[kQuad];
+#pragma unroll
+      for (int i = 0; i < kQuad; ++i) solved[i] = __shfl_sync(kAllLanes, value, top + i);
+#pragma unroll
+      for (int j = 0; j < kQuad; ++j) {
+#pragma unroll
+        for (int i = j + 1; i < kQuad; ++i)
+          solved[i] -= __shfl_sync(kAllLanes, entries_[top + j], top + i) * solved[j];
+        // Multiplying by the zero entry instead would carry a NaN into rows that are already solved.
+        if (top + j < lane) value -= entries_[top + j] * solved[j];
+      }
+    }
+    return value;
+  }
+
+ private:
+  T entries_[kWarpSize];
+  T inverse_;
+};
+
+template <class T>
+__global__ void __launch_bounds__(kPanelWarps* kWarpSize, sizeof(T) == 8 ? 3 : 5)
     solve_streamed_kernel(const __grid_constant__ SolveProblem problem,
                           const __grid_constant__ StreamedSolvePlan plan,
                           const Exchange<Compute<T>> exchange) {
+  follow_previous_kernel();
   using Value = Compute<T>;
   auto* ticket = reinterpret_cast<uint32_t*>(shared_memory());
   auto* solved = reinterpret_cast<Value*>(shared_memory() + kPackBytes);
@@ -163,23 +214,32 @@ __global__ void __launch_bounds__(kMaxThreads, 2)
   const TileQueue<T> tiles(problem.A, problem.A.item<T>(problem.batch, item), own_tile, rows, slots, plan);
   Value value = row < n ? widen(*element_of(problem.B)) : Value(0);
 
+  DiagonalRow<Value> diagonal;
+  diagonal.load(tiles.front(tiles.kDiagonal), rows, is_strict(problem.part));
+  tiles.pop(tiles.kDiagonal);
+  int64_t awaited = system * n + lane;
+  auto answer = first_tile_of_panel > 0 ? exchange.ask_for(awaited) : 0;
+
 #pragma unroll 1
-  for (int tile = 0; tile < first_tile_of_panel + plan.warps; ++tile) {
+  for (int tile = plan.rehearses ? -1 : 0; tile < first_tile_of_panel + plan.warps; ++tile) {
     const int solver = tile - first_tile_of_panel;
-    const Value* entries = tile <= own_tile && rows > 0 ? tiles.front(tile) : nullptr;
-    if (entries != nullptr && tile == own_tile) {
-      value = substitute_in_warp(
-          rows, [&](int j) { return entries[j]; }, value, is_strict(problem.part));
-      solved[threadIdx.x] = value;
-      if (panel + 1 < plan.panels) exchange.publish(system * n + row, value);
+    if (rows > 0 && (tile == own_tile || tile < 0)) {
+      const Value solution = diagonal.solve(value);
+      solved[threadIdx.x] = solution;
+      if (tile >= 0) value = solution;
+      if (tile >= 0 && panel + 1 < plan.panels) exchange.publish(system * n + row, solution);
     }
+    if (tile < 0) continue;
+    const Value* entries = rows > 0 && tile < own_tile ? tiles.front(tile) : nullptr;
     if (solver >= 0) __syncthreads();
-    if (entries != nullptr && tile < own_tile) {
-      value -= row_times_lanes(
-          entries, solver >= 0 ? solved[solver * kWarpSize + lane]
-                               : exchange.wait_for(system * n + int64_t{tile} * kWarpSize + lane));
-      tiles.pop(tile);
+    if (entries == nullptr) continue;
+    if (solver < 0) {
+      solved[threadIdx.x] = exchange.wait_for(awaited, answer);
+      if (solver < -1) answer = exchange.ask_for(awaited += kWarpSize);
+      __syncwarp();
     }
+    value -= row_times(entries, solved + (solver < 0 ? warp : solver) * kWarpSize);
+    tiles.pop(tile);
   }
   if (row < n) *element_of(problem.out) = convert<T>(value);
 }

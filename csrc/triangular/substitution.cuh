@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/gpu/register_tile.cuh"
+#include "core/gpu/widening.cuh"
 #include "glass/detail/gemv.cuh"
 #include "glass/detail/trsv.cuh"
 #include "triangular/plan.h"
@@ -32,26 +33,52 @@ struct SharedSystem {
         n(order),
         unit(unit_diagonal) {}
 
-  // Four rows at a time, so that each solved element is read once for four multiplications.
+  // Solves the kRows rows from `top` in registers. `known` is their product with the solution above them.
+  template <int kRows, class Diagonal>
+  GLASS_DEVICE void solve_rows(int top, Diagonal diagonal, const T (&known)[kRows][1]) const {
+    T values[kRows];
+#pragma unroll
+    for (int i = 0; i < kRows; ++i) values[i] = x[(top + i) * x_pitch] - known[i][0];
+#pragma unroll
+    for (int i = 0; i < kRows; ++i) {
+#pragma unroll
+      for (int j = 0; j < i; ++j) values[i] -= diagonal(i, j) * values[j];
+      if (!unit) values[i] /= diagonal(i, i);
+    }
+#pragma unroll
+    for (int i = 0; i < kRows; ++i) x[(top + i) * x_pitch] = values[i];
+  }
+
+  GLASS_DEVICE auto solution() const { return RowReader<T, 1, Access::Elements>({x, 0, x_pitch}, 0, 0, 0); }
+
+  // Several rows at a time, so that each solved element is read once for all of them.
   template <Access kAccess, bool kReversed>
-  GLASS_DEVICE void solve_by_thread() const {
-    const RowReader<T, 1, Access::Elements> solved({x, 0, x_pitch}, 0, 0, 0);
+  GLASS_DEVICE void solve_in_quads() const {
 #pragma unroll 1
     for (int top = 0; top < n; top += kQuad) {
-      T known[kQuad][1] = {};
-      add_product(known, RowReader<T, kQuad, kAccess, kReversed>(L, top, 1, n - 1), solved, top);
-      T diagonal[kQuad][kQuad], values[kQuad];
-      read_block<kAccess, kReversed>(L, n, top, top, diagonal);
-      // Rows past the end solve 1 / 1: a zero would send the division down its slow path.
-#pragma unroll
-      for (int i = 0; i < kQuad; ++i) values[i] = top + i < n ? x[(top + i) * x_pitch] - known[i][0] : T(1);
-      detail::substitute(
-          detail::ThreadScope{}, detail::StaticSize<kQuad>{}, [&](int i, int j) { return diagonal[i][j]; },
-          [&](int i) -> T& { return values[i]; }, unit);
-#pragma unroll
-      for (int i = 0; i < kQuad; ++i) {
-        if (top + i < n) x[(top + i) * x_pitch] = values[i];
-      }
+      const RowReader<T, kQuad, kAccess, kReversed> rows(L, top, 1, INT32_MAX);
+      T known[kQuad][1] = {}, diagonal[kQuad][kQuad];
+      add_product(known, rows, solution(), top);
+      rows.read_quad(top, diagonal);
+      solve_rows(
+          top, [&](int i, int j) { return diagonal[i][j]; }, known);
+    }
+  }
+
+  // The same for any order. The rows that are left over go first, where they need no product.
+  GLASS_DEVICE void solve_in_elements() const {
+    const int first_rows = (n - 1) % kMaxTinyOrder + 1;
+    with_static_size<kMaxTinyOrder>(first_rows, [&](auto size) {
+      const T nothing[size][1] = {};
+      solve_rows(0, L, nothing);
+    });
+#pragma unroll 1
+    for (int top = first_rows; top < n; top += kMaxTinyOrder) {
+      const RowReader<T, kMaxTinyOrder, Access::Elements> rows(L, top, 1, INT32_MAX);
+      T known[kMaxTinyOrder][1] = {};
+      add_product(known, rows, solution(), top);
+      solve_rows(
+          top, [&](int i, int j) { return rows.read(i, top + j); }, known);
     }
   }
 
@@ -85,10 +112,13 @@ GLASS_DEVICE void solve_staged(const SharedItems<T>& A, Access access, Triangle 
       system.solve_by_warp();
     } else {
       with_access(access, [&](auto tag) {
-        if constexpr (tag.value != Access::Elements) {
-          if (is_upper(part)) return system.template solve_by_thread<tag.value, true>();
+        if constexpr (tag.value == Access::Elements) {
+          system.solve_in_elements();
+        } else if (is_upper(part)) {
+          system.template solve_in_quads<tag.value, true>();
+        } else {
+          system.template solve_in_quads<tag.value, false>();
         }
-        system.template solve_by_thread<tag.value, false>();
       });
     }
   }

@@ -24,6 +24,9 @@ STRATEGIES = [
         for kernel in ("rows", "columns")
         for flag in FLAGS
     ),
+    *(rf"gemv_staged_kernel<\w+, {flag}>" for flag in FLAGS),
+    *(rf"segmented_outer_kernel<.*{patch}" for patch in (r"<\w+, 1>", r"<\w+, 4>", "BlockOf")),
+    r"segmented_grouped_kernel<.*ProductBlock",
     *(rf"gemv_{kernel}_kernel<.*SegmentSource" for kernel in ("rows", "columns")),
     *(rf"ger_direct_kernel<float, {pack}>" for pack in (1, 4)),
     *(rf"solve_staged_kernel<\w+, {by_warps}>" for by_warps in FLAGS),
@@ -49,7 +52,7 @@ def never_launched(names):
     """The kernels and strategies that are not among `names`."""
     patterns = [rf"\b{name}\b" for name in all_kernels()] + STRATEGIES
     if torch.cuda.get_device_capability() >= (8, 0) and "compute_75" not in build_info().cuda_architectures:
-        patterns.append(r"matmul_staged_kernel<.*ByTensorCores")
+        patterns += [r"matmul_staged_kernel<.*ByTensorCores", r"segmented_grouped_kernel<.*WarpBlock"]
     return [pattern for pattern in patterns if not any(re.search(pattern, name) for name in names)]
 
 

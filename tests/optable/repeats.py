@@ -10,6 +10,7 @@ ELEMENTS_COMPARED_AT_ONCE = 2**27
 
 # (order, batch), either side of where plans switch from kernels for few problems to kernels for many.
 CROWDS = [
+    *((n, 600_001 // n**2) for n in (1, 2, 3, 4, 5, 6, 7, 8, 11, 13)),
     (16, 9001),
     (24, 9001),
     (32, 9001),

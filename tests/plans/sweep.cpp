@@ -79,7 +79,9 @@ void plan_gemv(const Setting& s) {
   const auto expect_staged = [&](const GemvProblem& part) {
     s.expect_launchable(plan_staged_gemv(part, s.device).launch, "staged gemv");
   };
-  switch (record("GemvKernel", choose_gemv_kernel(problem))) {
+  switch (record("GemvKernel", choose_gemv_kernel(problem, s.device))) {
+    case GemvKernel::Brief:
+      return s.expect_launchable(plan_brief_gemv(problem).launch(), "brief gemv");
     case GemvKernel::Staged:
       return expect_staged(problem);
     case GemvKernel::StagedSlices:
@@ -180,7 +182,7 @@ void plan_segments(const Setting& s) {
     SegmentedGerProblem outer{problem, problem.x, problem.x};
     outer.out = {s.dense(s.m, s.n), {}, s.m * s.n, matrices};
     record("SegmentedKernel", choose_segmented_kernel(outer));
-    s.expect_launchable(plan_outer(outer, s.device).launch, "outer products");
+    s.expect_launchable(plan_outer(outer, Pass::All, s.device).launch, "outer products");
     problem.deterministic = true;
     record("SegmentedKernel", choose_segmented_kernel(problem));
     s.expect_launchable(plan_ordered(problem).launch, "ordered sums");

@@ -19,6 +19,15 @@ __device__ __forceinline__ char* shared_memory() {
   return bytes;
 }
 
+// Every kernel starts with this. From sm_90 on a kernel is set up while the one before it ends, which saves
+// about a microsecond, and must not touch global memory until this returns.
+__device__ __forceinline__ void follow_previous_kernel() {
+#if __CUDA_ARCH__ >= 900
+  cudaGridDependencySynchronize();
+  cudaTriggerProgrammaticLaunchCompletion();
+#endif
+}
+
 template <class... Parameters>
 void launch(void (*kernel)(Parameters...), const LaunchSize& size, CudaContext& context,
             const Parameters&... arguments) {
@@ -29,8 +38,17 @@ void launch(void (*kernel)(Parameters...), const LaunchSize& size, CudaContext& 
     check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
                                context.device.shared_bytes_per_block));
   }
-  kernel<<<static_cast<unsigned>(size.blocks), size.threads, size.shared_bytes, context.stream>>>(
-      arguments...);
+  cudaLaunchAttribute starts_early{};
+  starts_early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+  starts_early.val.programmaticStreamSerializationAllowed = 1;
+  const cudaLaunchConfig_t config{dim3(static_cast<unsigned>(size.blocks)),
+                                  dim3(size.threads),
+                                  static_cast<size_t>(size.shared_bytes),
+                                  context.stream,
+                                  &starts_early,
+                                  context.device.architecture >= 90 ? 1u : 0u};
+  const void* addresses[] = {&arguments...};
+  cudaLaunchKernelExC(&config, reinterpret_cast<const void*>(kernel), const_cast<void**>(addresses));
   check(cudaGetLastError());
 }
 

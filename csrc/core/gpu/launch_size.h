@@ -14,6 +14,7 @@ namespace glass::gpu {
 inline constexpr int kWarpSize = 32;
 inline constexpr int kMaxThreads = 256;
 inline constexpr int kPackBytes = 16;  // the widest load or store
+inline constexpr int kSectorBytes = 32;
 inline constexpr int kPacksPerCacheLine = 8;
 
 struct LaunchSize {

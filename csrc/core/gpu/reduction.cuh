@@ -74,6 +74,7 @@ struct PartialSums {
 template <class T, class Store>
 __global__ void __launch_bounds__(kMaxThreads)
     finish_sums_kernel(const PartialSums<T> partials, const int team, const __grid_constant__ Store store) {
+  follow_previous_kernel();
   const auto [index, rank] = team_member(team);
   T sum[1] = {};
   if (index < partials.sums) {

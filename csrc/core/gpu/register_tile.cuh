@@ -14,14 +14,20 @@ class RowReader {
   // Rows past `last` repeat it, and their results are for the caller to drop. ColumnQuads needs a `step`
   // of 1.
   GLASS_DEVICE RowReader(const SharedMatrix<T>& matrix, int first, int step, int last)
-      : col_pitch_(matrix.col_pitch) {
+      : col_bytes_(matrix.col_pitch * int{sizeof(T)}) {
 #pragma unroll
-    for (int r = 0; r < kRows; ++r) rows_[r] = &matrix(min(first + r * step, last), 0);
+    for (int r = 0; r < kRows; ++r) {
+      rows_[r] = static_cast<uint32_t>(__cvta_generic_to_shared(&matrix(min(first + r * step, last), 0)));
+      // Hides how the address was made, or the compiler makes it again for every load.
+      asm("" : "+r"(rows_[r]));
+    }
   }
+
+  GLASS_DEVICE Compute<T> read(int row, int col) const { return widen(*at(row, col * col_bytes_)); }
 
   GLASS_DEVICE void read_column(int col, Compute<T> (&values)[kRows]) const {
 #pragma unroll
-    for (int r = 0; r < kRows; ++r) values[r] = widen(rows_[r][col * col_pitch_]);
+    for (int r = 0; r < kRows; ++r) values[r] = read(r, col);
   }
 
   // The four columns from `col`, a multiple of four.
@@ -29,22 +35,26 @@ class RowReader {
 #pragma unroll
     for (int r = 0; r < kRows; ++r) {
       if constexpr (kAccess == Access::RowQuads) {
-        const auto quad = load_quad(rows_[r] + (kReversed ? -col : col));
+        const auto quad = load_quad(at(r, (kReversed ? -col : col) * int{sizeof(T)}));
 #pragma unroll
         for (int c = 0; c < kQuad; ++c) values[r][c] = widen(quad[c]);
       } else if constexpr (kAccess == Access::ColumnQuads) {
         const int top = r / kQuad * kQuad, c = r % kQuad;
-        const auto quad = load_quad(rows_[top] + (col + c) * col_pitch_);
+        const auto quad = load_quad(at(top, (col + c) * col_bytes_));
 #pragma unroll
         for (int i = 0; i < kQuad; ++i) values[top + i][c] = widen(quad[i]);
       } else {
 #pragma unroll
-        for (int c = 0; c < kQuad; ++c) values[r][c] = widen(rows_[r][(col + c) * col_pitch_]);
+        for (int c = 0; c < kQuad; ++c) values[r][c] = read(r, col + c);
       }
     }
   }
 
  private:
+  GLASS_DEVICE const T* at(int row, int bytes) const {
+    return static_cast<const T*>(__cvta_shared_to_generic(rows_[row] + bytes));
+  }
+
   GLASS_DEVICE static Pack<T, kQuad> load_quad(const T* first) {
     if constexpr (kReversed) {
       const auto quad = Pack<T, kQuad>::load(first - (kQuad - 1));
@@ -54,8 +64,8 @@ class RowReader {
     }
   }
 
-  const T* rows_[kRows];
-  int col_pitch_;
+  uint32_t rows_[kRows];
+  int col_bytes_;
 };
 
 // sums += a[:, :depth] @ b[:, :depth].T
@@ -78,7 +88,7 @@ GLASS_DEVICE void add_product(Sum (&sums)[kRows][kCols], const Left& a, const Ri
       }
     }
   }
-  constexpr int kUnroll = Left::kInQuads ? 1 : kCols == 1 ? 4 : 2;
+  constexpr int kUnroll = Left::kInQuads ? 1 : kRows * kCols <= kQuad ? 4 : 2;
 #pragma unroll kUnroll
   for (; k < depth; ++k) {
     Sum left[kRows], right[kCols];
@@ -92,31 +102,29 @@ GLASS_DEVICE void add_product(Sum (&sums)[kRows][kCols], const Left& a, const Ri
   }
 }
 
-// The 4 x 4 block at (row, col) of an n x n matrix, continued past its edges as the identity.
-template <Access kAccess, bool kReversed = false, class T>
+// The kRows x 4 block at (row, col) of an n x n matrix, continued past its edges as the identity.
+template <Access kAccess, class T, int kRows>
 GLASS_DEVICE void read_block(const SharedMatrix<T>& matrix, int n, int row, int col,
-                             T (&block)[kQuad][kQuad]) {
+                             T (&block)[kRows][kQuad]) {
   if constexpr (kAccess == Access::Elements) {
 #pragma unroll
-    for (int i = 0; i < kQuad; ++i) {
+    for (int i = 0; i < kRows; ++i) {
 #pragma unroll
       for (int j = 0; j < kQuad; ++j)
         block[i][j] = row + i < n && col + j < n ? matrix(row + i, col + j) : T(i == j);
     }
   } else {
-    RowReader<T, kQuad, kAccess, kReversed>(matrix, row, 1, INT32_MAX).read_quad(col, block);
+    RowReader<T, kRows, kAccess>(matrix, row, 1, INT32_MAX).read_quad(col, block);
   }
 }
 
-template <Access kAccess, class T>
+template <Access kAccess, class T, int kRows>
 GLASS_DEVICE void write_block(const SharedMatrix<T>& matrix, int n, int row, int col,
-                              const T (&block)[kQuad][kQuad]) {
+                              const T (&block)[kRows][kQuad]) {
 #pragma unroll
-  for (int i = 0; i < kQuad; ++i) {
+  for (int i = 0; i < kRows; ++i) {
     if constexpr (kAccess == Access::RowQuads) {
       Pack<T, kQuad>{{block[i][0], block[i][1], block[i][2], block[i][3]}}.store(&matrix(row + i, col));
-    } else if constexpr (kAccess == Access::ColumnQuads) {
-      Pack<T, kQuad>{{block[0][i], block[1][i], block[2][i], block[3][i]}}.store(&matrix(row, col + i));
     } else {
 #pragma unroll
       for (int j = 0; j < kQuad; ++j) {
@@ -124,6 +132,12 @@ GLASS_DEVICE void write_block(const SharedMatrix<T>& matrix, int n, int row, int
       }
     }
   }
+}
+
+GLASS_DEVICE Access access_to_transpose(Access access) {
+  return access == Access::Elements   ? access
+         : access == Access::RowQuads ? Access::ColumnQuads
+                                      : Access::RowQuads;
 }
 
 template <Access kAccess>

@@ -9,6 +9,7 @@
 
 #include "core/dtype.h"
 #include "core/gpu/launch_size.h"
+#include "glass/detail/size.cuh"
 
 namespace glass::gpu {
 
@@ -49,9 +50,16 @@ void with_type(DType dtype, Body&& body) {
   }
 }
 
-template <class Body>
-void with_compute_type(DType dtype, Body&& body) {
-  return dtype == DType::Float64 ? body(Tag<double>{}) : body(Tag<float>{});
+// Calls `body` with `size`, which is between 1 and kMax, as a compile-time constant.
+template <int kMax, int kMin = 1, class Body>
+GLASS_DEVICE void with_static_size(int size, Body body) {
+  if constexpr (kMin == kMax) {
+    body(detail::StaticSize<kMin>{});
+  } else if (constexpr int kMiddle = (kMin + kMax) / 2; size <= kMiddle) {
+    with_static_size<kMiddle, kMin>(size, body);
+  } else {
+    with_static_size<kMax, kMiddle + 1>(size, body);
+  }
 }
 
 template <int kBytes>

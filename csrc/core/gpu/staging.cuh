@@ -1,8 +1,7 @@
 // The copies that staging.h plans. All threads of a block call each function here.
 #pragma once
 
-#include <cuda_pipeline_primitives.h>
-
+#include "core/gpu/async_copy.cuh"
 #include "core/gpu/launch.cuh"
 #include "core/gpu/scalars.cuh"
 #include "core/gpu/staging.h"
@@ -38,28 +37,13 @@ struct SharedItems {
   GLASS_DEVICE SharedMatrix<T> operator[](int item) const {
     return {first.data + item * item_pitch, first.row_pitch, first.col_pitch};
   }
+  GLASS_DEVICE SharedItems transposed() const { return {first.transposed(), item_pitch}; }
 };
 
 template <class T>
 GLASS_DEVICE SharedItems<T> items_at(const Tile& tile, int shift_bytes = 0) {
   return {{reinterpret_cast<T*>(shared_memory() + tile.offset + shift_bytes), tile.row_pitch, tile.col_pitch},
           tile.item_pitch};
-}
-
-// Starts a copy from global to shared memory. cp.async cannot move fewer than 4 bytes, so those move at once.
-template <int kBytes>
-GLASS_DEVICE void copy_async(void* shared, const void* global) {
-  if constexpr (kBytes >= 4) {
-    __pipeline_memcpy_async(shared, global, kBytes);
-  } else {
-    *static_cast<Word<kBytes>*>(shared) = *static_cast<const Word<kBytes>*>(global);
-  }
-}
-
-GLASS_DEVICE void finish_staging() {
-  __pipeline_commit();
-  __pipeline_wait_prior(0);
-  __syncthreads();
 }
 
 namespace staging {
@@ -88,30 +72,35 @@ GLASS_DEVICE void for_each_chunk(const Transfer& transfer, T* tile, int count, I
         is_upper(transfer.part) ? min(element + transfer.chunk, transfer.lines) : transfer.lines};
   };
 
-  if (const int items_at_once = transfer.chunks_per_item.divide(blockDim.x).quotient; items_at_once > 0) {
+  constexpr int kMinItemsToStep = 4;
+  if (const int fitting = transfer.chunks_per_item.divide(blockDim.x).quotient;
+      fitting > 0 || count >= kMinItemsToStep) {
     // A thread moves the same chunk of several items.
-    const auto [first, in_item] = transfer.chunks_per_item.divide(threadIdx.x);
-    const auto [line, in_line] = transfer.chunks_per_line.divide(in_item);
-    const int element = in_line * transfer.chunk;
-    const Range<int> lines = wanted_lines(element);
-    if (static_cast<int>(first) >= items_at_once || static_cast<int>(line) < lines.begin ||
-        static_cast<int>(line) >= lines.end)
-      return;
-    Stored* global = data + line * transfer.line_stride + element * transfer.element_stride;
-    T* shared =
-        tile + first * transfer.item_pitch + line * transfer.line_pitch + element * transfer.element_pitch;
+    const int items_at_once = max(fitting, 1);
     const int shared_step = items_at_once * transfer.item_pitch;
-    if (std::is_same_v<ItemOffset, BatchOffsets> && transfer.evenly_spaced) {
-      const int64_t global_step = items_at_once * transfer.batch_strides.of[0];
-      global += item_offset(first);
-#pragma unroll 4
-      for (int item = first; item < count;
-           item += items_at_once, global += global_step, shared += shared_step)
-        move(global, shared);
-    } else {
 #pragma unroll 1
-      for (int item = first; item < count; item += items_at_once, shared += shared_step) {
-        if (const int64_t start = item_offset(item); start >= 0) move(global + start, shared);
+    for (uint32_t index = threadIdx.x; index < items_at_once * transfer.chunks_per_item.value();
+         index += blockDim.x) {
+      const auto [first, in_item] = transfer.chunks_per_item.divide(index);
+      const auto [line, in_line] = transfer.chunks_per_line.divide(in_item);
+      const int element = in_line * transfer.chunk;
+      const Range<int> lines = wanted_lines(element);
+      if (static_cast<int>(line) < lines.begin || static_cast<int>(line) >= lines.end) continue;
+      Stored* global = data + line * transfer.line_stride + element * transfer.element_stride;
+      T* shared =
+          tile + first * transfer.item_pitch + line * transfer.line_pitch + element * transfer.element_pitch;
+      if (std::is_same_v<ItemOffset, BatchOffsets> && transfer.evenly_spaced) {
+        const int64_t global_step = items_at_once * transfer.batch_strides.of[0];
+        global += item_offset(first);
+#pragma unroll 1
+        for (int item = first; item < count;
+             item += items_at_once, global += global_step, shared += shared_step)
+          move(global, shared);
+      } else {
+#pragma unroll 1
+        for (int item = first; item < count; item += items_at_once, shared += shared_step) {
+          if (const int64_t start = item_offset(item); start >= 0) move(global + start, shared);
+        }
       }
     }
     return;
@@ -122,8 +111,11 @@ GLASS_DEVICE void for_each_chunk(const Transfer& transfer, T* tile, int count, I
   const int lines_at_once = max(transfer.chunks_per_line.divide(blockDim.x).quotient, 1u);
   if (static_cast<int>(first) >= lines_at_once) return;
   const int length = transfer.chunks_per_line.value() * transfer.chunk;
-  const int64_t global_step = lines_at_once * transfer.line_stride;
-  const int shared_step = lines_at_once * transfer.line_pitch;
+  // It starts from the triangle's long edge, and stops at the diagonal.
+  const int top = is_lower(transfer.part) ? transfer.lines - 1 - first : first;
+  const int step = is_lower(transfer.part) ? -lines_at_once : lines_at_once;
+  const int64_t global_step = step * transfer.line_stride;
+  const int shared_step = step * transfer.line_pitch;
 #pragma unroll 1
   for (int item = 0; item < count; ++item) {
     const int64_t start = item_offset(item);
@@ -131,14 +123,18 @@ GLASS_DEVICE void for_each_chunk(const Transfer& transfer, T* tile, int count, I
 #pragma unroll 1
     for (int element = in_line * transfer.chunk; element < length; element += blockDim.x * transfer.chunk) {
       const Range<int> lines = wanted_lines(element);
-      Stored* global = data + start + first * transfer.line_stride + element * transfer.element_stride;
+      Stored* global = data + start + top * transfer.line_stride + element * transfer.element_stride;
       T* shared =
-          tile + item * transfer.item_pitch + first * transfer.line_pitch + element * transfer.element_pitch;
-#pragma unroll 4
-      for (int line = first; line < lines.end;
-           line += lines_at_once, global += global_step, shared += shared_step) {
-        if (line >= lines.begin) move(global, shared);
+          tile + item * transfer.item_pitch + top * transfer.line_pitch + element * transfer.element_pitch;
+      int left = lines.end - lines.begin - first;
+#pragma unroll 1
+      for (; left > 3 * lines_at_once; left -= 4 * lines_at_once) {
+#pragma unroll
+        for (int i = 0; i < 4; ++i, global += global_step, shared += shared_step) move(global, shared);
       }
+#pragma unroll 1
+      for (; left > 0; left -= lines_at_once, global += global_step, shared += shared_step)
+        move(global, shared);
     }
   }
 }
@@ -153,22 +149,42 @@ GLASS_DEVICE void with_chunk_bytes(const Transfer& transfer, Body body) {
   body(std::integral_constant<int, kBytes>{});
 }
 
-// Calls `move_pack(i)` for each aligned pack of a dense run, and `move_element(i)` for the elements around
-// them.
-template <class T, class MovePack, class MoveElement>
-GLASS_DEVICE void for_each_pack(const T* run, int length, MovePack move_pack, MoveElement move_element) {
-  constexpr int kPack = kPackSize<T>;
-  const int head = min(length, (kPackBytes - misalignment(run)) % kPackBytes / static_cast<int>(sizeof(T)));
-  const int tail = length - (length - head) % kPack;
-  const int thread = threadIdx.x;
-  for (int i = head + thread * kPack; i < tail; i += blockDim.x * kPack) move_pack(i);
-  if (thread < head) move_element(thread);
-  if (tail + thread < length) move_element(tail + thread);
-}
+// The aligned packs of a dense run, and the elements around them.
+template <int kPack>
+struct PackedRun {
+  int head, tail, length;
+
+  template <class T>
+  GLASS_DEVICE PackedRun(const T* run, int elements) : length(elements) {
+    head = min(length, static_cast<int>(-(reinterpret_cast<uintptr_t>(run) / sizeof(T)) % kPack));
+    tail = length - ((length - head) & (kPack - 1));
+  }
+
+  template <class Move>
+  GLASS_DEVICE void for_each_pack(Move move) const {
+#pragma unroll 1
+    for (int i = head + threadIdx.x * kPack; i < tail; i += blockDim.x * kPack) move(i);
+  }
+
+  template <class Move>
+  GLASS_DEVICE void for_each_loose_element(Move move) const {
+    const int thread = threadIdx.x;
+    if (thread < head) move(thread);
+    if (tail + thread < length) move(tail + thread);
+  }
+};
 
 template <class T>
 GLASS_DEVICE T* start_of_flat_run(const Transfer& transfer, ItemRun run) {
   return static_cast<T*>(transfer.data) + int64_t{run.first} * transfer.item_pitch;
+}
+
+// Whether any of the `pack` elements of a flat run from `index` on lies in the wanted triangle.
+GLASS_DEVICE bool touches_part(const Transfer& transfer, int index, int pack) {
+  const auto [line, element] =
+      transfer.chunks_per_line.divide(transfer.chunks_per_item.divide(index).remainder);
+  if (is_upper(transfer.part)) return element + pack > line;
+  return element <= line || element + pack > transfer.chunks_per_line.value();
 }
 
 }  // namespace staging
@@ -177,9 +193,14 @@ GLASS_DEVICE T* start_of_flat_run(const Transfer& transfer, ItemRun run) {
 template <class T, class ItemOffset>
 GLASS_DEVICE void stage_scattered(const Transfer& transfer, T* tile, int count, ItemOffset item_offset) {
   staging::with_chunk_bytes<T>(transfer, [&](auto bytes) {
-    staging::for_each_chunk<const T>(transfer, tile, count, item_offset, [](const T* global, T* shared) {
-      copy_async<decltype(bytes)::value>(shared, global);
-    });
+    constexpr int kBytes = decltype(bytes)::value;
+    const auto copy_with = [&](auto copy) {
+      staging::for_each_chunk<const T>(transfer, tile, count, item_offset, copy);
+    };
+    if constexpr (kBytes == kPackBytes) {
+      if (!transfer.through_l1) return copy_with(CachingCopy<kBytes, false>(transfer.evict_first));
+    }
+    copy_with(CachingCopy<kBytes, true>(transfer.evict_first));
   });
 }
 
@@ -187,96 +208,71 @@ GLASS_DEVICE void stage_scattered(const Transfer& transfer, T* tile, int count, 
 template <class T>
 GLASS_DEVICE SharedItems<T> reserve(const Staged& operand, ItemRun run) {
   const Transfer& transfer = operand.transfer;
-  return items_at<T>(operand.tile,
-                     transfer.flat ? misalignment(staging::start_of_flat_run<T>(transfer, run)) : 0);
+  const uint32_t start = transfer.misalignment + run.first * transfer.item_pitch * uint32_t{sizeof(T)};
+  return items_at<T>(operand.tile, transfer.flat ? start % kPackBytes : 0);
+}
+
+template <class T>
+GLASS_DEVICE void start_copying(const Transfer& transfer, const Batch& batch, ItemRun run, T* tile) {
+  const int count = transfer.item_pitch == 0 ? 1 : run.count;
+  if (!transfer.flat)
+    return stage_scattered(transfer, tile, count, staging::BatchOffsets{transfer, batch, run});
+  const T* global = staging::start_of_flat_run<T>(transfer, run);
+  const staging::PackedRun<kPackSize<T>> packed(global, count * transfer.item_elements);
+  if (transfer.part == Triangle::Full) {
+    packed.for_each_pack([&](int i) { copy_async<kPackBytes>(tile + i, global + i); });
+  } else {
+    packed.for_each_pack([&](int i) {
+      if (staging::touches_part(transfer, i, kPackSize<T>)) copy_async<kPackBytes>(tile + i, global + i);
+    });
+  }
+  packed.for_each_loose_element([&](int i) { copy_async<sizeof(T)>(tile + i, global + i); });
 }
 
 // Starts copying the run's items into the tile. They may be read after finish_staging().
 template <class T>
 GLASS_DEVICE SharedItems<T> stage(const Staged& operand, const Batch& batch, ItemRun run) {
-  const Transfer& transfer = operand.transfer;
   const SharedItems<T> items = reserve<T>(operand, run);
-  T* shared = items.first.data;
-  const int count = transfer.item_pitch == 0 ? 1 : run.count;
-  if (transfer.flat) {
-    const T* global = staging::start_of_flat_run<T>(transfer, run);
-    staging::for_each_pack(
-        global, count * transfer.item_elements,
-        [&](int i) { copy_async<kPackBytes>(shared + i, global + i); },
-        [&](int i) { copy_async<sizeof(T)>(shared + i, global + i); });
-  } else {
-    stage_scattered(transfer, shared, count, staging::BatchOffsets{transfer, batch, run});
-  }
+  start_copying(operand.transfer, batch, run, items.first.data);
   return items;
 }
 
-// Copies a tile out, after a barrier.
+// Copies a tile out, after a barrier. `narrow` turns its elements into those of global memory.
+template <class Stored, class T, class Narrow>
+GLASS_DEVICE void unstage_as(const SharedItems<T>& items, const Transfer& transfer, const Batch& batch,
+                             ItemRun run, Narrow narrow) {
+  __syncthreads();
+  const T* tile = items.first.data;
+  const auto move = [&](auto size, Stored* global, const T* shared) {
+    const auto values = Pack<T, size.value>::load(shared);
+    Pack<Stored, size.value> stored;
+#pragma unroll
+    for (int i = 0; i < size.value; ++i) stored[i] = narrow(values[i]);
+    stored.store(global);
+  };
+  if (!transfer.flat) {
+    return staging::with_chunk_bytes<T>(transfer, [&](auto bytes) {
+      using Size = std::integral_constant<int, decltype(bytes)::value / sizeof(T)>;
+      staging::for_each_chunk<Stored>(transfer, tile, run.count, staging::BatchOffsets{transfer, batch, run},
+                                      [&](Stored* global, const T* shared) { move(Size{}, global, shared); });
+    });
+  }
+  Stored* global = staging::start_of_flat_run<Stored>(transfer, run);
+  const staging::PackedRun<kPackSize<T>> packed(global, run.count * transfer.item_elements);
+  const auto move_element = [&](int i) { global[i] = narrow(tile[i]); };
+  if (misalignment(tile + packed.head) == 0) {
+    packed.for_each_pack(
+        [&](int i) { move(std::integral_constant<int, kPackSize<T>>{}, global + i, tile + i); });
+    packed.for_each_loose_element(move_element);
+  } else {
+    for (int i = threadIdx.x; i < packed.length; i += blockDim.x) move_element(i);
+  }
+}
+
 template <class T>
 GLASS_DEVICE void unstage(const SharedItems<T>& items, const Transfer& transfer, const Batch& batch,
                           ItemRun run) {
-  __syncthreads();
-  const T* tile = items.first.data;
-  if (!transfer.flat) {
-    return staging::with_chunk_bytes<T>(transfer, [&](auto bytes) {
-      using Chunk = Pack<T, decltype(bytes)::value / sizeof(T)>;
-      staging::for_each_chunk<T>(transfer, tile, run.count, staging::BatchOffsets{transfer, batch, run},
-                                 [](T* global, const T* shared) { Chunk::load(shared).store(global); });
-    });
-  }
-  T* global = staging::start_of_flat_run<T>(transfer, run);
-  const int length = run.count * transfer.item_elements;
-  const auto move_element = [&](int i) { global[i] = tile[i]; };
-  if (misalignment(global) == misalignment(tile)) {
-    staging::for_each_pack(
-        global, length, [&](int i) { Pack<T>::load(tile + i).store(global + i); }, move_element);
-  } else {
-    for (int i = threadIdx.x; i < length; i += blockDim.x) move_element(i);
-  }
-}
-
-// Calls `body` with a tag of the type that a converting transfer has in global memory.
-template <class T, class Body>
-GLASS_DEVICE void with_stored_type(const Transfer& transfer, Body body) {
-  if constexpr (std::is_same_v<T, float>) {
-    if (transfer.converted_from == DType::Float16) return body(Tag<__half>{});
-    if (transfer.converted_from == DType::BFloat16) return body(Tag<__nv_bfloat16>{});
-  }
-  body(Tag<T>{});
-}
-
-// stage() and unstage() for plan_widened_staging: one float32 kernel serves the 16-bit types too.
-template <class T>
-GLASS_DEVICE SharedItems<T> stage_widened(const Staged& operand, const Batch& batch, ItemRun run) {
-  const Transfer& transfer = operand.transfer;
-  const SharedItems<T> items = reserve<T>(operand, run);
-  with_stored_type<T>(transfer, [&](auto tag) {
-    using Stored = typename decltype(tag)::type;
-    if constexpr (std::is_same_v<Stored, T>) {
-      stage<T>(operand, batch, run);
-    } else {
-      staging::for_each_chunk<const Stored>(
-          transfer, items.first.data, transfer.item_pitch == 0 ? 1 : run.count,
-          staging::BatchOffsets{transfer, batch, run},
-          [](const Stored* global, T* shared) { *shared = widen(*global); });
-    }
-  });
-  return items;
-}
-
-template <class T>
-GLASS_DEVICE void unstage_narrowed(const SharedItems<T>& items, const Transfer& transfer, const Batch& batch,
-                                   ItemRun run) {
-  with_stored_type<T>(transfer, [&](auto tag) {
-    using Stored = typename decltype(tag)::type;
-    if constexpr (std::is_same_v<Stored, T>) {
-      unstage(items, transfer, batch, run);
-    } else {
-      __syncthreads();
-      staging::for_each_chunk<Stored>(
-          transfer, items.first.data, run.count, staging::BatchOffsets{transfer, batch, run},
-          [](Stored* global, const T* shared) { *global = convert<Stored>(*shared); });
-    }
-  });
+  unstage_as<T>(items, transfer, batch, run, [](T value) { return value; });
 }
 
 }  // namespace glass::gpu

@@ -40,6 +40,9 @@ struct Tile {
   }
 };
 
+// Up to this order a thread holds a whole vector or triangle in registers, with code for each size.
+inline constexpr int kMaxTinyOrder = 8;
+
 // The kernels that multiply in registers work in quads, of four elements.
 inline constexpr int kQuad = 4;
 
@@ -65,10 +68,13 @@ struct Transfer {
   int lines = 0, item_elements = 0;
   // Both sides are one dense run with the same order, so no index need be taken apart.
   bool flat = false;
-  // Otherwise lines move in chunks of this many elements, and chunks outside `part` are skipped.
+  int misalignment = 0;  // of a flat run's first item, in bytes of the tile
+  // Otherwise lines move in chunks of this many elements.
   int chunk = 1;
   Divisor chunks_per_item, chunks_per_line;
-  Triangle part = Triangle::Full;  // with lines as rows
+  Triangle part = Triangle::Full;  // with lines as rows; packs and chunks outside it are skipped
+  bool through_l1 = false;         // narrower chunks than a pack always are
+  bool evict_first = false;        // from the L2 cache, so as not to displace what is read again
   // The solvers keep 16-bit operands as float32 in shared memory; this is then the type in global memory.
   DType converted_from = DType::Float32;
 };
@@ -121,20 +127,22 @@ inline Transfer plan_transfer(const View& view, const Batch& batch, const Tile& 
   };
 
   Transfer transfer;
-  // Skipping forgoes a flat copy, and one in single elements costs more than it saves.
-  if (global.cols * bytes > kFetchBytes && chunk_bytes() >= kPackBytes / 2) {
-    transfer.part = row_major ? part : transposed(part);
-  }
   const bool dense_lines = global.cols == 1 || (global.col_stride == 1 && local.col_pitch == 1);
-  const bool dense =
-      transfer.part == Triangle::Full && dense_lines &&
-      (global.rows == 1 || (global.row_stride == global.cols && local.row_pitch == local.cols));
-  if (dense) {
-    global.cols = local.cols *= local.rows;
+  const bool dense = dense_lines && (global.rows == 1 ||
+                                     (global.row_stride == global.cols && local.row_pitch == local.cols));
+  transfer.item_elements = local.rows * local.cols;
+  transfer.flat = dense && (tile.item_pitch == 0 || tile.item_pitch == transfer.item_elements) &&
+                  batch.has_uniform_stride(view.batch_strides, tile.item_pitch);
+
+  if (global.cols * bytes > kFetchBytes && (transfer.flat || chunk_bytes() >= 4))
+    transfer.part = row_major ? part : transposed(part);
+  if (dense && transfer.part == Triangle::Full) {
+    global.cols = local.cols = transfer.item_elements;
     global.rows = local.rows = 1;
     global.col_stride = local.col_pitch = 1;
   }
   transfer.data = view.data;
+  transfer.misalignment = static_cast<int>(reinterpret_cast<uintptr_t>(view.data) % kPackBytes);
   transfer.batch_strides = view.batch_strides;
   transfer.evenly_spaced = batch.has_uniform_stride(view.batch_strides, view.batch_strides.of[0]);
   transfer.line_stride = global.row_stride;
@@ -143,49 +151,56 @@ inline Transfer plan_transfer(const View& view, const Batch& batch, const Tile& 
   transfer.line_pitch = local.row_pitch;
   transfer.element_pitch = local.col_pitch;
   transfer.lines = local.rows;
-  transfer.item_elements = local.rows * local.cols;
-  transfer.flat = dense && (tile.item_pitch == 0 || tile.item_pitch == local.cols) &&
-                  batch.has_uniform_stride(view.batch_strides, tile.item_pitch);
-  transfer.chunk = chunk_bytes() / bytes;
+  transfer.chunk = transfer.flat && transfer.part != Triangle::Full ? 1 : chunk_bytes() / bytes;
   transfer.chunks_per_line = Divisor(local.cols / transfer.chunk);
   transfer.chunks_per_item = Divisor(transfer.item_elements / transfer.chunk);
+  // Past the L1 cache, short lines that land apart are fetched several times, and a broadcast queues at one
+  // slice of the L2 cache.
+
+  transfer.through_l1 = (batch.count > 1 && view.batch_strides.of[0] == 0) ||
+                        local.cols * bytes < kPacksPerCacheLine * kPackBytes;
   return transfer;
 }
+
+inline bool is_widened(DType dtype) { return dtype != compute_dtype(dtype); }
 
 // A transfer between `dtype` in global memory and its compute type in the tile.
 inline Transfer plan_converting_transfer(const View& view, DType dtype, const Batch& batch, const Tile& tile,
                                          Triangle part = Triangle::Full) {
-  if (dtype == compute_dtype(dtype)) return plan_transfer(view, batch, tile, part);
-  Transfer transfer = plan_transfer(view, batch, tile, part, /*max_chunk_bytes=*/0);
-  transfer.flat = false;
+  if (!is_widened(dtype)) return plan_transfer(view, batch, tile, part);
+  // Elements twice as wide at twice the address fall into the same chunks.
+  View widened = view;
+  widened.data = reinterpret_cast<void*>(2 * reinterpret_cast<uintptr_t>(view.data));
+  Transfer transfer = plan_transfer(widened, batch, tile);
+  // There is code for whole packs and for single elements.
+  if (transfer.chunk == 2) transfer = plan_transfer(widened, batch, tile, Triangle::Full, tile.element_bytes);
+  transfer.data = view.data;
   transfer.converted_from = dtype;
   return transfer;
 }
 
-// A flat tile starts at the same offset from a pack boundary as its source, so that any source moves in
-// packs.
+// A flat tile starts as far from a pack boundary as its source, so that any source moves in packs.
 inline Staged mirror_alignment(Tile tile, const Transfer& transfer) {
-  if (transfer.flat) {
-    tile.alignment = common_alignment({reinterpret_cast<intptr_t>(transfer.data), tile.bytes_per_item()});
-  }
+  if (transfer.flat) tile.alignment = common_alignment({transfer.misalignment, tile.bytes_per_item()});
   return {tile, transfer};
 }
 
 enum class Use : uint8_t { Read, Overwritten };
 
+inline bool is_staged_once(const View& view, const Batch& batch, Use use) {
+  return use == Use::Read && batch.count > 1 && batch.is_shared(view.batch_strides);
+}
+
 inline Staged plan_staging(const View& view, int element_bytes, const Batch& batch, Padding padding,
                            Use use = Use::Read, Triangle part = Triangle::Full) {
-  const bool shared = use == Use::Read && batch.count > 1 && batch.is_shared(view.batch_strides);
-  const Tile tile = lay_out(view, element_bytes, padding, shared);
+  const Tile tile = lay_out(view, element_bytes, padding, is_staged_once(view, batch, use));
   return mirror_alignment(tile, plan_transfer(view, batch, tile, part));
 }
 
 inline Staged plan_widened_staging(const View& view, DType dtype, const Batch& batch, Padding padding,
                                    Use use, Triangle part = Triangle::Full) {
-  Staged staged = plan_staging(view, size_of(compute_dtype(dtype)), batch, padding, use, part);
-  if (dtype == compute_dtype(dtype)) return staged;
-  staged.tile.alignment = kPackBytes;
-  return {staged.tile, plan_converting_transfer(view, dtype, batch, staged.tile, part)};
+  const Tile tile = lay_out(view, size_of(compute_dtype(dtype)), padding, is_staged_once(view, batch, use));
+  return mirror_alignment(tile, plan_converting_transfer(view, dtype, batch, tile, part));
 }
 
 // Gives each tile its offset, after the first `reserved` bytes, and returns the bytes used in all.
@@ -199,21 +214,53 @@ inline int place(std::initializer_list<Tile*> tiles, int items, int reserved = 0
   return end;
 }
 
+// Whole sectors at the ends of each block's runs, so that two blocks never fetch or write the same one.
+inline int64_t in_whole_sectors(int64_t items) { return items < 32 ? items : items - items % 8; }
+
 // As many items as fit `budget`, but few enough that a small batch still spreads over the whole GPU.
 inline int items_per_block(int64_t count, int bytes_per_item, const DeviceLimits& device,
                            int budget = kStagedBytes) {
   const int64_t fitting = budget / std::max(bytes_per_item, 4);
   const int64_t spread = ceil_div<int64_t>(count, 2 * device.multiprocessors);
-  int64_t items = std::max<int64_t>(1, std::min(fitting, spread));
-  // Whole sectors at the ends of each block's runs, so that two blocks never fetch or write the same one.
-  if (items >= 32) items -= items % 8;
-  return static_cast<int>(items);
+  return static_cast<int>(in_whole_sectors(std::max<int64_t>(1, std::min(fitting, spread))));
 }
 
 // Enough threads for `tasks`, and never so few that staging is slow.
 inline int staged_threads(int64_t tasks) {
   return static_cast<int>(
       std::clamp<int64_t>(round_up<int64_t>(tasks, kWarpSize), kStagedThreads, kMaxThreads));
+}
+
+struct BlockShape {
+  int items, threads;
+};
+
+// For kernels that compute much. They are bound by the instructions issued, of which each warp spends
+// hundreds on staging whether or not it has a task. So a block has few warps, and tasks that fill them.
+inline BlockShape shape_busy_block(int64_t count, int bytes_per_item, int64_t tasks_per_item,
+                                   const DeviceLimits& device, bool widens = false) {
+  constexpr int kResidentBlocks = 7, kReservedBytes = 1280;
+  constexpr int64_t kFewestThreads = 64, kMostThreads = 160;
+  constexpr int kWideningBytes = 24576, kWideningThreads = 128, kCopyThreads = 128;
+  const int budget =
+      widens ? kWideningBytes
+             : std::max(kStagedBytes, device.shared_bytes_per_block / kResidentBlocks - kReservedBytes);
+  int64_t items = items_per_block(count, bytes_per_item, device, budget);
+  // If all blocks run at once, only the time that one takes matters.
+  if (count <= items * 3 * device.multiprocessors)
+    return {static_cast<int>(items), staged_threads(items * tasks_per_item)};
+
+  const int64_t rounds = ceil_div(items * tasks_per_item, kMostThreads);
+  if (const int64_t full_warps = items * tasks_per_item / rounds / kWarpSize; full_warps > 0) {
+    const int64_t fewer = in_whole_sectors(rounds * full_warps * kWarpSize / tasks_per_item);
+    if (4 * fewer >= 3 * items) items = fewer;
+  }
+  const int64_t threads = round_up<int64_t>(ceil_div(items * tasks_per_item, rounds), kWarpSize);
+  // With less than a warp's work a block mostly copies, and copies that widen hold a thread each.
+  const int64_t fewest = widens                               ? kWideningThreads
+                         : items * tasks_per_item < kWarpSize ? kCopyThreads
+                                                              : kFewestThreads;
+  return {static_cast<int>(items), static_cast<int>(std::max(threads, fewest))};
 }
 
 }  // namespace glass::gpu

@@ -1,0 +1,65 @@
+// Copies from global to shared memory that the thread does not wait for.
+#pragma once
+
+#include <cuda_pipeline_primitives.h>
+
+#include "core/gpu/scalars.cuh"
+
+namespace glass::gpu {
+
+// cp.async cannot move fewer than 4 bytes, so those move at once.
+template <int kBytes>
+GLASS_DEVICE void copy_async(void* shared, const void* global) {
+  if constexpr (kBytes >= 4) {
+    __pipeline_memcpy_async(shared, global, kBytes);
+  } else {
+    *static_cast<Word<kBytes>*>(shared) = *static_cast<const Word<kBytes>*>(global);
+  }
+}
+
+// The same with a say in how the caches keep the bytes, which CUDA's own interface does not give.
+template <int kBytes, bool kThroughL1>
+class CachingCopy {
+ public:
+  GLASS_DEVICE explicit CachingCopy([[maybe_unused]] bool evict_first) {
+#if __CUDA_ARCH__ >= 800
+    if (evict_first) {
+      asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy_));
+    } else {
+      asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(policy_));
+    }
+#endif
+  }
+
+  GLASS_DEVICE void operator()(const void* global, void* shared) const {
+#if __CUDA_ARCH__ >= 800
+    if constexpr (kBytes >= 4) {
+      const auto target = static_cast<uint32_t>(__cvta_generic_to_shared(shared));
+      if constexpr (kThroughL1) {
+        asm volatile("cp.async.ca.shared.global.L2::cache_hint [%0], [%1], %2, %3;" ::"r"(target),
+                     "l"(global), "n"(kBytes), "l"(policy_)
+                     : "memory");
+      } else {
+        asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], %2, %3;" ::"r"(target),
+                     "l"(global), "n"(kBytes), "l"(policy_)
+                     : "memory");
+      }
+    } else
+#endif
+    {
+      copy_async<kBytes>(shared, global);
+    }
+  }
+
+ private:
+  uint64_t policy_ = 0;
+};
+
+// Waits for the copies of the whole block.
+GLASS_DEVICE void finish_staging() {
+  __pipeline_commit();
+  __pipeline_wait_prior(0);
+  __syncthreads();
+}
+
+}  // namespace glass::gpu

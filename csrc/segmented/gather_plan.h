@@ -1,0 +1,61 @@
+// How the matrices or vectors that indices pick are copied into shared memory.
+#pragma once
+
+#include "core/gpu/staging.h"
+#include "segmented/problem.h"
+
+namespace glass::gpu {
+
+// The elements from the first of a view's matrix to its last.
+inline int64_t reach(const View& view) {
+  return (view.rows - 1) * view.row_stride + (view.cols - 1) * view.col_stride + 1;
+}
+
+// The same for all segments of the whole batch.
+inline int64_t reach(const SegmentedView& operand, const Batch& batch) {
+  return batch.offset(batch.count - 1, operand.view.batch_strides) + (operand.limit - 1) * operand.step +
+         reach(operand.view);
+}
+
+struct Gather {
+  Tile tile;
+  // A dense item that could not move in packs of its own moves as the aligned packs that it touches, and then
+  // starts part of the way into its slot.
+  bool in_windows = false;
+  Divisor packs_per_window;
+  int64_t operand_elements = 0;
+  // Otherwise offsets are usually aligned, but only a block that has read them knows.
+  Transfer aligned, unaligned;
+};
+
+inline Gather plan_gather(const SegmentedProblem& problem, const SegmentedView& operand, Padding padding) {
+  const int bytes = size_of(problem.dtype);
+  const View& view = operand.view;
+  const int step_alignment = common_alignment({operand.step * bytes});
+  Gather gather;
+  gather.tile = lay_out(view, bytes, padding, false);
+  gather.aligned = plan_transfer(view, problem.batch, gather.tile);
+  gather.unaligned = plan_transfer(view, problem.batch, gather.tile, Triangle::Full, step_alignment);
+  gather.operand_elements = reach(operand, problem.batch);
+
+  const int64_t elements = view.rows * view.cols;
+  const bool dense = gather.aligned.lines == 1 && gather.aligned.element_stride == 1;
+  // A small item is mostly margin, but 2-byte copies are not asynchronous.
+  constexpr int kMinWindowBytes = 64, kMinVectorWindow = 64;
+  const int known_chunk =
+      (problem.addressing == Addressing::Rows ? gather.unaligned : gather.aligned).chunk * bytes;
+  gather.in_windows = dense && known_chunk < kPackBytes &&
+                      (elements * bytes >= (view.cols == 1 ? kMinVectorWindow : kMinWindowBytes) ||
+                       (known_chunk < 4 && elements > 1));
+  if (gather.in_windows) {
+    const int alignment = std::min(step_alignment, item_alignment(view, problem.batch, bytes));
+    const int64_t packs = ceil_div<int64_t>(elements * bytes + kPackBytes - alignment, kPackBytes);
+    gather.packs_per_window = Divisor(packs);
+    gather.tile.matrix_bytes = static_cast<int>(packs) * kPackBytes;
+    gather.tile.item_pitch = gather.tile.matrix_bytes / bytes;
+    gather.tile.alignment = alignment;
+  }
+  return gather;
+}
+
+}  // namespace glass::gpu
