@@ -49,6 +49,7 @@ def _indexed_adjoint(arguments: _Arguments) -> _Labels:
     return _Labels(operands, [labels for name, labels in operands.items() if name not in arguments])
 
 
+_ADDENDS = ("y", "C")
 _SEGMENTED = _Labels(dict.fromkeys(["A", "x", "y", "s", "s_scale"], "."), ["."])
 _SOLVE = _Labels({"A": "..", "L": "..", "B": ".j"}, [".j"])
 
@@ -70,7 +71,7 @@ _RULES: dict[str, _Labels | Callable[[_Arguments], _Labels]] = {
     "_product": _product,
     "_solve_spd": _SOLVE,
     "_cholesky_gradient": _Labels({"L": "..", "G": ".."}, [".."]),
-    "_factor_gradient": _Labels({"L": "..", "P": "..", "Q": ".."}, [".."]),
+    "_factor_gradient": _Labels({"L": "..", "P": ".j", "Q": ".j"}, [".."]),
     "_segmented_adjoint": _SEGMENTED,
     "_indexed_adjoint": _indexed_adjoint,
     "_snapshot": _Labels({"source": ""}, [""]),
@@ -106,7 +107,7 @@ def _splits(labels: _Labels, arguments: _Arguments) -> Iterator[tuple[list[Place
             yield [Shard(rank + result.index(label))], sharded
         else:
             # Each device has a part of the sum, so it may add only a part of the addend.
-            yield [Partial()], {name: sharded.get(name, Partial()) for name in operands}
+            yield [Partial()], {name: Partial() for name in _ADDENDS} | sharded
 
     for name in labels.linear_in:
         yield [Partial()], {name: Partial()}
