@@ -18,7 +18,7 @@ def check(workload: Workload, implementation: Implementation, operands: Operands
     items = _sample(len(result)).to(result.device)
     actual, expected = result[items], workload.reference(items, *operands)
     tolerance = _tolerance(result.dtype, terms=max(workload.m, workload.n))
-    _compare("the result", actual, expected, tolerance)
+    compare("the result", actual, expected, tolerance)
     if not workload.backward:
         return
 
@@ -28,7 +28,7 @@ def check(workload: Workload, implementation: Implementation, operands: Operands
     gradients = torch.autograd.grad(actual, leaves, cotangent, materialize_grads=True)
     references = torch.autograd.grad(expected, leaves, cotangent.double(), materialize_grads=True)
     for index, (gradient, reference) in enumerate(zip(gradients, references, strict=True)):
-        _compare(f"gradient {index}", gradient, reference, tolerance)
+        compare(f"gradient {index}", gradient, reference, tolerance)
 
 
 def _sample(count: int) -> Tensor:
@@ -45,7 +45,7 @@ def _tolerance(dtype: torch.dtype, terms: int) -> float:
     return 4 * torch.finfo(dtype).eps + 16 * terms**0.5 * torch.finfo(accumulator).eps
 
 
-def _compare(what: str, actual: Tensor, expected: Tensor, tolerance: float) -> None:
+def compare(what: str, actual: Tensor, expected: Tensor, tolerance: float) -> None:
     if actual.shape != expected.shape:
         raise WrongResultError(f"{what} has shape {tuple(actual.shape)}, not {tuple(expected.shape)}")
     error = (actual.detach() - expected.detach()).abs().max().item()

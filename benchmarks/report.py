@@ -28,7 +28,7 @@ def render(run: Run, chart: str) -> str:
         "\n".join(f"- {sentence}" for sentence in run.summary()),
         f"![Time over the memory floor for each case]({chart})",
         "Times are in microseconds. An empty cell is a peer that does not apply, or was not run.",
-        _table(
+        markdown_table(
             ["operator", "dtype", "batch", "dims", "floor", "glass", "over floor", "target", *PEERS],
             map(_result_row, run.results),
             text_columns=2,
@@ -36,12 +36,12 @@ def render(run: Run, chart: str) -> str:
     ]
     if run.latencies:
         rows = (
-            [row.call, row.mode, *map(_time, (row.glass_us, row.pytorch_us, row.add_us))]
+            [row.call, row.mode, *map(format_time, (row.glass_us, row.pytorch_us, row.add_us))]
             for row in run.latencies
         )
         sections += [
             "Small calls, in microseconds a call. `x + x` is the least that any operator costs.",
-            _table(["call", "mode", "glass", "PyTorch", "`x + x`"], rows, text_columns=2),
+            markdown_table(["call", "mode", "glass", "PyTorch", "`x + x`"], rows, text_columns=2),
         ]
     return "\n\n".join(section for section in sections if section)
 
@@ -83,22 +83,23 @@ def draw_chart(run: Run, path: Path) -> None:
 def _result_row(result: Result) -> list[str]:
     operator, dtype, batch, dims, *variants = result.case.split()
     glass, *peers = (
-        "failed" if name in result.errors else _time(result.times_us.get(name)) for name in ("glass", *PEERS)
+        "failed" if name in result.errors else format_time(result.times_us.get(name))
+        for name in ("glass", *PEERS)
     )
     ratios = (
         "" if ratio is None else f"{ratio:.2f}" for ratio in (result.over_floor, result.target_over_floor)
     )
     name = " ".join([operator, *variants])
-    return [name, dtype, f"{int(batch):,}", dims, _time(result.floor_us), glass, *ratios, *peers]
+    return [name, dtype, f"{int(batch):,}", dims, format_time(result.floor_us), glass, *ratios, *peers]
 
 
-def _time(microseconds: float | None) -> str:
+def format_time(microseconds: float | None) -> str:
     if microseconds is None:
         return ""
     return f"{microseconds:,.0f}" if microseconds >= 1000 else f"{microseconds:.1f}"
 
 
-def _table(header: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int) -> str:
+def markdown_table(header: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int) -> str:
     rule = ["---"] * text_columns + ["--:"] * (len(header) - text_columns)
     return "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows))
 

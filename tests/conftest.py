@@ -9,6 +9,9 @@ import torch
 
 # cuBLAS needs this in deterministic mode, from its first call.
 os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+# Inductor's own checks and optimisations of host code would take longer than the tests that use it.
+os.environ.setdefault("TORCHINDUCTOR_VEC_ISA_OK", "1")
+os.environ.setdefault("AOT_INDUCTOR_COMPILE_WRAPPER_OPT_LEVEL", "O0")
 pytest.register_assert_rewrite("optable.case")
 
 
@@ -64,6 +67,10 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture
 def fresh_compiler():
+    from torch._inductor.cpu_vec_isa import supported_vec_isa_list as instruction_sets
+
+    # Inductor tries out each extension of AVX-512 in a new Python process.
+    instruction_sets[:] = [each for each in instruction_sets if "avx512" not in str(each)]
     torch.compiler.reset()
     # Cached graphs are keyed by the forward graph, and would outlive a change to a rule in C++.
     with (

@@ -69,7 +69,11 @@ def test_exported_program_runs_in_a_new_process(device, tmp_path):
 @pytest.mark.slow
 def test_aot_inductor_package_runs_in_a_new_process(device, tmp_path):
     program, cases = export_everything(device)
-    torch._inductor.aoti_compile_and_package(program, package_path=str(tmp_path / "model.pt2"))
+    torch._inductor.aoti_compile_and_package(
+        program,
+        package_path=str(tmp_path / "model.pt2"),
+        inductor_configs={"aot_inductor.precompile_headers": False},
+    )
     check_in_a_new_process("torch._inductor.aoti_load_package(model)", tmp_path / "model.pt2", cases)
 
 

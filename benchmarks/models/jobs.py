@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from benchmarks import timing
-from benchmarks.checking import _compare
+from benchmarks.checking import compare
 from benchmarks.models.summed import with_summed_products
 from examples.lqr import Captured
 
@@ -113,7 +113,7 @@ def _passes(job: Job) -> Sequence[timing.Call]:
         passes = [Captured(call) for call in passes]
 
     for index, (actual, reference) in enumerate(zip(passes[-1](), expected, strict=True)):
-        _compare(f"gradient {index}" if index else "the result", actual, reference, _TOLERANCE)
+        compare(f"gradient {index}" if index else "the result", actual, reference, _TOLERANCE)
     return passes
 
 

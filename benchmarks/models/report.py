@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.models.jobs import PASSES, VARIANTS
-from benchmarks.report import _table, _time, replace_between_markers
+from benchmarks.report import format_time, markdown_table, replace_between_markers
 from benchmarks.results import Environment
 
 PAGE = Path(__file__).resolve().parents[2] / "docs" / "examples.md"
@@ -29,7 +29,7 @@ def render(run: dict[str, Any]) -> str:
 
 def tabulate(results: list[dict[str, Any]], pass_name: str) -> str:
     rows = [row for size in ("large", "small") for row in _rows(results, size, pass_name)]
-    return _table(["example", "batch", *VARIANTS, *_SPEEDUPS], rows, text_columns=1)
+    return markdown_table(["example", "batch", *VARIANTS, *_SPEEDUPS], rows, text_columns=1)
 
 
 def _rows(results: list[dict[str, Any]], size: str, pass_name: str) -> list[list[str]]:
@@ -38,7 +38,7 @@ def _rows(results: list[dict[str, Any]], size: str, pass_name: str) -> list[list
     for result in (result for result in results if result["size"] == size):
         times = {variant: passes[pass_name] for variant, passes in result["times_us"].items()}
         speedups.append([_speedup(times, ours, theirs) for ours, theirs in _SPEEDUPS.values()])
-        cells = ["failed" if name in result["errors"] else _time(times.get(name)) for name in VARIANTS]
+        cells = ["failed" if name in result["errors"] else format_time(times.get(name)) for name in VARIANTS]
         rows.append([result["example"], f"{result['batch']:,}", *cells, *map(_ratio, speedups[-1])])
     if len(rows) > 1:
         columns = ([ratio for ratio in column if ratio] for column in zip(*speedups, strict=True))

@@ -18,6 +18,8 @@ _LARGEST_MULTIPLE = 16
 _LINKS = 3
 _SQUARE_ONLY = ("trmv", "trsv", "cholesky")
 _SOLVES_FOR_COLUMNS = ("trsm", "cholesky_solve", "solve_spd")
+# PyTorch takes ten seconds to solve one system for five million right-hand sides.
+_MOST_SHARING_SYSTEMS = 2**18
 # Beyond this order a solve is bound by arithmetic, and one point would take as long as hundreds.
 _LARGEST_RECTANGULAR_SOLVE = 128
 
@@ -39,7 +41,8 @@ class Points:
         batch = self.size * 64 // (more - few)
         # PyTorch may copy a shared matrix for each item.
         copies = _LARGEST_MULTIPLE * self.size // (m * n * DTYPES[dtype].itemsize)
-        return replace(case, batch=max(1, min(batch, copies, _BATCHES[-1])))
+        most = _MOST_SHARING_SYSTEMS if "shared" in variants and self.operator == "trsv" else _BATCHES[-1]
+        return replace(case, batch=max(1, min(batch, copies, most)))
 
     def with_variants(self, *variants: str) -> Iterator[Case]:
         """A few orders with each of ``variants`` that the operator has, one at a time."""

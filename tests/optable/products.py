@@ -96,6 +96,9 @@ def shared_matrix_samples(build, matrix="A"):
         (24, (7,), (100, 7)),
         (12, (40, 1), (40, 70)),
         (70, (9,), (23, 9)),
+        (19, (), (4201,)),
+        (32, (), (4096,)),
+        (12, (3, 1), (3, 4200)),
     ]
     return [build(n, turn).batched(*batch, **{matrix: own}) for turn, (n, own, batch) in enumerate(batches)]
 
@@ -108,6 +111,10 @@ GEMV = Operator(
     own_groups={
         **_shape_groups(lambda m, n: gemv(m, n, alpha=ALPHA, beta=BETA)),
         "shared": shared_matrix_samples(lambda n, turn: _gemv_variants(n, turn % 2)[turn % 6]),
+        "shared_addend": [gemv(9, 14, beta=BETA).batched(2, 4100, A=(2, 1), y=(2, 1))],
+        "a_strip_for_each_multiprocessor": [
+            gemv(m, n, transpose=True) for m, n in [(520, 2000), (515, 3701)]
+        ],
     },
     unread=lambda y=None, beta=1, **_: {} if y is None else {"y": beta == 0},
     target="y",
