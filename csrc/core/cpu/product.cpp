@@ -95,12 +95,30 @@ GLASS_INLINE void multiply_columns(const Matrix<T> A, const C* x, C* sums) {
   store<kCount>(sums + last, last_sums);
 }
 
+// For contiguous rows of fewer than kLimit elements, whose dot products are shorter than a vector's sum.
+template <int kLimit, class T, class C>
+GLASS_INLINE void multiply_short_rows(const Matrix<T> A, const C* x, C* sums) {
+  if constexpr (constexpr int kCols = kLimit - 1; kCols > 0) {
+    if (A.cols < kCols) return multiply_short_rows<kCols>(A, x, sums);
+    C weights[kCols];
+    std::copy_n(x, kCols, weights);
+    for (int64_t i = 0; i < A.rows; ++i) {
+      const T* row = A.data + i * A.row_stride;
+      C sum = load(row) * weights[0];
+      for (int j = 1; j < kCols; ++j) sum += load(row + j) * weights[j];
+      sums[i] = sum;
+    }
+  }
+}
+
 }  // namespace
 
 template <class T>
 void multiply_block(const Matrix<T>& A, const Compute<T>* x, Compute<T>* sums) {
   using C = Compute<T>;
-  if (A.col_stride == 1 && A.cols >= kNarrowCount<C>) {
+  if (std::is_same_v<T, C> && has_contiguous_rows(A) && A.cols < kColumnsAtOnce) {
+    multiply_short_rows<kColumnsAtOnce>(A, x, sums);
+  } else if (A.col_stride == 1 && A.cols >= kNarrowCount<C>) {
     with_vectors(A.cols * sizeof(C), [&](auto bytes) { multiply_rows<bytes / sizeof(C)>(A, x, sums); });
   } else if (A.row_stride == 1 && A.rows >= kNarrowCount<C>) {
     with_vectors(A.rows * sizeof(C), [&](auto bytes) { multiply_columns<bytes / sizeof(C)>(A, x, sums); });
