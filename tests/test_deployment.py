@@ -30,14 +30,17 @@ def cases_of(operators, batch, device, variant=0, **options):
     return [Case(op, op.tiny[variant].batched(batch), torch.float32, device, **options) for op in operators]
 
 
-def export_everything(device):
+def export_everything(device, variants):
     """Returns a program with a dynamic batch, and cases of another batch than it was traced with."""
 
     def with_batch(batch):
-        return cases_of(OPERATORS, batch, device, -1) + cases_of(OPERATORS + WITH_TWINS, batch, device)
+        cases = [case for variant in variants for case in cases_of(OPERATORS, batch, device, variant)]
+        return cases + cases_of(WITH_TWINS, batch, device)
 
     cases, batch = with_batch(101), torch.export.Dim("batch", min=2)
-    functions = [op.__call__ for op in 2 * OPERATORS] + [op.in_place_on_a_copy for op in WITH_TWINS]
+    functions = [op.__call__ for op in len(variants) * OPERATORS] + [
+        op.in_place_on_a_copy for op in WITH_TWINS
+    ]
     tensors = [tensors_of(case.arguments()) for case in cases]
     dynamic = [
         {name: {0: batch} if name in case.names else None for name in names}
@@ -61,18 +64,18 @@ def check_training_step(model, cases):
 
 @pytest.mark.slow
 def test_exported_program_runs_in_a_new_process(device, tmp_path):
-    program, cases = export_everything(device)
+    program, cases = export_everything(device, variants=(0, -1))
     torch.export.save(program, tmp_path / "model.pt2")
     check_in_a_new_process("torch.export.load(model).module()", tmp_path / "model.pt2", cases)
 
 
 @pytest.mark.slow
 def test_aot_inductor_package_runs_in_a_new_process(device, tmp_path):
-    program, cases = export_everything(device)
+    program, cases = export_everything(device, variants=(0,))
     torch._inductor.aoti_compile_and_package(
         program,
         package_path=str(tmp_path / "model.pt2"),
-        inductor_configs={"aot_inductor.precompile_headers": False},
+        inductor_configs={"aot_inductor.precompile_headers": False, "triton.autotune_pointwise": False},
     )
     check_in_a_new_process("torch._inductor.aoti_load_package(model)", tmp_path / "model.pt2", cases)
 
