@@ -33,6 +33,11 @@ class TorchCudaContext final : public CudaContext {
 
 bool uses_cuda_backend(c10::Device device) { return device.is_cuda(); }
 
+int shared_bytes_per_block(c10::Device device) {
+  const c10::cuda::CUDAGuard guard(device);
+  return cuda_device_limits(device.index()).shared_bytes_per_block;
+}
+
 void with_cuda_context(c10::Device device, c10::function_ref<void(CudaContext&)> body) {
   const c10::cuda::CUDAGuard guard(device);
   TorchCudaContext context(device.index());
@@ -42,6 +47,8 @@ void with_cuda_context(c10::Device device, c10::function_ref<void(CudaContext&)>
 #else
 
 bool uses_cuda_backend(c10::Device /*device*/) { return false; }
+
+int shared_bytes_per_block(c10::Device /*device*/) { return 0; }
 
 #endif
 

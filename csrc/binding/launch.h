@@ -11,6 +11,9 @@ namespace glass::binding {
 
 bool uses_cuda_backend(c10::Device device);
 
+// For a device for which uses_cuda_backend holds.
+int shared_bytes_per_block(c10::Device device);
+
 #ifdef GLASS_WITH_CUDA
 // Calls `body` with `device` current, on its current stream.
 void with_cuda_context(c10::Device device, c10::function_ref<void(CudaContext&)> body);

@@ -89,7 +89,7 @@ GLASS_DEVICE void factor_rows(const SharedMatrix<T>& A, int n, int top) {
 }
 
 // Overwrites `count` staged matrices with their lower factors, zeros above included, and ends on a barrier.
-template <int kRows, class T>
+template <int kRows, bool kAnyLayout, class T>
 GLASS_DEVICE void factor_by_rows(const SharedItems<T>& A, Access access, int n, int count,
                                  const Divisor& items_at_once) {
   const auto [rank, own_item] = items_at_once.divide(threadIdx.x);
@@ -101,10 +101,14 @@ GLASS_DEVICE void factor_by_rows(const SharedItems<T>& A, Access access, int n, 
     }
   };
   if (access == Access::RowQuads) return factor(AccessTag<Access::RowQuads>{});
+  if constexpr (kAnyLayout) {
+    if (access == Access::ColumnQuads) return factor(AccessTag<Access::ColumnQuads>{});
+  }
   factor(AccessTag<Access::Elements>{});
 }
 
-template <class T>
+// Without `kAnyLayout` there is less code, and a column-major matrix is read one element at a time.
+template <bool kAnyLayout, class T>
 GLASS_DEVICE void factor_staged(const SharedItems<T>& A, Access access, int n, int count,
                                 const FactorTeams& teams) {
   if (n <= kMaxTinyOrder) {
@@ -112,10 +116,12 @@ GLASS_DEVICE void factor_staged(const SharedItems<T>& A, Access access, int n, i
 #pragma unroll 1
       for (int item = threadIdx.x; item < count; item += blockDim.x) factor_by_thread<size>(A[item]);
     });
+  } else if (teams.rows == 1) {
+    factor_by_rows<1, kAnyLayout>(A, access, n, count, teams.items_at_once);
   } else if (teams.rows == 2) {
-    factor_by_rows<2>(A, access, n, count, teams.items_at_once);
+    factor_by_rows<2, kAnyLayout>(A, access, n, count, teams.items_at_once);
   } else {
-    factor_by_rows<4>(A, access, n, count, teams.items_at_once);
+    factor_by_rows<4, kAnyLayout>(A, access, n, count, teams.items_at_once);
   }
   __syncthreads();
 }

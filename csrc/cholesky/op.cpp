@@ -30,9 +30,13 @@ std::tuple<Tensor, Tensor> factor_with_aten(const Matrices& A) {
 }
 
 bool factors_with_aten(const Matrices& A) {
+  if (uses_cuda_backend(A.device())) {
+    return A.view.rows > kMaxCholeskyOrder &&
+           routing::cuda_factors_with_aten(A.view.rows, A.dtype(), shared_bytes_per_block(A.device()));
+  }
   int64_t distinct = 1;
   for (int dim = 0; dim < A.batch_rank; ++dim) distinct *= A.batch_strides[dim] == 0 ? 1 : A.batch_sizes[dim];
-  return routing::factors_with_aten(A.view.rows, distinct, uses_cuda_backend(A.device()));
+  return routing::cpu_factors_with_aten(A.view.rows, distinct);
 }
 
 void launch_factor(const Matrices& A, const Matrices& L, const Matrices& info) {

@@ -15,15 +15,22 @@ struct FactorTeams {
   Divisor items_at_once;
 };
 
-inline int rows_per_factoring_thread(int64_t n) {
-  // Four rows take fewer instructions, but larger matrices would then leave too few threads at work.
+// The most rows that a thread should take.
+inline int rows_per_factoring_thread(int64_t n, DType dtype) {
+  if (n <= kMaxTinyOrder) return static_cast<int>(n);
+  // More rows take fewer instructions, but larger matrices would then leave too few threads at work.
   constexpr int64_t kMaxOrderInFours = 20;
-  return n <= kMaxTinyOrder ? static_cast<int>(n) : n <= kMaxOrderInFours ? 4 : 2;
+  return n <= kMaxOrderInFours ? 4 : n * n * size_of(compute_dtype(dtype)) < kStagedBytes ? 2 : 1;
 }
 
-inline FactorTeams plan_factor_teams(int64_t n, int items, int threads) {
-  constexpr int kSpare = 1;
-  const int rows = kSpare && items * n <= kWarpSize ? 2 : rows_per_factoring_thread(n);
+inline int64_t factoring_threads(int64_t n, DType dtype) {
+  return ceil_div<int64_t>(n, rows_per_factoring_thread(n, dtype));
+}
+
+inline FactorTeams plan_factor_teams(int64_t n, DType dtype, int items, int threads) {
+  int rows = rows_per_factoring_thread(n, dtype);
+  // With threads to spare, the fewer rows each has the sooner they finish.
+  while (rows > 1 && items * ceil_div<int64_t>(n, rows / 2) <= threads) rows /= 2;
   return {rows, Divisor(std::min<int64_t>(items, threads / ceil_div<int64_t>(n, rows)))};
 }
 
@@ -44,11 +51,12 @@ inline CholeskyPlan plan_cholesky(const CholeskyProblem& problem, const DeviceLi
   plan.L = plan_converting_transfer(problem.L, problem.dtype, batch, plan.A.tile);
   plan.access = access_to(plan.A.tile);
   const int64_t n = problem.A.rows;
-  const auto [items, threads] =
-      shape_busy_block(batch.count, plan.A.tile.bytes_per_item(),
-                       ceil_div<int64_t>(n, rows_per_factoring_thread(n)), device, is_widened(problem.dtype));
+  const ItemWork work{plan.A.tile.bytes_per_item(), factoring_threads(n, problem.dtype),
+                      is_widened(problem.dtype), /*factors=*/true};
+  const auto [items, threads] = shape_busy_block(batch.count, work, device);
   plan.items_per_block = items;
-  plan.teams = plan_factor_teams(n, items, threads);
+  plan_lookahead(plan.A.transfer, batch, items, device);
+  plan.teams = plan_factor_teams(n, problem.dtype, items, threads);
   plan.launch = {ceil_div<int64_t>(batch.count, items), threads, place({&plan.A.tile}, plan.items_per_block)};
   return plan;
 }
@@ -60,9 +68,11 @@ struct CholeskySolvePlan {
 
 inline CholeskySolvePlan plan_cholesky_solve(const CholeskySolveProblem& problem,
                                              const DeviceLimits& device) {
-  const StagedSolvePlan solve = plan_staged_solve(
-      problem, Triangle::Lower, problem.factored ? SolveTask::Solve : SolveTask::FactorAndSolve, device);
-  return {solve, plan_factor_teams(problem.A.rows, solve.items_per_block, solve.launch.threads)};
+  if (problem.factored) return {plan_staged_solve(problem, Triangle::Lower, SolveTask::Solve, device), {}};
+  const int64_t n = problem.A.rows;
+  const StagedSolvePlan solve = plan_staged_solve(problem, Triangle::Lower, SolveTask::FactorAndSolve, device,
+                                                  factoring_threads(n, problem.dtype));
+  return {solve, plan_factor_teams(n, problem.dtype, solve.items_per_block, solve.launch.threads)};
 }
 
 inline StagedSolvePlan plan_cholesky_gradient(const CholeskyGradientProblem& problem,
@@ -92,7 +102,7 @@ inline FactorGradientPlan plan_factor_gradient(const FactorGradientProblem& prob
   int item_bytes = 0;
   for (const Tile* tile : tiles) item_bytes += tile->bytes_per_item();
   const auto [items, threads] =
-      shape_busy_block(batch.count, item_bytes, problem.L.rows, device, is_widened(problem.dtype));
+      shape_busy_block(batch.count, {item_bytes, problem.L.rows, is_widened(problem.dtype)}, device);
   plan.items_per_block = items;
   plan.launch = {ceil_div<int64_t>(batch.count, items), threads, place(tiles, items)};
   return plan;

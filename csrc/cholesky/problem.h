@@ -9,7 +9,7 @@ namespace glass {
 inline constexpr int64_t kMaxCholeskyOrder = 64;
 
 // L = the lower Cholesky factor of A, with zeros above it. Only A's lower triangle is read. Its order is
-// at least 1, and on CUDA at most kMaxCholeskyOrder. `info` holds an int32 for each item: 0, or the order of
+// at least 1, and on CUDA it fits in shared memory. `info` holds an int32 for each item: 0, or the order of
 // the first leading minor that is not positive definite.
 struct CholeskyProblem {
   DType dtype{};

@@ -1,6 +1,7 @@
 // Which factorisations stay on our kernels.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "cholesky/problem.h"
@@ -12,9 +13,17 @@ namespace glass::routing {
 inline constexpr int64_t kLargestLaneFactorOrder = 128;
 inline constexpr int64_t kFewestLargeFactors = 8;
 
-constexpr bool factors_with_aten(int64_t order, int64_t distinct_matrices, bool on_cuda) {
+constexpr bool cpu_factors_with_aten(int64_t order, int64_t distinct_matrices) {
   return order > kMaxCholeskyOrder &&
-         (on_cuda || order > kLargestLaneFactorOrder || distinct_matrices < kFewestLargeFactors);
+         (order > kLargestLaneFactorOrder || distinct_matrices < kFewestLargeFactors);
+}
+
+// The GPU's takes what fits in shared memory, padding included, and beats cuSOLVER while a multiprocessor
+// holds a few matrices at once.
+constexpr bool cuda_factors_with_aten(int64_t order, DType dtype, int shared_bytes_per_block) {
+  constexpr int64_t kLargestOrder = 128, kMostBytes = 72 << 10;
+  return order > kLargestOrder || order * (order + 4) * size_of(compute_dtype(dtype)) >
+                                      std::min<int64_t>(kMostBytes, shared_bytes_per_block);
 }
 
 // A gradient's own kernel holds two matrices in shared memory, which they must fit on any GPU.

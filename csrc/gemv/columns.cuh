@@ -36,7 +36,7 @@ GLASS_DEVICE void add_columns(const GemvShape& shape, const T* x, Range<int64_t>
 }
 
 template <class Source, bool kTriangular>
-__global__ void __launch_bounds__(kMaxThreads, kTriangular ? 3 : 4)
+__global__ void __launch_bounds__(kTriangular ? kMaxThreads : kMaxColumnsThreads, kTriangular ? 3 : 1)
     gemv_columns_kernel(const __grid_constant__ GemvSink<Source> sink,
                         const __grid_constant__ GemvShape shape, const ColumnsPlan plan) {
   follow_previous_kernel();
@@ -88,8 +88,15 @@ __global__ void __launch_bounds__(kMaxThreads, kTriangular ? 3 : 4)
 #pragma unroll
   for (int i = 0; i < kPack; ++i) layers[layer * strip_rows + own_first + i * own_step] = sums[i];
   __syncthreads();
+  int depth = plan.depth;
+  // Many layers are first folded by all threads, rather than left to the few that have a row.
+  if (depth >= kWarpSize && depth % kPack == 0) {
+    layers[rank] = sum_of_layers(layers + rank, kPack, plan.team.value());
+    depth /= kPack;
+    __syncthreads();
+  }
   for (int row = rank; row < row_count; row += plan.team.value()) {
-    sink.put(item, first_row + row, part, sum_of_layers(layers + row, plan.depth, strip_rows));
+    sink.put(item, first_row + row, part, sum_of_layers(layers + row, depth, strip_rows));
   }
 }
 

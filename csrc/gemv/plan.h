@@ -103,7 +103,8 @@ inline BriefGemvPlan plan_brief_gemv(const GemvProblem& problem) {
 // Neighbouring threads take neighbouring rows, and then neighbouring items.
 // Each element is read once, so a two-way conflict costs less than giving up a flat copy.
 inline Padding matrix_padding(const View& A, int element_bytes) {
-  return {A.is_row_major() && A.cols * element_bytes % (4 * kPackBytes) == 0, !A.is_row_major()};
+  return {A.is_row_major() && A.cols * element_bytes % (4 * kPackBytes) == 0,
+          !A.is_row_major() && A.rows < kWarpSize / 2};
 }
 inline Padding vector_padding(const View& A) { return {false, A.rows < 8}; }
 
@@ -124,6 +125,7 @@ inline StagedGemvPlan plan_staged_gemv(const GemvProblem& problem, const DeviceL
   const Batch& batch = problem.batch;
   StagedGemvPlan plan;
   plan.A = plan_staging(problem.A, bytes, batch, matrix_padding(problem.A, bytes), Use::Read, problem.part);
+  copy_lines_through_l1(plan.A.transfer);
   plan.x = plan_staging(problem.x, bytes, batch, vector_padding(problem.A));
   plan.rows = Divisor(problem.A.rows);
   plan.in_packs = multiplies_in_packs(plan.A.tile, plan.x.tile);
@@ -201,6 +203,8 @@ inline RowsPlan plan_rows(const GemvShape& shape, int element_bytes, const Devic
   return plan;
 }
 
+inline constexpr int kMaxColumnsThreads = 1024;
+
 struct ColumnsPlan {
   LaunchSize launch;
   // A team is `width` threads, each with a pack of rows, times `depth` that take turns at the columns.
@@ -220,20 +224,32 @@ inline ColumnsPlan plan_columns(const GemvShape& shape, DType dtype, const Devic
   constexpr int64_t kColumnsPerThread = 8;
   const bool plenty = shape.items * packs * shape.cols >= kColumnsPerThread * saturating_threads(device);
   const int64_t deepest = std::max<int64_t>(1, shape.cols / (plenty ? kColumnsPerThread : 2));
-  constexpr int kStripPacks = 32;
+  constexpr int kStripPacks = 16;
   const int64_t widest =
       std::max<int64_t>(plenty ? kStripPacks : kPacksPerCacheLine, kMaxThreads / next_power_of_two(deepest));
   const int64_t strips = ceil_div(packs, widest);
-  const int64_t width = strips == 1 ? packs : round_up<int64_t>(ceil_div(packs, strips), 2);
+  int64_t width = strips == 1 ? packs : round_up<int64_t>(ceil_div(packs, strips), 2);
+  int64_t most_threads = kMaxThreads;
+  // If narrow strips come to just one for each multiprocessor, large blocks can take whole sums, and save the
+  // launch that adds up their parts.
+  const int64_t share =
+      round_up<int64_t>(ceil_div<int64_t>(shape.items * packs, device.multiprocessors), kPacksPerCacheLine);
+  const int64_t blocks = shape.items * ceil_div(packs, share);
+  if (shape.part == Triangle::Full && share <= kWarpSize && deepest >= kMaxColumnsThreads / share &&
+      blocks <= device.multiprocessors && 5 * blocks >= 4 * device.multiprocessors) {
+    width = share;
+    // A multiple of a pack of layers, which the kernel can fold.
+    most_threads = kMaxColumnsThreads / (width * pack) * (width * pack);
+  }
 
   ColumnsPlan plan;
   plan.in_packs =
       shape.row_stride == 1 && shape.rows % pack == 0 && (shape.cols == 1 || shape.col_stride % pack == 0);
-  plan.depth = static_cast<int>(std::min(deepest, kMaxThreads / width));
+  plan.depth = static_cast<int>(std::min(deepest, most_threads / width));
   const auto team = static_cast<int>(width * plan.depth);
   plan.width = Divisor(width);
   plan.team = Divisor(team);
-  plan.teams_per_block = kMaxThreads / team;
+  plan.teams_per_block = static_cast<int>(most_threads / team);
   plan.strips = WideDivisor(ceil_div(packs, width));
   const int64_t teams = shape.items * plan.strips.value();
   plan.split = split_columns(shape.cols, plan.depth, teams * team, device);

@@ -81,7 +81,11 @@ __global__ void __launch_bounds__(kMaxThreads)
   // Every load comes before the first store, which may be to A.
   const Update<T> update(problem);
   Elements values[kRows] = {};
-  if (update.has_addend) {
+  if (kPack == 1 && plan.a_in_packs) {
+    const auto column = Pack<T, kRows>::load(corner(problem.A, row, col));
+#pragma unroll
+    for (int r = 0; r < kRows; ++r) values[r][0] = column[r];
+  } else if (update.has_addend) {
     const T* A = corner(problem.A, row, col);
 #pragma unroll
     for (int r = 0; r < kRows; ++r, A += step * problem.A.row_stride) {

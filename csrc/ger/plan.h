@@ -26,6 +26,9 @@ inline GerProblem with_row_major_result(GerProblem problem) {
   return problem;
 }
 
+// Rows for each thread of a direct kernel: enough bytes in flight, and enough work to pay for its indices.
+GLASS_HOST_DEVICE constexpr int ger_rows_per_thread(int pack) { return pack == 1 ? 8 : 4; }
+
 inline GerKernel choose_ger_kernel(const GerProblem& problem) {
   const int bytes = size_of(problem.dtype);
   const auto in_packs = [&](const View& view) {
@@ -34,10 +37,23 @@ inline GerKernel choose_ger_kernel(const GerProblem& problem) {
   const bool aligned = in_packs(problem.out) && in_packs(problem.A);
   const int64_t row_bytes = problem.out.cols * bytes;
   const int64_t matrix_bytes = problem.out.rows * row_bytes;
-  // Each store of a direct kernel covers a quarter of a matrix, which should be whole cache lines, or many.
-  constexpr int64_t kQuarterInLines = 4 * kPacksPerCacheLine * kPackBytes;
-  if (aligned && (matrix_bytes % kQuarterInLines == 0 || matrix_bytes >= kStagedBytes))
+  // With nothing to read but the vectors, a thread of the direct kernels is too short-lived to fill the
+  // memory, which shows once there are many waves. Staging 16-bit elements takes twice the instructions.
+  constexpr int64_t kManyWavesBytes = 16 << 20;
+  if (problem.A.data == nullptr && bytes >= 4 && row_bytes <= 8 * kFetchBytes &&
+      matrix_bytes >= kManyWavesBytes / problem.batch.count) {
+    if (matrix_bytes <= 2 * kStagedBytes) return GerKernel::Staged;
+    if (problem.keep == Triangle::Full) return GerKernel::StagedSlices;
+  }
+  // Each of their stores covers a quarter of a matrix, or a row of a flat one. That should be whole cache
+  // lines, or many.
+  constexpr int64_t kLineBytes = kPacksPerCacheLine * kPackBytes;
+  const bool flat = problem.out.rows < ger_rows_per_thread(kPackBytes / bytes);
+  if (aligned && (matrix_bytes % (4 * kLineBytes) == 0 || matrix_bytes >= kStagedBytes ||
+                  (flat && row_bytes >= kLineBytes)))
     return GerKernel::Packs;
+  // Single elements of so few rows would leave too few bytes in flight.
+  if (flat && matrix_bytes <= kStagedBytes) return GerKernel::Staged;
   if (row_bytes > 8 * kFetchBytes) return GerKernel::Elements;
   if (matrix_bytes <= 2 * kStagedBytes) return GerKernel::Staged;
   return row_bytes < 4 * kFetchBytes && problem.keep == Triangle::Full ? GerKernel::StagedSlices
@@ -82,23 +98,26 @@ inline StagedGerPlan plan_staged_ger(const GerProblem& problem, const DeviceLimi
   return plan;
 }
 
-// Rows for each thread of a direct kernel: enough bytes in flight, and enough work to pay for its indices.
-GLASS_HOST_DEVICE constexpr int ger_rows_per_thread(int pack) { return pack == 1 ? 8 : 4; }
-
 struct DirectGerPlan {
   LaunchSize launch;
   int64_t tasks = 0;
   // A thread's rows are `row_step` apart, so that neighbouring threads write neighbouring packs.
   WideDivisor packs_per_row, row_groups, row_step;
   bool y_in_packs = false;
+  // A is column-major, so a thread's rows are adjacent instead, and it reads them together.
+  bool a_in_packs = false;
 };
 
 inline DirectGerPlan plan_direct_ger(const GerProblem& problem, int pack) {
   DirectGerPlan plan;
   plan.packs_per_row = WideDivisor(problem.out.cols / pack);
-  constexpr int kBandThreads = 256;
+  plan.a_in_packs =
+      pack == 1 && problem.A.data != nullptr && problem.out.rows % ger_rows_per_thread(1) == 0 &&
+      row_access_bytes(problem.A.transposed(), problem.batch, size_of(problem.dtype)) == kPackBytes;
   const int64_t groups = ceil_div<int64_t>(problem.out.rows, ger_rows_per_thread(pack));
-  const int64_t bands = ceil_div(groups, ceil_div<int64_t>(kBandThreads, plan.packs_per_row.value()));
+  // Otherwise each of a block's stores covers one band of whole rows.
+  const int64_t bands =
+      plan.a_in_packs ? groups : ceil_div(groups, ceil_div<int64_t>(kMaxThreads, plan.packs_per_row.value()));
   plan.row_step = WideDivisor(ceil_div(groups, bands));
   plan.row_groups = WideDivisor(bands * plan.row_step.value());
   plan.tasks = problem.batch.count * plan.row_groups.value() * plan.packs_per_row.value();

@@ -1,3 +1,4 @@
+#include "core/gpu/slices.h"
 #include "matmul/kernels.h"
 
 namespace glass::gpu {
@@ -35,5 +36,11 @@ void launch_matmul(const MatmulProblem& problem, int first_row, CudaContext& con
 }  // namespace glass::gpu
 
 void glass::run_on_cuda(const MatmulProblem& problem, CudaContext& context) {
-  gpu::launch_matmul(problem, 0, context);
+  const auto run = [&](const MatmulProblem& part) { gpu::launch_matmul(part, 0, context); };
+  if (problem.out.rows <= kMaxMatmulExtent) return run(problem);
+  // Short slices make small items, of which a block can take just as many as fill its threads.
+  constexpr int kSliceRows = 16;
+  gpu::for_each_slicing(problem, size_of(problem.dtype), gpu::Axis::Rows, kSliceRows,
+                        {&MatmulProblem::A, &MatmulProblem::C, &MatmulProblem::out}, {&MatmulProblem::B},
+                        run);
 }

@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "core/gpu/staging.h"
+#include "core/gpu/busy_blocks.h"
 #include "matmul/problem.h"
 
 namespace glass::gpu {
@@ -11,7 +11,7 @@ namespace glass::gpu {
 enum class MatmulKernel : uint8_t {
   Quads,        // staged, a thread for each 4 x 4 block of a result
   TallQuads,    // the same with 8 x 4 blocks, which read shared memory a quarter less
-  TensorCores,  // staged, a warp for each 16 x 16 block of a 16-bit result
+  TensorCores,  // staged, a warp for each 16 x 16 block of a 16-bit or float64 result
   ManyTerms,    // blocks share out the terms of one result
 };
 
@@ -73,10 +73,16 @@ inline MatmulKernel choose_matmul_kernel(const MatmulProblem& problem, const Fac
 
   if (suits_tensor_cores(factors, device) && A.rows * B.cols >= kMmaExtent * kMmaExtent)
     return MatmulKernel::TensorCores;
+  // Up to half a warp's block, too much of it would be padding.
+  if (problem.dtype == DType::Float64 && device.architecture >= 80 &&
+      std::min(A.rows, B.cols) > kMmaExtent / 2)
+    return MatmulKernel::TensorCores;
 
-  // Taller blocks halve the threads, which smaller results cannot spare.
+  // Taller blocks halve the threads, which smaller results and batches cannot spare.
   constexpr int kMinTallElements = 24 * 24;
-  const bool large = A.rows * B.cols >= kMinTallElements;
+  constexpr int64_t kMinTallResultsPerMultiprocessor = 3;
+  const bool large = A.rows * B.cols >= kMinTallElements &&
+                     problem.batch.count >= kMinTallResultsPerMultiprocessor * device.multiprocessors;
   const bool can_be_tall = factors.a_access != Access::ColumnQuads || A.rows % (2 * kQuad) == 0;
   return large && can_be_tall && problem.dtype != DType::Float64 ? MatmulKernel::TallQuads
                                                                  : MatmulKernel::Quads;
@@ -121,8 +127,10 @@ inline StagedMatmulPlan plan_staged_matmul(const MatmulProblem& problem, MatmulK
 
   const int result_bytes = terms * factors.bytes_per_term() + plan.result.tile.bytes_per_item();
   const int64_t tasks = plan.factors.blocks_per_result.value() * (by_warps ? kWarpSize : 1);
-  const auto [results, threads] = shape_busy_block(plan.results.count, result_bytes, tasks, device);
+  const auto [results, threads] = shape_busy_block(plan.results.count, {result_bytes, tasks}, device);
   plan.results_per_block = results;
+  for (Staged* factor : {&plan.factors.A, &plan.factors.B})
+    plan_lookahead(factor->transfer, problem.batch, results * terms, device);
   const int factor_bytes = place({&plan.factors.A.tile, &plan.factors.B.tile}, results * terms);
 
   plan.launch = {ceil_div<int64_t>(plan.results.count, results), threads,

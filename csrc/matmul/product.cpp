@@ -76,6 +76,27 @@ void launch_matmul(const Product& product, const BatchAxes& batch) {
   launch(problem, product.out.device(), batch, {&problem.A, &problem.B, &problem.C, &problem.out});
 }
 
+// The vectors along the innermost batch axis, which share A, become the rows of the left factor.
+void launch_tall_product(const Product& product, BatchAxes batch) {
+  const Axis vectors = batch[0];
+  batch.erase(0);
+  const auto stacked = [&](const Matrices& matrices, Product::Operand operand) {
+    View view = matrices.view.transposed();
+    view.rows = vectors.size;
+    view.row_stride = vectors.strides[operand];
+    return view;
+  };
+  MatmulProblem problem{product.out.dtype(),
+                        {},
+                        stacked(product.B, Product::kB),
+                        product.A.view.transposed(),
+                        stacked(product.C, Product::kC),
+                        stacked(product.out, Product::kOut),
+                        product.alpha,
+                        product.beta};
+  launch(problem, product.out.device(), batch, {&problem.B, &problem.A, &problem.C, &problem.out});
+}
+
 }  // namespace
 
 void multiply(Product product) {
@@ -95,6 +116,8 @@ void multiply(Product product) {
       if (routing::is_matrix_product(A, batch.repeats(Product::kA), on_cuda)) {
         return multiply_with_aten(product, batch);
       }
+      if (routing::is_tall_product(A, batch.consecutive_repeats(Product::kA), on_cuda))
+        return launch_tall_product(product, batch);
       if (!routing::scales_vector_as_outer_product(A, on_cuda)) return launch_gemv(product, batch);
     }
     if (A.cols == 1) return launch_ger(product, batch);

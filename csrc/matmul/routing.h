@@ -24,6 +24,15 @@ constexpr bool is_matrix_product(const View& matrix, int64_t sharing_vectors, bo
   return sharing_vectors >= thresholds.vectors && matrix.rows > thresholds.elements / matrix.cols;
 }
 
+// On CUDA, far more vectors make a smaller matrix one too, as the rows of a tall left factor. Our own
+// kernel's register tiles then beat the gemv kernel, which reads the matrix again for each vector.
+constexpr bool is_tall_product(const View& matrix, int64_t consecutive_sharing_vectors, bool on_cuda) {
+  constexpr int64_t kFewestVectors = 4096, kFewestRows = 4, kFewestElements = 36;
+  return on_cuda && consecutive_sharing_vectors >= kFewestVectors && matrix.rows <= kMaxMatmulExtent &&
+         matrix.cols <= kMaxMatmulExtent && matrix.rows >= kFewestRows &&
+         matrix.rows * matrix.cols >= kFewestElements;
+}
+
 // A matrix of one column times a vector is both a gemv and a ger. The CPU's ger costs less for each item.
 constexpr bool scales_vector_as_outer_product(const View& A, bool on_cuda) { return A.cols == 1 && !on_cuda; }
 

@@ -1,7 +1,7 @@
 // Products whose factors, every term of them, fit in shared memory at once.
 #include "matmul/block.cuh"
 #include "matmul/kernels.h"
-#include "matmul/mma.cuh"
+#include "matmul/mma_float64.cuh"
 
 namespace glass::gpu {
 namespace {
@@ -83,8 +83,8 @@ struct ByTensorCores {
       block.add_terms(factors, products.A, products.B, item * products.terms, (item + 1) * products.terms, 1);
       const SharedMatrix<T> result = products.results[item];
       products.finisher.with_finish([&](auto finish) {
-        block.for_each_element(factors,
-                               [&](int row, int col, float sum) { finish(result(row, col), row, col, sum); });
+        block.for_each_element(
+            factors, [&](int row, int col, Compute<T> sum) { finish(result(row, col), row, col, sum); });
       });
     }
   }
@@ -123,7 +123,7 @@ void launch_staged_matmul(MatmulKernel kernel, const MatmulProblem& problem, con
     if constexpr (sizeof(T) <= 4) {
       if (kernel == MatmulKernel::TallQuads) function = matmul_staged_kernel<T, ByThreads<2 * kQuad>>;
     }
-    if constexpr (sizeof(T) == 2) {
+    if constexpr (sizeof(T) != 4) {
       if (kernel == MatmulKernel::TensorCores) function = matmul_staged_kernel<T, ByTensorCores>;
     }
     launch(function, plan.launch, context, problem.batch, plan, finisher);

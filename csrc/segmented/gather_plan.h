@@ -39,14 +39,20 @@ inline Gather plan_gather(const SegmentedProblem& problem, const SegmentedView& 
   gather.operand_elements = reach(operand, problem.batch);
 
   const int64_t elements = view.rows * view.cols;
+  // Reads of the same few lines would queue at their slices of the L2 cache.
+  constexpr int64_t kMaxHotBytes = 1 << 20, kMinHotReads = 8;
+  const bool is_hot =
+      gather.operand_elements <= kMaxHotBytes / bytes &&
+      gather.operand_elements * kMinHotReads / elements <= problem.batch.count * problem.segments;
+  if (is_hot) gather.aligned.through_l1 = true;
   const bool dense = gather.aligned.lines == 1 && gather.aligned.element_stride == 1;
-  // A small item is mostly margin, but 2-byte copies are not asynchronous.
-  constexpr int kMinWindowBytes = 64, kMinVectorWindow = 64;
+  // A small item is mostly margin, but 2-byte copies are not asynchronous. The vectors of a batch lie close
+  // together, so their margins cost no memory traffic.
+  const int min_window_bytes = view.cols == 1 && problem.batch.count > 1 ? kPackBytes : kFetchBytes;
   const int known_chunk =
       (problem.addressing == Addressing::Rows ? gather.unaligned : gather.aligned).chunk * bytes;
-  gather.in_windows = dense && known_chunk < kPackBytes &&
-                      (elements * bytes >= (view.cols == 1 ? kMinVectorWindow : kMinWindowBytes) ||
-                       (known_chunk < 4 && elements > 1));
+  gather.in_windows = !is_hot && dense && known_chunk < kPackBytes &&
+                      (elements * bytes >= min_window_bytes || (known_chunk < 4 && elements > 1));
   if (gather.in_windows) {
     const int alignment = std::min(step_alignment, item_alignment(view, problem.batch, bytes));
     const int64_t packs = ceil_div<int64_t>(elements * bytes + kPackBytes - alignment, kPackBytes);

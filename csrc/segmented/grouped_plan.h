@@ -94,7 +94,6 @@ inline std::optional<GroupedPlan> plan_grouped(const SegmentedGemvProblem& probl
   constexpr int64_t kMinMatrixBytes = 1024;
   constexpr double kMinTotalBytes = 64 << 20;
   constexpr int kMinGroup = 8, kMaxGroup = 32;
-  constexpr int64_t kBusyBlocks = 4;
   const View& A = problem.A.view;
   const int64_t matrices = problem.A.limit, matrix_bytes = A.rows * A.cols * size_of(problem.dtype);
   const int64_t window = std::min<int64_t>(problem.segments, kWindow);
@@ -113,8 +112,7 @@ inline std::optional<GroupedPlan> plan_grouped(const SegmentedGemvProblem& probl
   for (plan.group_size = kMaxGroup;; plan.group_size /= 2) {
     plan_group_tiles(problem, device, plan);
     if (plan.group_size == kMinGroup) break;
-    if (2 * window >= 3 * plan.group_size * matrices && busy_blocks() >= kBusyBlocks * device.multiprocessors)
-      break;
+    if (2 * window >= 3 * plan.group_size * matrices && busy_blocks() >= device.multiprocessors) break;
   }
   if (2 * busy_blocks() < device.multiprocessors) return std::nullopt;
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <numeric>
 
 #include "gemv/plan.h"
 #include "segmented/gather_plan.h"
@@ -79,21 +80,28 @@ inline StagedSegmentsPlan plan_staged_segments(const SegmentedGemvProblem& probl
   StagedSegmentsPlan plan;
   plan.A = plan_gather(problem, problem.A, matrix_padding(A, bytes));
   plan.x = plan_gather(problem, problem.x, vector_padding(A));
-  constexpr int kEvict = 1, kXL1 = 1, kAL1 = -1;
-  if (kEvict && problem.x.index.data != nullptr && problem.segments <= problem.A.limit &&
-      problem.addressing == Addressing::Rows)
+  // Matrices that are read once must not push the vectors, which are read at random, out of the L2 cache.
+  if (problem.addressing == Addressing::Rows && problem.x.index.data != nullptr &&
+      problem.segments <= problem.A.limit)
     plan.A.aligned.evict_first = plan.A.unaligned.evict_first = true;
-  plan.x.aligned.through_l1 = kXL1;
-  if (kAL1 >= 0) plan.A.aligned.through_l1 = kAL1;
+  copy_lines_through_l1(plan.A.aligned);
   plan.rows = Divisor(A.rows);
   plan.in_packs = multiplies_in_packs(plan.A.tile, plan.x.tile);
 
   constexpr int kTableBytes = 2 * sizeof(int64_t) + kDestinationBytes;
   plan.items = problem.batch.count * problem.segments;
-  // Whole rounds of threads read the indices, each of which waits for memory twice.
-  int items = items_per_block(
-      plan.items, kTableBytes + plan.A.tile.bytes_per_item() + plan.x.tile.bytes_per_item(), device);
-  if (items > kStagedThreads) items -= items % kStagedThreads;
+  // A dozen larger blocks would shrink the L1 cache to its least size, and the gathers need it for misses.
+  constexpr int kBlockBytes = 15 * 1024;
+  int items =
+      items_per_block(plan.items, kTableBytes + plan.A.tile.bytes_per_item() + plan.x.tile.bytes_per_item(),
+                      device, kBlockBytes);
+  // Whole rounds or warps of threads read the indices, each of which waits for memory twice. Fewer items
+  // should still end their results on a sector.
+  const int per_sector = kSectorBytes / static_cast<int>(std::gcd<int64_t>(A.rows * bytes, kSectorBytes));
+  items -= items % (items >= kStagedThreads   ? kStagedThreads
+                    : items >= kWarpSize      ? kWarpSize
+                    : items >= 4 * per_sector ? per_sector
+                                              : 1);
   plan.items_per_block = items;
   plan.launch = {ceil_div<int64_t>(plan.items, items), kStagedThreads,
                  place({&plan.A.tile, &plan.x.tile}, items, items * kTableBytes)};
@@ -131,7 +139,7 @@ struct OuterPlan {
 };
 
 inline OuterPlan plan_outer(const SegmentedGerProblem& problem, Pass pass, const DeviceLimits& device) {
-  constexpr int64_t kMaxRunLength = 128, kMinRunForBlocks = 4, kMaxProducts = 1024, kPatchesPerThread = 4;
+  constexpr int64_t kMaxRunLength = 128, kMinRunForBlocks = 4, kMaxProducts = 1024, kPatchesPerThread = 8;
   const View& out = problem.out.view;
   const int64_t elements = out.rows * out.cols;
   OuterPlan plan;

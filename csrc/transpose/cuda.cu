@@ -167,6 +167,9 @@ void launch_transpose(TransposeKernel kernel, const TransposeProblem& problem, C
     }
     case TransposeKernel::Copy: {
       const CopyPlan plan = plan_copy(problem);
+      // An odd length or address leaves only narrow elements, which the driver's copy does not mind.
+      if (sizeof(T) < kPackBytes && plan.is_one_run)
+        return copy_bytes(problem.out.data, problem.in.data, plan.elements * sizeof(T), context);
       return launch(transpose_copy_kernel<T>, plan.launch, context, problem, plan);
     }
   }

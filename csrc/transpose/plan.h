@@ -31,7 +31,9 @@ inline TransposeKernel choose_transpose_kernel(const TransposeProblem& problem) 
 template <class Run>
 void for_each_slice(const TransposeProblem& problem, Run run) {
   const View& in = problem.in;
-  const int64_t length = lines_per_slice(std::min(in.rows, in.cols) * problem.element_bytes);
+  // Blocks have twice the usual threads, so half as many fit, and shorter ones overlap better.
+  constexpr int kSliceBytes = 12 * 1024;
+  const int64_t length = lines_per_slice(std::min(in.rows, in.cols) * problem.element_bytes, kSliceBytes);
   for_each_slicing(problem, problem.element_bytes, in.rows > in.cols ? Axis::Rows : Axis::Columns, length,
                    {&TransposeProblem::in, &TransposeProblem::out}, {}, run);
 }
@@ -138,6 +140,7 @@ struct CopyPlan {
   LaunchSize launch;
   int64_t elements = 0;
   WideDivisor rows, cols;
+  bool is_one_run = false;
 };
 
 inline CopyPlan plan_copy(const TransposeProblem& problem) {
@@ -145,7 +148,8 @@ inline CopyPlan plan_copy(const TransposeProblem& problem) {
   return {{ceil_div<int64_t>(elements, kCopiesPerThread * kMaxThreads), kMaxThreads, 0},
           elements,
           WideDivisor(problem.out.rows),
-          WideDivisor(problem.out.cols)};
+          WideDivisor(problem.out.cols),
+          elements == problem.out.cols && problem.in.col_stride == 1};
 }
 
 }  // namespace glass::gpu

@@ -104,8 +104,10 @@ void solve_triangle(const Matrices& A, Triangle part, Matrices B, Matrices out) 
 
 void multiply_triangle(const Matrices& A, Triangle part, const Matrices& x, const Matrices& out) {
   const BatchAxes batch({&A, &x, &out});
-  if (A.view.rows > routing::kLargestResidentOrder &&
-      routing::is_matrix_product(A.view, batch.repeats(kA), uses_cuda_backend(out.device()))) {
+  const bool on_cuda = uses_cuda_backend(out.device());
+  if (A.view.rows > routing::kLargestResidentOrder
+          ? routing::is_matrix_product(A.view, batch.repeats(kA), on_cuda)
+          : routing::is_tall_product(A.view, batch.consecutive_repeats(kA), on_cuda)) {
     return multiply_masked_copy(A.distinct(), part, x, out);
   }
   GemvProblem problem{out.dtype(), {}, A.view, x.view, {}, out.view, /*alpha=*/1, /*beta=*/0, part};

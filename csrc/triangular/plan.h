@@ -3,8 +3,8 @@
 
 #include <algorithm>
 
+#include "core/gpu/busy_blocks.h"
 #include "core/gpu/slices.h"
-#include "core/gpu/staging.h"
 #include "triangular/problem.h"
 
 namespace glass::gpu {
@@ -24,7 +24,7 @@ SolveKernel choose_solve_kernel(const Problem& problem, const DeviceLimits& devi
   if (n > kMaxStagedOrder) return SolveKernel::Streamed;
   // A thread alone does least work, but takes n^2 steps where a warp takes n. That shows when there are too
   // few systems to hide it, or when the matrices leave room in shared memory for too few at a time.
-  constexpr int64_t kFewPerMultiprocessor = 16, kCrowdedOrder = 20, kOrderPerExtraColumn = 8;
+  constexpr int64_t kFewPerMultiprocessor = 16, kCrowdedOrder = 31, kOrderPerExtraColumn = 8;
   const bool few = problem.batch.count * cols <= kFewPerMultiprocessor * device.multiprocessors && n > kQuad;
   const bool crowded = n > kCrowdedOrder + kOrderPerExtraColumn * (cols - 1) &&
                        !problem.batch.is_shared(problem.A.batch_strides);
@@ -62,16 +62,17 @@ enum class SolveTask : uint8_t {
   SolveOnBothSides,
 };
 
+// `factoring_threads` is how many factor one item, if that is the task.
 template <class Problem>
 StagedSolvePlan plan_staged_solve(const Problem& problem, Triangle part, SolveTask task,
-                                  const DeviceLimits& device) {
-  const Use a_use = task == SolveTask::FactorAndSolve ? Use::Overwritten : Use::Read;
+                                  const DeviceLimits& device, int64_t factoring_threads = 0) {
+  const bool factors = task == SolveTask::FactorAndSolve;
+  const Use a_use = factors ? Use::Overwritten : Use::Read;
   const bool both_sides = task == SolveTask::SolveOnBothSides;
   const Batch& batch = problem.batch;
   StagedSolvePlan plan;
   plan.by_warps = !both_sides && choose_solve_kernel(problem, device) == SolveKernel::StagedByWarps;
-  const Padding a_padding{plan.by_warps || a_use == Use::Overwritten,
-                          !plan.by_warps || a_use == Use::Overwritten};
+  const Padding a_padding{plan.by_warps || factors, !plan.by_warps || factors};
   plan.A = plan_widened_staging(problem.A, problem.dtype, batch, a_padding, a_use, part);
   const bool x_row_major = problem.B.is_row_major();
   const Padding x_padding{both_sides || plan.by_warps == x_row_major, !plan.by_warps};
@@ -81,10 +82,14 @@ StagedSolvePlan plan_staged_solve(const Problem& problem, Triangle part, SolveTa
   plan.cols = Divisor(problem.B.cols);
 
   const int item_bytes = plan.A.tile.bytes_per_item() + plan.X.tile.bytes_per_item();
-  const auto [items, threads] =
-      shape_busy_block(batch.count, item_bytes, problem.B.cols * (plan.by_warps ? kWarpSize : 1), device,
-                       is_widened(problem.dtype));
+  // Beside a factorisation, one right-hand side is too little work to shape the block for.
+  const int64_t solving_threads =
+      factors && problem.B.cols == 1 ? 1 : problem.B.cols * (plan.by_warps ? kWarpSize : 1);
+  const auto [items, threads] = shape_busy_block(
+      batch.count,
+      {item_bytes, std::max(solving_threads, factoring_threads), is_widened(problem.dtype), factors}, device);
   plan.items_per_block = items;
+  for (Staged* operand : {&plan.A, &plan.X}) plan_lookahead(operand->transfer, batch, items, device);
   plan.launch = {ceil_div<int64_t>(batch.count, items), threads,
                  place({&plan.A.tile, &plan.X.tile}, plan.items_per_block)};
   return plan;
@@ -104,7 +109,6 @@ struct StreamedSolvePlan {
   int64_t panels = 0;
   WideDivisor systems, cols;
   bool row_major = false;
-  bool rehearses = false;
 };
 
 inline StreamedSolvePlan plan_streamed_solve(const SolveProblem& problem, const DeviceLimits& device) {
@@ -113,15 +117,13 @@ inline StreamedSolvePlan plan_streamed_solve(const SolveProblem& problem, const 
   const int64_t systems = problem.batch.count * problem.B.cols;
   StreamedSolvePlan plan;
   const auto shared_bytes = [&] {
-    return kPackBytes + plan.warps * (kWarpSize + plan.stages * kStreamedTileElements) * bytes;
+    return kPackBytes + plan.warps * ((1 + kQuad) * kWarpSize + plan.stages * kStreamedTileElements) * bytes;
   };
   plan.warps = static_cast<int>(ceil_div(block_rows, ceil_div<int64_t>(block_rows, kPanelWarps)));
   // With many systems other blocks hide the wait for a tile; with few, only a longer queue can.
   constexpr int64_t kFewWarpsPerMultiprocessor = 12;
   const bool few = systems * block_rows <= kFewWarpsPerMultiprocessor * device.multiprocessors;
   plan.stages = few ? 4 : 2;
-  constexpr int kRehearse = 1;
-  plan.rehearses = few && kRehearse;
   if (shared_bytes() > device.shared_bytes_per_block) plan.stages = 2;
   while (shared_bytes() > device.shared_bytes_per_block) --plan.warps;
   plan.panels = ceil_div<int64_t>(block_rows, plan.warps);

@@ -61,6 +61,7 @@ class TileQueue {
       : A_(A), plan_(plan), slots_(slots), block_row_(block_row), rows_(rows) {
     first_ = matrix + int64_t{block_row} * kWarpSize * A.row_stride +
              lane() * (plan.row_major ? A.col_stride : A.row_stride);
+#pragma unroll 1
     for (int place = 0; place < plan.stages; ++place) request(kDiagonal + place);
   }
 
@@ -90,37 +91,49 @@ class TileQueue {
     if (tile < block_row_ && rows_ > 0) {
       const bool diagonal = tile == kDiagonal;
       const T* source = first_ + int64_t{diagonal ? block_row_ : tile} * kWarpSize * A_.col_stride;
-      // Either way the lanes start together, and drop out one by one along the diagonal.
-      if (plan_.row_major) {
-        const int last = rows_ - 1;
-        copy_line<-kStreamedPitch>(slot(tile) + last * kStreamedPitch + lane(), source + last * A_.row_stride,
-                                   -A_.row_stride, diagonal ? rows_ - lane() : rows_);
-      } else if (lane() < rows_) {
-        copy_line<1>(slot(tile) + lane() * kStreamedPitch, source, A_.col_stride,
-                     diagonal ? lane() + 1 : kWarpSize);
+      // Nearly all tiles are whole, and a test for each element would treble their instructions.
+      if (diagonal || rows_ < kWarpSize) {
+        copy_tile<false>(slot(tile), source, rows_, diagonal);
+      } else {
+        copy_tile<true>(slot(tile), source, kWarpSize, false);
       }
     }
     __pipeline_commit();
   }
 
-  template <int kPitch>
+  // In either layout the lanes start together, and drop out one by one along the diagonal.
+  template <bool kWhole>
+  GLASS_DEVICE void copy_tile(Compute<T>* target, const T* source, int rows, bool diagonal) const {
+    if (plan_.row_major) {
+      const int last = rows - 1;
+      copy_line<-kStreamedPitch, kWhole>(target + last * kStreamedPitch + lane(),
+                                         source + last * A_.row_stride, -A_.row_stride,
+                                         diagonal ? rows - lane() : rows);
+    } else if (lane() < rows) {
+      copy_line<1, kWhole>(target + lane() * kStreamedPitch, source, A_.col_stride,
+                           diagonal ? lane() + 1 : kWarpSize);
+    }
+  }
+
+  template <int kPitch, bool kWhole>
   GLASS_DEVICE static void copy_line(Compute<T>* target, const T* source, int64_t stride, int count) {
     constexpr int kInFlight = 16;
 #pragma unroll 1
     for (int first = 0; first < kWarpSize; first += kInFlight, target += kInFlight * kPitch) {
+      const auto is_wanted = [&](int i) { return kWhole || i < count - first; };
       [[maybe_unused]] T values[kInFlight];
 #pragma unroll
       for (int i = 0; i < kInFlight; ++i, source += stride) {
         if constexpr (sizeof(T) >= 4) {
-          if (i < count - first) copy_async<sizeof(T)>(target + i * kPitch, source);
+          if (is_wanted(i)) copy_async<sizeof(T)>(target + i * kPitch, source);
         } else {
-          values[i] = i < count - first ? *source : T{};
+          values[i] = is_wanted(i) ? *source : T{};
         }
       }
       if constexpr (sizeof(T) < 4) {
 #pragma unroll
         for (int i = 0; i < kInFlight; ++i) {
-          if (i < count - first) target[i * kPitch] = widen(values[i]);
+          if (is_wanted(i)) target[i * kPitch] = widen(values[i]);
         }
       }
     }
@@ -151,40 +164,61 @@ GLASS_DEVICE T row_times(const T* row, const T* vector) {
 template <class T>
 class DiagonalRow {
  public:
+  // `corners` has room for a quad for each lane.
+  GLASS_DEVICE explicit DiagonalRow(T* corners) : corners_(corners) {}
+
   // Divides the row by its diagonal element.
   GLASS_DEVICE void load(const T* row, int rows, bool unit) {
     const int lane = threadIdx.x % kWarpSize;
     const int length = lane < rows ? lane : 0;
     inverse_ = lane < rows && !unit ? T(1) / row[lane] : T(1);
+    const auto entry = [&](int j) { return j < length ? row[j] * inverse_ : T(0); };
 #pragma unroll
-    for (int j = 0; j < kWarpSize; ++j) entries_[j] = j < length ? row[j] * inverse_ : T(0);
+    for (int j = 0; j < kWarpSize - kQuad; ++j) entries_[j] = entry(j);
+    const int left = lane & -kQuad;
+    Quad{{entry(left), entry(left + 1), entry(left + 2), T(0)}}.store(corners_ + lane * kQuad);
   }
 
-  // Lane i passes b[i] and gets x[i]. Every lane solves the next four rows for itself, which leaves a quarter
-  // of the shuffles on the chain.
-  GLASS_DEVICE T solve(T value) const {
-    const int lane = threadIdx.x % kWarpSize;
+  // Lane i passes b[i], and the warp writes x. Every lane solves the next four rows for itself, which leaves
+  // a quarter of the shuffles on the chain. Once a lane's row is solved, its `value` no longer matters.
+  GLASS_DEVICE void solve(T value, T* x) const {
     value *= inverse_;
+    Corner next = corner(0);
 #pragma unroll
     for (int top = 0; top < kWarpSize; top += kQuad) {
-      T solved[kQuad];
+      const Corner below = next;
+      const bool is_last = top + kQuad == kWarpSize;
+      Quad solved;
 #pragma unroll
       for (int i = 0; i < kQuad; ++i) solved[i] = __shfl_sync(kAllLanes, value, top + i);
+      if (!is_last) next = corner(top + kQuad);
 #pragma unroll
       for (int j = 0; j < kQuad; ++j) {
 #pragma unroll
-        for (int i = j + 1; i < kQuad; ++i)
-          solved[i] -= __shfl_sync(kAllLanes, entries_[top + j], top + i) * solved[j];
-        // Multiplying by the zero entry instead would carry a NaN into rows that are already solved.
-        if (top + j < lane) value -= entries_[top + j] * solved[j];
+        for (int i = j + 1; i < kQuad; ++i) solved[i] -= below.rows[i - 1][j] * solved[j];
+        if (!is_last) value -= entries_[top + j] * solved[j];
       }
+      if (threadIdx.x % kWarpSize == 0) solved.store(x + top);
     }
-    return value;
+    __syncwarp();
   }
 
  private:
-  T entries_[kWarpSize];
+  using Quad = Pack<T, kQuad>;
+
+  // A 4 x 4 block on the diagonal, without its first row.
+  struct Corner {
+    Quad rows[kQuad - 1];
+  };
+
+  GLASS_DEVICE Corner corner(int top) const {
+    const T* first = corners_ + (top + 1) * kQuad;
+    return {{Quad::load(first), Quad::load(first + kQuad), Quad::load(first + 2 * kQuad)}};
+  }
+
+  T entries_[kWarpSize - kQuad];
   T inverse_;
+  T* corners_;
 };
 
 template <class T>
@@ -210,26 +244,25 @@ __global__ void __launch_bounds__(kPanelWarps* kWarpSize, sizeof(T) == 8 ? 3 : 5
   const auto element_of = [&, item = item, col = col](const View& view) {
     return view.item<T>(problem.batch, item) + row * view.row_stride + col * view.col_stride;
   };
-  Value* slots = solved + blockDim.x + warp * plan.stages * kStreamedTileElements;
+  Value* corners = solved + blockDim.x;
+  Value* slots = corners + blockDim.x * kQuad + warp * plan.stages * kStreamedTileElements;
   const TileQueue<T> tiles(problem.A, problem.A.item<T>(problem.batch, item), own_tile, rows, slots, plan);
   Value value = row < n ? widen(*element_of(problem.B)) : Value(0);
 
-  DiagonalRow<Value> diagonal;
+  DiagonalRow<Value> diagonal(corners + warp * kWarpSize * kQuad);
   diagonal.load(tiles.front(tiles.kDiagonal), rows, is_strict(problem.part));
   tiles.pop(tiles.kDiagonal);
   int64_t awaited = system * n + lane;
   auto answer = first_tile_of_panel > 0 ? exchange.ask_for(awaited) : 0;
 
 #pragma unroll 1
-  for (int tile = plan.rehearses ? -1 : 0; tile < first_tile_of_panel + plan.warps; ++tile) {
+  for (int tile = 0; tile < first_tile_of_panel + plan.warps; ++tile) {
     const int solver = tile - first_tile_of_panel;
-    if (rows > 0 && (tile == own_tile || tile < 0)) {
-      const Value solution = diagonal.solve(value);
-      solved[threadIdx.x] = solution;
-      if (tile >= 0) value = solution;
-      if (tile >= 0 && panel + 1 < plan.panels) exchange.publish(system * n + row, solution);
+    if (rows > 0 && tile == own_tile) {
+      diagonal.solve(value, solved + warp * kWarpSize);
+      value = solved[threadIdx.x];
+      if (panel + 1 < plan.panels) exchange.publish(system * n + row, value);
     }
-    if (tile < 0) continue;
     const Value* entries = rows > 0 && tile < own_tile ? tiles.front(tile) : nullptr;
     if (solver >= 0) __syncthreads();
     if (entries == nullptr) continue;

@@ -52,7 +52,11 @@ def never_launched(names):
     """The kernels and strategies that are not among `names`."""
     patterns = [rf"\b{name}\b" for name in all_kernels()] + STRATEGIES
     if torch.cuda.get_device_capability() >= (8, 0) and "compute_75" not in build_info().cuda_architectures:
-        patterns += [r"matmul_staged_kernel<.*ByTensorCores", r"segmented_grouped_kernel<.*WarpBlock"]
+        patterns += [
+            r"matmul_staged_kernel<__nv.*ByTensorCores",
+            r"matmul_staged_kernel<double.*ByTensorCores",
+            r"segmented_grouped_kernel<.*WarpBlock",
+        ]
     return [pattern for pattern in patterns if not any(re.search(pattern, name) for name in names)]
 
 

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "cholesky/plan.h"
+#include "cholesky/routing.h"
 #include "ger/plan.h"
 #include "segmented/grouped_plan.h"
 #include "segmented/plan.h"
@@ -55,8 +56,8 @@ struct Setting {
 
   bool fits(const LaunchSize& size) const { return size.shared_bytes <= device.shared_bytes_per_block; }
 
-  void expect_launchable(const LaunchSize& size, const char* what) const {
-    expect(size.blocks > 0 && size.blocks <= INT32_MAX && size.threads > 0 && size.threads <= kMaxThreads &&
+  void expect_launchable(const LaunchSize& size, const char* what, int most_threads = kMaxThreads) const {
+    expect(size.blocks > 0 && size.blocks <= INT32_MAX && size.threads > 0 && size.threads <= most_threads &&
                fits(size),
            what);
   }
@@ -71,8 +72,8 @@ Kernel record(const std::string& family, Kernel kernel) {
 void plan_gemv(const Setting& s) {
   const GemvProblem problem{s.dtype, s.batch(), s.matrix(), s.dense(s.n, 1), {}, s.dense(s.m, 1)};
   const GemvShape shape = gemv_shape(s.count, problem.A, problem.x);
-  const auto expect_direct = [&](const auto& plan) {
-    s.expect_launchable(plan.launch, "direct gemv");
+  const auto expect_direct = [&](const auto& plan, int most_threads) {
+    s.expect_launchable(plan.launch, "direct gemv", most_threads);
     s.expect(plan.split.parts.value() * plan.split.cols_per_part >= s.n, "gemv leaves columns out");
     s.expect((plan.split.parts.value() - 1) * s.count * s.m * 4 <= 16 << 20, "gemv's workspace");
   };
@@ -87,15 +88,15 @@ void plan_gemv(const Setting& s) {
     case GemvKernel::StagedSlices:
       return for_each_slice(problem, expect_staged);
     case GemvKernel::Rows:
-      return expect_direct(plan_rows(shape, size_of(s.dtype), s.device));
+      return expect_direct(plan_rows(shape, size_of(s.dtype), s.device), kMaxThreads);
     case GemvKernel::Columns:
-      return expect_direct(plan_columns(shape, s.dtype, s.device));
+      return expect_direct(plan_columns(shape, s.dtype, s.device), kMaxColumnsThreads);
   }
 }
 
-void plan_ger(const Setting& s) {
+void plan_update(const Setting& s, const View& A) {
   const GerProblem problem =
-      with_row_major_result({s.dtype, s.batch(), s.matrix(), s.dense(s.m, 1), s.dense(s.n, 1), s.matrix()});
+      with_row_major_result({s.dtype, s.batch(), A, s.dense(s.m, 1), s.dense(s.n, 1), s.matrix()});
   const auto expect_staged = [&](const GerProblem& part) {
     s.expect_launchable(plan_staged_ger(part, s.device).launch, "staged ger");
   };
@@ -105,6 +106,11 @@ void plan_ger(const Setting& s) {
   s.expect_launchable(
       plan_direct_ger(problem, kernel == GerKernel::Packs ? kPackBytes / size_of(s.dtype) : 1).launch,
       "direct ger");
+}
+
+void plan_ger(const Setting& s) {
+  plan_update(s, s.matrix());
+  plan_update(s, View{});
 }
 
 void plan_transpose(const Setting& s) {
@@ -142,6 +148,28 @@ void plan_matmul(const Setting& s) {
   }
 }
 
+void expect_factoring(const Setting& s, const LaunchSize& size, const FactorTeams& teams) {
+  s.expect_launchable(size, "factorisation");
+  s.expect(s.m <= kMaxTinyOrder || size.threads / teams.items_at_once.value() * teams.rows >= s.m,
+           "the factorisation leaves rows out");
+}
+
+void plan_factorisations(const Setting& s) {
+  if (routing::cuda_factors_with_aten(s.m, s.dtype, s.device.shared_bytes_per_block)) return;
+  const View A = s.dense(s.m, s.m, s.row_major), out = s.dense(s.m, s.m);
+  const CholeskyPlan plan = plan_cholesky({s.dtype, s.batch(), A, out, {}}, s.device);
+  expect_factoring(s, plan.launch, plan.teams);
+  if (routing::fuses_cholesky_gradient(s.m, s.dtype, /*on_cuda=*/true)) {
+    s.expect_launchable(plan_cholesky_gradient({s.dtype, s.batch(), A, A, out}, s.device).launch,
+                        "cholesky's gradient");
+  }
+  if (routing::fuses_factor_gradient(s.m, s.n, s.dtype, /*on_cuda=*/true)) {
+    s.expect_launchable(
+        plan_factor_gradient({s.dtype, s.batch(), A, s.matrix(), s.matrix(), out}, s.device).launch,
+        "a factor's gradient");
+  }
+}
+
 void plan_solves(const Setting& s) {
   if (s.count * s.m * s.m > int64_t{1} << 33) return;
   const View A = s.dense(s.m, s.m, s.row_major), B = s.matrix(), out = s.dense(s.m, s.n);
@@ -151,11 +179,11 @@ void plan_solves(const Setting& s) {
     s.expect(plan.panels * plan.launch.threads >= s.m, "the solve leaves rows out");
     return s.expect_launchable(plan.launch, "streamed solve");
   }
-  s.expect_launchable(plan_cholesky({s.dtype, s.batch(), A, A, {}}, s.device).launch, "cholesky");
   int64_t solved = 0;
   for_each_stageable(CholeskySolveProblem{s.dtype, s.batch(), A, B, out, false}, s.device,
                      [&](const CholeskySolveProblem& part) {
-                       s.expect_launchable(plan_cholesky_solve(part, s.device).solve.launch, "staged solve");
+                       const CholeskySolvePlan plan = plan_cholesky_solve(part, s.device);
+                       expect_factoring(s, plan.solve.launch, plan.teams);
                        solved += part.batch.count * part.B.cols;
                      });
   s.expect(solved == s.count * s.n, "the slices leave right-hand sides out");
@@ -182,7 +210,9 @@ void plan_segments(const Setting& s) {
     SegmentedGerProblem outer{problem, problem.x, problem.x};
     outer.out = {s.dense(s.m, s.n), {}, s.m * s.n, matrices};
     record("SegmentedKernel", choose_segmented_kernel(outer));
-    s.expect_launchable(plan_outer(outer, Pass::All, s.device).launch, "outer products");
+    outer.unset_matrices = matrices;
+    for (const Pass pass : {Pass::All, Pass::Owners, Pass::Others})
+      s.expect_launchable(plan_outer(outer, pass, s.device).launch, "outer products");
     problem.deterministic = true;
     record("SegmentedKernel", choose_segmented_kernel(problem));
     s.expect_launchable(plan_ordered(problem).launch, "ordered sums");
@@ -193,8 +223,8 @@ void plan_segments(const Setting& s) {
 
 int main() {
   constexpr DeviceLimits kT4{40, 64 << 10, 75}, kRtx3060{28, 99 << 10, 86}, kH100{132, 227 << 10, 90};
-  constexpr int64_t kExtents[] = {1,  2,  3,  4,  6,   8,   16,   19,   32,   47,   48,
-                                  63, 64, 65, 90, 128, 129, 1000, 3000, 4096, 70001};
+  constexpr int64_t kExtents[] = {1,  2,  3,  4,  6,   8,   16,  19,   32,   47,   48,   63,
+                                  64, 65, 90, 94, 125, 128, 129, 1000, 3000, 4096, 70001};
   for (const DeviceLimits& device : {kT4, kRtx3060, kH100}) {
     for (const DType dtype : {DType::Float32, DType::Float64, DType::BFloat16}) {
       for (const int64_t count : {1, 7, 300, 100'000}) {
@@ -203,8 +233,8 @@ int main() {
             if (count * m * n > int64_t{1} << 33) continue;
             for (const int layout : {0, 1, 2, 3}) {
               const Setting setting{device, dtype, count, m, n, layout % 2 == 0, layout < 2};
-              for (const auto plan :
-                   {plan_gemv, plan_ger, plan_transpose, plan_matmul, plan_solves, plan_segments})
+              for (const auto plan : {plan_gemv, plan_ger, plan_transpose, plan_matmul, plan_factorisations,
+                                      plan_solves, plan_segments})
                 plan(setting);
             }
           }

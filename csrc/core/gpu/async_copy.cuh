@@ -55,6 +55,16 @@ class CachingCopy {
   uint64_t policy_ = 0;
 };
 
+// Asks the L2 cache for the aligned packs within a range, in one instruction. Before sm_90 it does nothing.
+GLASS_DEVICE void prefetch([[maybe_unused]] const void* start, [[maybe_unused]] uint32_t bytes) {
+#if __CUDA_ARCH__ >= 900
+  const uint32_t head = (kPackBytes - misalignment(start)) % kPackBytes;
+  if (bytes < head + kPackBytes) return;
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(static_cast<const char*>(start) + head),
+               "r"((bytes - head) / kPackBytes * kPackBytes));
+#endif
+}
+
 // Waits for the copies of the whole block.
 GLASS_DEVICE void finish_staging() {
   __pipeline_commit();

@@ -52,6 +52,10 @@ void launch(void (*kernel)(Parameters...), const LaunchSize& size, CudaContext& 
   check(cudaGetLastError());
 }
 
+inline void copy_bytes(void* target, const void* source, size_t count, CudaContext& context) {
+  check(cudaMemcpyAsync(target, source, count, cudaMemcpyDeviceToDevice, context.stream));
+}
+
 inline void fill_bytes(void* memory, int byte, size_t count, CudaContext& context) {
   check(cudaMemsetAsync(memory, byte, count, context.stream));
 }

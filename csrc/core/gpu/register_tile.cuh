@@ -35,14 +35,18 @@ class RowReader {
 #pragma unroll
     for (int r = 0; r < kRows; ++r) {
       if constexpr (kAccess == Access::RowQuads) {
-        const auto quad = load_quad(at(r, (kReversed ? -col : col) * int{sizeof(T)}));
+        const auto quad = load<kQuad>(at(r, (kReversed ? -col : col) * int{sizeof(T)}));
 #pragma unroll
         for (int c = 0; c < kQuad; ++c) values[r][c] = widen(quad[c]);
       } else if constexpr (kAccess == Access::ColumnQuads) {
-        const int top = r / kQuad * kQuad, c = r % kQuad;
-        const auto quad = load_quad(at(top, (col + c) * col_bytes_));
+        constexpr int kHeight = kRows < kQuad ? kRows : kQuad;
+        if (r % kHeight != 0) continue;
 #pragma unroll
-        for (int i = 0; i < kQuad; ++i) values[top + i][c] = widen(quad[i]);
+        for (int c = 0; c < kQuad; ++c) {
+          const auto run = load<kHeight>(at(r, (col + c) * col_bytes_));
+#pragma unroll
+          for (int i = 0; i < kHeight; ++i) values[r + i][c] = widen(run[i]);
+        }
       } else {
 #pragma unroll
         for (int c = 0; c < kQuad; ++c) values[r][c] = read(r, col + c);
@@ -55,12 +59,14 @@ class RowReader {
     return static_cast<const T*>(__cvta_shared_to_generic(rows_[row] + bytes));
   }
 
-  GLASS_DEVICE static Pack<T, kQuad> load_quad(const T* first) {
+  template <int kSize>
+  GLASS_DEVICE static Pack<T, kSize> load(const T* first) {
     if constexpr (kReversed) {
+      static_assert(kSize == kQuad);
       const auto quad = Pack<T, kQuad>::load(first - (kQuad - 1));
       return {{quad[3], quad[2], quad[1], quad[0]}};
     } else {
-      return Pack<T, kQuad>::load(first);
+      return Pack<T, kSize>::load(first);
     }
   }
 
@@ -121,15 +127,20 @@ GLASS_DEVICE void read_block(const SharedMatrix<T>& matrix, int n, int row, int 
 template <Access kAccess, class T, int kRows>
 GLASS_DEVICE void write_block(const SharedMatrix<T>& matrix, int n, int row, int col,
                               const T (&block)[kRows][kQuad]) {
+  if constexpr (kAccess == Access::RowQuads) {
 #pragma unroll
-  for (int i = 0; i < kRows; ++i) {
-    if constexpr (kAccess == Access::RowQuads) {
+    for (int i = 0; i < kRows; ++i)
       Pack<T, kQuad>{{block[i][0], block[i][1], block[i][2], block[i][3]}}.store(&matrix(row + i, col));
-    } else {
+  } else {
 #pragma unroll
-      for (int j = 0; j < kQuad; ++j) {
-        if (row + i < n && col + j < n) matrix(row + i, col + j) = block[i][j];
+    for (int j = 0; j < kQuad; ++j) {
+      Pack<T, kRows> column;
+#pragma unroll
+      for (int i = 0; i < kRows; ++i) {
+        column[i] = block[i][j];
+        if (kAccess == Access::Elements && row + i < n && col + j < n) matrix(row + i, col + j) = block[i][j];
       }
+      if constexpr (kAccess == Access::ColumnQuads) column.store(&matrix(row, col + j));
     }
   }
 }

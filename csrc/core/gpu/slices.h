@@ -12,8 +12,8 @@ namespace glass::gpu {
 enum class Axis : uint8_t { Rows, Columns };
 
 // A block's worth, in whole warps and so in whole sectors.
-inline int64_t lines_per_slice(int64_t line_bytes) {
-  return std::max<int64_t>(1, kStagedBytes / line_bytes / kWarpSize) * kWarpSize;
+inline int64_t lines_per_slice(int64_t line_bytes, int budget = kStagedBytes) {
+  return std::max<int64_t>(1, budget / line_bytes / kWarpSize) * kWarpSize;
 }
 
 // Cuts `cut` into slices of `length` rows or columns, which become the innermost batch dimension, and over

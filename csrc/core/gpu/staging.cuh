@@ -229,11 +229,20 @@ GLASS_DEVICE void start_copying(const Transfer& transfer, const Batch& batch, It
   packed.for_each_loose_element([&](int i) { copy_async<sizeof(T)>(tile + i, global + i); });
 }
 
+template <class Stored>
+GLASS_DEVICE void look_ahead(const Transfer& transfer, const Batch& batch, ItemRun run) {
+  const uint32_t first = run.first + transfer.lookahead;
+  if (transfer.lookahead == 0 || threadIdx.x != 0 || first >= batch.count) return;
+  prefetch(static_cast<const Stored*>(transfer.data) + int64_t{first} * transfer.item_elements,
+           min(batch.count - first, run.count) * transfer.item_elements * uint32_t{sizeof(Stored)});
+}
+
 // Starts copying the run's items into the tile. They may be read after finish_staging().
 template <class T>
 GLASS_DEVICE SharedItems<T> stage(const Staged& operand, const Batch& batch, ItemRun run) {
   const SharedItems<T> items = reserve<T>(operand, run);
   start_copying(operand.transfer, batch, run, items.first.data);
+  look_ahead<T>(operand.transfer, batch, run);
   return items;
 }
 

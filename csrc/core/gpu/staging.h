@@ -75,6 +75,9 @@ struct Transfer {
   Triangle part = Triangle::Full;  // with lines as rows; packs and chunks outside it are skipped
   bool through_l1 = false;         // narrower chunks than a pack always are
   bool evict_first = false;        // from the L2 cache, so as not to displace what is read again
+  // If not 0, a block asks the L2 cache for the run that starts this many items after its own.
+  uint32_t lookahead = 0;
+  bool packed = false;  // in global memory the whole batch is one dense run
   // The solvers keep 16-bit operands as float32 in shared memory; this is then the type in global memory.
   DType converted_from = DType::Float32;
 };
@@ -131,6 +134,9 @@ inline Transfer plan_transfer(const View& view, const Batch& batch, const Tile& 
   const bool dense = dense_lines && (global.rows == 1 ||
                                      (global.row_stride == global.cols && local.row_pitch == local.cols));
   transfer.item_elements = local.rows * local.cols;
+  transfer.packed = (global.cols == 1 || global.col_stride == 1) &&
+                    (global.rows == 1 || global.row_stride == global.cols) &&
+                    batch.has_uniform_stride(view.batch_strides, transfer.item_elements);
   transfer.flat = dense && (tile.item_pitch == 0 || tile.item_pitch == transfer.item_elements) &&
                   batch.has_uniform_stride(view.batch_strides, tile.item_pitch);
 
@@ -156,11 +162,13 @@ inline Transfer plan_transfer(const View& view, const Batch& batch, const Tile& 
   transfer.chunks_per_item = Divisor(transfer.item_elements / transfer.chunk);
   // Past the L1 cache, short lines that land apart are fetched several times, and a broadcast queues at one
   // slice of the L2 cache.
-
   transfer.through_l1 = (batch.count > 1 && view.batch_strides.of[0] == 0) ||
                         local.cols * bytes < kPacksPerCacheLine * kPackBytes;
   return transfer;
 }
+
+// For a kernel that only streams, that is faster for padded lines of any length.
+inline void copy_lines_through_l1(Transfer& transfer) { transfer.through_l1 |= transfer.lines > 1; }
 
 inline bool is_widened(DType dtype) { return dtype != compute_dtype(dtype); }
 
@@ -229,38 +237,6 @@ inline int items_per_block(int64_t count, int bytes_per_item, const DeviceLimits
 inline int staged_threads(int64_t tasks) {
   return static_cast<int>(
       std::clamp<int64_t>(round_up<int64_t>(tasks, kWarpSize), kStagedThreads, kMaxThreads));
-}
-
-struct BlockShape {
-  int items, threads;
-};
-
-// For kernels that compute much. They are bound by the instructions issued, of which each warp spends
-// hundreds on staging whether or not it has a task. So a block has few warps, and tasks that fill them.
-inline BlockShape shape_busy_block(int64_t count, int bytes_per_item, int64_t tasks_per_item,
-                                   const DeviceLimits& device, bool widens = false) {
-  constexpr int kResidentBlocks = 7, kReservedBytes = 1280;
-  constexpr int64_t kFewestThreads = 64, kMostThreads = 160;
-  constexpr int kWideningBytes = 24576, kWideningThreads = 128, kCopyThreads = 128;
-  const int budget =
-      widens ? kWideningBytes
-             : std::max(kStagedBytes, device.shared_bytes_per_block / kResidentBlocks - kReservedBytes);
-  int64_t items = items_per_block(count, bytes_per_item, device, budget);
-  // If all blocks run at once, only the time that one takes matters.
-  if (count <= items * 3 * device.multiprocessors)
-    return {static_cast<int>(items), staged_threads(items * tasks_per_item)};
-
-  const int64_t rounds = ceil_div(items * tasks_per_item, kMostThreads);
-  if (const int64_t full_warps = items * tasks_per_item / rounds / kWarpSize; full_warps > 0) {
-    const int64_t fewer = in_whole_sectors(rounds * full_warps * kWarpSize / tasks_per_item);
-    if (4 * fewer >= 3 * items) items = fewer;
-  }
-  const int64_t threads = round_up<int64_t>(ceil_div(items * tasks_per_item, rounds), kWarpSize);
-  // With less than a warp's work a block mostly copies, and copies that widen hold a thread each.
-  const int64_t fewest = widens                               ? kWideningThreads
-                         : items * tasks_per_item < kWarpSize ? kCopyThreads
-                                                              : kFewestThreads;
-  return {static_cast<int>(items), static_cast<int>(std::max(threads, fewest))};
 }
 
 }  // namespace glass::gpu
