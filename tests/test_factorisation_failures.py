@@ -10,7 +10,7 @@ from optable.triangular import CHOLESKY_EX, SOLVE_SPD, TRSM, TRSV
 
 import glass_torch
 
-ORDERS = (1, 2, 3, 6, 12, 19, 32, 33, 64, 70)
+ORDERS = (1, 2, 3, 6, 12, 19, 32, 33, 64, 70, 130)
 COUNT = 7
 GOOD = [0, 2, 4, 6]
 
@@ -48,7 +48,7 @@ def test_info_is_zero_and_has_the_batch_shape(device):
     for_each(cases(CHOLESKY_EX, samples, torch.float32, device), check)
 
 
-@over("n", [2, 33, 70])
+@over("n", [2, 33, 70, 130])
 def test_cholesky_names_the_first_bad_item(n, device):
     identity, ones = torch.eye(n, device=device), torch.ones(n, n, device=device)
     with pytest.raises(torch.linalg.LinAlgError, match=r"(?s)cholesky.*(element|item) \(?1\b.*\b2\b"):

@@ -22,7 +22,7 @@ inline SegmentedKernel choose_segmented_kernel(const SegmentedGemvProblem& probl
   const View& A = problem.A.view;
   if (A.cols == 0) return SegmentedKernel::Rows;
   const int bytes = size_of(problem.dtype);
-  // Staging bypasses the L1 cache, which serves a few matrices that are picked again and again much faster.
+  // A few matrices that are picked again and again are read faster from the L1 cache than staged each time.
   const int64_t matrices =
       problem.addressing == Addressing::Rows ? problem.A.limit : problem.A.limit / (A.rows * A.cols) + 1;
   constexpr int64_t kMinReuses = 8, kMinReusedBytes = 1024;

@@ -96,6 +96,7 @@ def shared_matrix_samples(build, matrix="A"):
         (24, (7,), (100, 7)),
         (12, (40, 1), (40, 70)),
         (70, (9,), (23, 9)),
+        (16, (), (4101,)),
         (19, (), (4201,)),
         (32, (), (4096,)),
         (12, (3, 1), (3, 4200)),
@@ -112,6 +113,7 @@ GEMV = Operator(
         **_shape_groups(lambda m, n: gemv(m, n, alpha=ALPHA, beta=BETA)),
         "shared": shared_matrix_samples(lambda n, turn: _gemv_variants(n, turn % 2)[turn % 6]),
         "shared_addend": [gemv(9, 14, beta=BETA).batched(2, 4100, A=(2, 1), y=(2, 1))],
+        "shared_tall": [gemv(40, 8).batched(6501, A=())],
         "a_strip_for_each_multiprocessor": [
             gemv(m, n, transpose=True) for m, n in [(520, 2000), (515, 3701)]
         ],
@@ -192,7 +194,8 @@ MATMUL = Operator(
         ),
         "ragged": _matmuls([(2, 3, 5), (6, 13, 3), (17, 9, 33), (31, 63, 18), (16, 15, 16), (63, 2, 64)], 11),
         "vectors": _matmuls([(1, 7, 9), (9, 7, 1), (9, 1, 7), (1, 64, 1), (100, 70, 1)], 5),
-        "many": _matmuls([(3, 6, 2)], 5003) + _matmuls([(16, 16, 8), (12, 20, 9)], 401),
+        "many": _matmuls([(3, 6, 2)], 5003)
+        + _matmuls([(16, 16, 8), (12, 20, 9), (28, 12, 24), (31, 9, 19)], 401),
         "large": _matmuls([(65, 8, 8), (8, 300, 8), (5, 3, 200), (72, 136, 96)], 2),
         "skinny": _matmuls([(20_003, 3, 3), (5, 14_001, 2)]),
         "shared": _matmuls([(6, 6, 6)], 1501, A=(), C=())
