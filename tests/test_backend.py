@@ -10,9 +10,9 @@ import pytest
 import torch
 from torch.distributions import MultivariateNormal
 
-import glass_torch
+import glass_torch  # noqa: F401 (registers the backend)
 
-ROOT = Path(glass_torch.__file__).parents[1]
+ROOT = Path(__file__).parents[1]
 LOOK_UP = "print(type(torch._dynamo.lookup_backend('glass')).__module__)"
 
 pytestmark = pytest.mark.usefixtures("fresh_compiler")

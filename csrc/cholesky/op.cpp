@@ -2,6 +2,7 @@
 #include <ATen/Context.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/linalg_cholesky_ex.h>
+#include <torch/version.h>
 
 #include <limits>
 
@@ -162,9 +163,12 @@ Tensor solve_spd_kernel(const Tensor& A, const Tensor& B) {
   return solve_spd_from_triangle_kernel(A, B, /*upper=*/false);
 }
 
-// What the derivatives of a solve take its factor to be. PyTorch's take the whole matrix, though its solve
-// too reads one triangle.
+// What the derivatives of a solve take its factor to be.
 enum class Factor : uint8_t { Triangular, Whole };
+
+// Before 2.16 PyTorch's take the whole matrix, though its solve too reads one triangle.
+constexpr Factor kTorchFactor =
+    TORCH_VERSION_MAJOR == 2 && TORCH_VERSION_MINOR < 16 ? Factor::Whole : Factor::Triangular;
 
 template <Factor kFactor>
 Tensor solve_factored(const Tensor& B, const Tensor& L, bool upper) {
@@ -281,7 +285,7 @@ TORCH_LIBRARY_FRAGMENT(glass, library) {
       {library, "cholesky_solve(Tensor B, Tensor L, *, bool upper=False) -> Tensor",
        cholesky_solve_kernel<ResultOrder::RowMajor>})
       .autocast(Autocast::Float32);
-  declare_factored_solve<Factor::Whole>(
+  declare_factored_solve<kTorchFactor>(
       {library, "_cholesky_solve_as_torch(Tensor B, Tensor L, *, bool upper) -> Tensor",
        cholesky_solve_kernel<ResultOrder::ColumnMajor>});
 
