@@ -2,7 +2,8 @@
 
 import argparse
 import os
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from benchmarks.results import PEERS, Result, Run
@@ -10,6 +11,9 @@ from benchmarks.results import PEERS, Result, Run
 BEGIN, END = "<!-- benchmarks:begin -->", "<!-- benchmarks:end -->"
 
 _PAGE = Path(__file__).resolve().parent.parent / "docs" / "performance.md"
+
+# A peer that takes less than this multiple of glass's time is not clearly behind.
+_TIE = 1.05
 
 # Label, colour and marker, in the order of drawing.
 SERIES = {
@@ -25,7 +29,7 @@ def render(run: Run, chart: str) -> str:
     """The Markdown that goes between the markers."""
     sections = [
         f"{run.environment}. Measured on {run.environment.date} by `{run.command}`.",
-        "\n".join(f"- {sentence}" for sentence in run.summary()),
+        "\n".join(f"- {sentence}" for sentence in [*run.summary(), *_shortfalls(run)]),
         f"![Time over the memory floor for each case]({chart})",
         "Times are in microseconds. An empty cell is a peer that does not apply, or was not run.",
         markdown_table(
@@ -44,6 +48,24 @@ def render(run: Run, chart: str) -> str:
             markdown_table(["call", "mode", "glass", "PyTorch", "`x + x`"], rows, text_columns=2),
         ]
     return "\n\n".join(section for section in sections if section)
+
+
+def _shortfalls(run: Run) -> Iterator[str]:
+    """The targets that are missed, and where each peer keeps up."""
+    if missed := [(result, ratio) for result in run.results if (ratio := result.over_target or 0) > 1]:
+        cases = (f"`{result.case}` by {ratio - 1:.1%}" for result, ratio in missed)
+        yield f"Targets missed: {', '.join(cases)}."
+    for peer in PEERS:
+        speedups = [(result, ratio) for result in run.results if (ratio := result.speedup(peer))]
+        if not (close := [(result, ratio) for result, ratio in speedups if ratio < _TIE]):
+            continue
+        operators = Counter(result.case.split()[0] for result, _ in close)
+        best, ratio = min(close, key=lambda pair: pair[1])
+        yield (
+            f"{SERIES[peer][0]} is within {_TIE - 1:.0%} of glass, or ahead, in {len(close)} of its "
+            f"{len(speedups)} cases ({', '.join(f'{count} {name}' for name, count in operators.items())}). "
+            f"At its best, `{best.case}`, it takes {ratio:.2f} of glass's time."
+        )
 
 
 def replace_between_markers(page: str, content: str) -> str:

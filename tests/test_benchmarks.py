@@ -262,6 +262,9 @@ def test_report_rewrites_only_its_part_of_the_page(tmp_path, monkeypatch):
     text = page.read_text()
     assert text.startswith(f"before\n{report.BEGIN}\nTest card") and text.endswith(f"{report.END}\nafter\n")
     assert "stale" not in text
+    assert "Targets missed: `gemv f32 1000 6x6` by 9.1%." in text
+    assert "torch.compile is within 5% of glass, or ahead, in 1 of its 1 cases (1 gemv)." in text
+    assert "takes 0.50 of glass's time" in text and "eager PyTorch is within" not in text
     assert "| gemv | f32 | 1,000 | 6x6 | 10.0 | 12.0 | 1.20 | 1.10 | 48.0 | 6.0 |  |" in text
     assert "| trsv upper | f32 | 1,000 | 6x6 | 10.0 | failed |  | 1.10 | 2,000 |" in text
     assert (tmp_path / "page.png").read_bytes().startswith(b"\x89PNG")
