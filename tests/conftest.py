@@ -67,10 +67,8 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture
 def fresh_compiler():
-    from torch._inductor.cpu_vec_isa import supported_vec_isa_list as instruction_sets
+    import quick_inductor  # noqa: F401
 
-    # Inductor tries out each extension of AVX-512 in a new Python process.
-    instruction_sets[:] = [each for each in instruction_sets if "avx512" not in str(each)]
     torch.compiler.reset()
     # Cached graphs are keyed by the forward graph, and would outlive a change to a rule in C++.
     with (

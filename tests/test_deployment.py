@@ -1,6 +1,7 @@
 """Every operator in one model: stored, compiled ahead of time, replayed and checkpointed."""
 
 import functools
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -20,7 +21,7 @@ pytestmark = pytest.mark.usefixtures("fresh_compiler")
 
 # Gets the model's file and that of its inputs, which it overwrites with the results.
 RUN_IN_A_NEW_PROCESS = """
-import sys, torch, glass_torch
+import sys, torch, glass_torch, quick_inductor
 model, tensors = sys.argv[1:]
 torch.save({load}(torch.load(tensors)), tensors)
 """
@@ -53,7 +54,8 @@ def check_in_a_new_process(load, model, cases):
     tensors = model.with_name("tensors.pt")
     torch.save([tensors_of(case.arguments()) for case in cases], tensors)
     command = [sys.executable, "-c", RUN_IN_A_NEW_PROCESS.format(load=load), model, tensors]
-    subprocess.run(command, cwd=Path(__file__).parents[1], check=True)
+    tests = Path(__file__).parent
+    subprocess.run(command, cwd=tests.parent, env=os.environ | {"PYTHONPATH": str(tests)}, check=True)
     for_each(zip(cases, torch.load(tensors), strict=True), lambda pair: pair[0].check_result(pair[1]))
 
 
@@ -72,11 +74,7 @@ def test_exported_program_runs_in_a_new_process(device, tmp_path):
 @pytest.mark.slow
 def test_aot_inductor_package_runs_in_a_new_process(device, tmp_path):
     program, cases = export_everything(device, variants=(0,))
-    torch._inductor.aoti_compile_and_package(
-        program,
-        package_path=str(tmp_path / "model.pt2"),
-        inductor_configs={"aot_inductor.precompile_headers": False, "triton.autotune_pointwise": False},
-    )
+    torch._inductor.aoti_compile_and_package(program, package_path=str(tmp_path / "model.pt2"))
     check_in_a_new_process("torch._inductor.aoti_load_package(model)", tmp_path / "model.pt2", cases)
 
 

@@ -216,9 +216,10 @@ def data_parallel_training(mesh):
     )
 
 
-@pytest.mark.parametrize(
-    "scenario",
-    [
+@pytest.mark.slow
+def test_on_two_ranks(on_both_ranks):
+    """One test, because starting the ranks takes as long as all of these."""
+    scenarios = [
         sharded_batch,
         sharded_batch_in_place,
         sharded_batch_compiled,
@@ -229,10 +230,8 @@ def data_parallel_training(mesh):
         failed_factorisation,
         two_meshes,
         data_parallel_training,
-    ],
-)
-def test_on_two_ranks(scenario, on_both_ranks):
-    on_both_ranks(scenario)
+    ]
+    for_each(scenarios, on_both_ranks)
 
 
 @over("order", ["glass_torch, torch.distributed.tensor", "torch.distributed.tensor, glass_torch"])

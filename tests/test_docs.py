@@ -37,8 +37,9 @@ def test_every_snippet_is_in_a_language_that_is_checked():
 def test_python(page, tmp_path):
     """A page's snippets make one script."""
     script = tmp_path / "snippets.py"
-    script.write_text("\n".join(snippets(page, "python")))
-    environment = os.environ | {"PYTHONPATH": str(ROOT)}
+    code = "\n".join(snippets(page, "python"))
+    script.write_text(f"import quick_inductor\n{code}" if "compile" in code else code)
+    environment = os.environ | {"PYTHONPATH": f"{ROOT}:{ROOT / 'tests'}"}
     result = subprocess.run(
         [sys.executable, script], cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=600
     )

@@ -10,6 +10,7 @@ from .toolchain import ROOT, needs_nvcc, run
 
 
 @needs_nvcc
+@pytest.mark.slow
 @pytest.mark.skipif(torch.version.cuda is None, reason="needs a CUDA build of PyTorch")
 def test_fused_kernel(monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)

@@ -1,6 +1,7 @@
 """Runs the programs that check each routine against a reference. Each prints all of its failures."""
 
 import pytest
+import torch
 
 from .toolchain import HERE, build, cuda_compiler, find_cuda_tool, host_compiler, needs_gpu, needs_nvcc, run
 
@@ -25,6 +26,8 @@ def test_on_host(name):
 
 
 @needs_nvcc
+@pytest.mark.slow
+@pytest.mark.skipif(torch.cuda.is_available(), reason="test_on_device compiles it")
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_compiles_for_device(name):
     assert device_program(name).is_file()
@@ -32,6 +35,7 @@ def test_compiles_for_device(name):
 
 @needs_nvcc
 @needs_gpu
+@pytest.mark.slow
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_on_device(name):
     assert_passes(device_program(name))
