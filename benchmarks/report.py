@@ -52,19 +52,19 @@ def render(run: Run, chart: str) -> str:
 
 def _shortfalls(run: Run) -> Iterator[str]:
     """The targets that are missed, and where each peer keeps up."""
-    if missed := [(result, ratio) for result in run.results if (ratio := result.over_target or 0) > 1]:
-        cases = (f"`{result.case}` by {ratio - 1:.1%}" for result, ratio in missed)
+    if missed := [(result, over) for result in run.results if (over := result.over_target or 0) > 1]:
+        cases = (f"`{result.case}` by {over - 1:.1%}" for result, over in missed)
         yield f"Targets missed: {', '.join(cases)}."
     for peer in PEERS:
         speedups = [(result, ratio) for result in run.results if (ratio := result.speedup(peer))]
         if not (close := [(result, ratio) for result, ratio in speedups if ratio < _TIE]):
             continue
         operators = Counter(result.case.split()[0] for result, _ in close)
-        best, ratio = min(close, key=lambda pair: pair[1])
+        best, share = min(close, key=lambda pair: pair[1])
         yield (
             f"{SERIES[peer][0]} is within {_TIE - 1:.0%} of glass, or ahead, in {len(close)} of its "
             f"{len(speedups)} cases ({', '.join(f'{count} {name}' for name, count in operators.items())}). "
-            f"At its best, `{best.case}`, it takes {ratio:.2f} of glass's time."
+            f"At its best, `{best.case}`, it takes {share:.2f} of glass's time."
         )
 
 
