@@ -1,7 +1,10 @@
 """Walks a quadruped's 13 links, velocities down and forces up, and fits their drag to measured forces.
 
-Link 0 is the trunk. The hips, thighs and shanks of the four legs are the tree's three levels.
+Below the trunk, the hips, thighs and shanks of the four legs are the tree's three levels. Each level has its
+own buffer: under autograd a call copies the buffer that it writes.
 """
+
+import functools
 
 import torch
 from torch import Tensor
@@ -10,35 +13,42 @@ import glass_torch as glass
 
 N = 6  # the length of a spatial velocity or force
 LEVELS, LEGS = 3, 4
-PARENTS = [[0, 0, 0, 0], [1, 2, 3, 4], [5, 6, 7, 8]]
-LINKS = [[1, 2, 3, 4], [5, 6, 7, 8], [9, 10, 11, 12]]
+PARENTS = [[0, 0, 0, 0], [0, 1, 2, 3], [0, 1, 2, 3]]  # as places in the level above
+
+transform = functools.partial(glass.gemv_segmented, m=N, n=N, row_major=True)
 
 
 def with_glass(
     drag: Tensor, transforms: Tensor, rates: Tensor, trunk: Tensor, axes: Tensor, offsets: Tensor
 ) -> Tensor:
     """The force on the trunk and the 12 joint torques, when each link feels a drag on its velocity."""
-    levels = list(zip(transforms.flatten(2), rates, offsets, strict=True))
-    v = torch.nn.functional.pad(trunk, (0, LEVELS * LEGS * N))
-    for X, rate, (block, parent, link) in levels:  # v[link] = X @ v[parent] + rate * axes[link]
-        v = glass.gemv_segmented(X, v, v, block, parent, link, axes, link, rate, m=N, n=N, row_major=True)
+    drags, joints = drag.split([N] + [LEGS * N] * LEVELS), axes.unbind()
+    X, (block, link, *parents) = transforms.flatten(2).unbind(), offsets.unbind()
+    v, forces = trunk, [drags[0] * trunk]
+    for level, rate in enumerate(rates.unbind()):  # v[link] = X @ v[parent] + rate * axis[link]
+        axis = joints[level]
+        v = transform(X[level], v, torch.empty_like(axis), block, parents[level], link, axis, link, rate)
+        forces.append(drags[level + 1] * v)
 
-    f = drag * v
-    for X, _, (block, parent, link) in reversed(levels):  # f[parent] += X.mT @ f[link]
-        f = glass.gemv_segmented(
-            X, f, f, block, link, parent, m=N, n=N, row_major=True, transpose=True, accumulate=True
+    for level in reversed(range(LEVELS)):  # f[parent] += X.mT @ f[link]
+        above, f = forces[level : level + 2]
+        forces[level] = transform(
+            X[level], f, above, block, link, parents[level], transpose=True, accumulate=True
         )
-    torques = (axes * f).unflatten(-1, (-1, N)).sum(-1)
-    return torch.cat([f[:, :N], torques[:, 1:]], -1)
+    torques = [
+        glass.gemv(axis.view(LEGS, 1, N), f.view(-1, LEGS, N)).squeeze(-1)
+        for axis, f in zip(joints, forces[1:], strict=True)
+    ]
+    return torch.cat([forces[0], *torques], -1)
 
 
 def with_torch(
     drag: Tensor, transforms: Tensor, rates: Tensor, trunk: Tensor, axes: Tensor, offsets: Tensor
 ) -> Tensor:
     """The legs are alike, so a level is one batched product and needs no offsets."""
-    drags, joints = (tensor[N:].view(LEVELS, LEGS, N, 1).unbind() for tensor in (drag, axes))
+    drags, joints = (tensor.view(LEVELS, LEGS, N, 1).unbind() for tensor in (drag[N:], axes))
     X, v, forces = transforms.unbind(), trunk[:, None, :, None], []
-    for level, rate in enumerate(rates[..., None, None]):
+    for level, rate in enumerate(rates[..., None, None].unbind()):
         v = X[level] @ v + rate * joints[level]
         forces.append(drags[level] * v)
 
@@ -56,9 +66,8 @@ def make_inputs(robots: int) -> tuple[Tensor, ...]:
     transforms = (torch.randn(LEVELS, robots, LEGS, N, N) / N**0.5).requires_grad_()
     rates = torch.randn(LEVELS, robots, LEGS, requires_grad=True)
     trunk = torch.randn(robots, N, requires_grad=True)
-    axes = torch.eye(N)[[0] * (1 + LEGS) + [1] * (2 * LEGS)].flatten()  # Hips roll, and the rest pitch.
-    blocks = [[N * leg for leg in range(LEGS)]] * LEVELS
-    offsets = N * torch.tensor(list(zip(blocks, PARENTS, LINKS, strict=True)))
+    axes = torch.eye(N)[[0, 1, 1]].repeat(1, LEGS)  # Hips roll, and the rest pitch.
+    offsets = N * torch.tensor([range(0, LEGS * N, N), range(LEGS), *PARENTS])  # of X, a link, its parent
     return drag, transforms, rates, trunk, axes, offsets
 
 

@@ -5,8 +5,7 @@ from importlib import import_module as _import_module
 from glass_torch import _compiler, _import_hooks
 from glass_torch._accelerate import accelerate
 from glass_torch._library import BuildInfo, build_info, get_include
-from glass_torch._segments import check_segments
-from glass_torch.ops import (
+from glass_torch._ops import (
     cholesky,
     cholesky_ex,
     cholesky_solve,
@@ -26,6 +25,7 @@ from glass_torch.ops import (
     trsv,
     trsv_,
 )
+from glass_torch._segments import check_segments
 
 _compiler.register_when_imported()
 _import_hooks.after_import("torch.distributed.tensor", lambda: _import_module("glass_torch._sharding"))

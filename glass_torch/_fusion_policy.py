@@ -43,7 +43,8 @@ def _fuses_on_cuda(A: Tensor, B: Tensor) -> bool:
         return False
     matrices, vectors = (A, B) if _at_most(1, n) else (B, A)
     if _is_shared(matrices, vectors):
-        return _at_most(_CUDA_SHARED_EXTENT, m, k, n)
+        # Every matrix times every vector is a matrix product, whose sum is too long if it gets here.
+        return _at_most(_CUDA_SHARED_EXTENT, m, k, n) and not _is_shared(vectors, matrices)
     return _at_most(_CUDA_GEMV_TERMS, k) or _is_pointwise_result(matrices)
 
 

@@ -7,6 +7,7 @@ import torch
 from optable import OPERATORS
 from optable.case import Case
 from optable.harness import DTYPES, cases, for_each, over
+from optable.kernels import KERNEL_DTYPES
 from optable.products import GEMV, GER, MATMUL, gemv, ger, matmul
 from optable.repeats import RepeatedCase, crowds
 from optable.segments import GEMV_INDEXED, GEMV_SEGMENTED, indexed, segmented
@@ -68,6 +69,17 @@ def test_enough_problems_to_fill_the_device(op, dtype):
         for_each(crowds(op, dtype, "cuda"), Case.check_forward_and_backward)
     finally:
         torch.cuda.empty_cache()
+
+
+@pytest.mark.cuda
+@over("dtype", KERNEL_DTYPES)
+@over("op", [GEMV, GER, MATMUL, GEMV_SEGMENTED, GEMV_INDEXED])
+def test_each_small_sample_in_a_crowd(op, dtype):
+    """In a small batch, most of the table's small shapes go to other kernels."""
+    items = (sample.batched() for sample in op.samples)
+    distinct = {str(item): item for item in items if 0 < item.numel <= 10_000}
+    repeated = (RepeatedCase(op, item, 2**22 // item.numel, dtype, "cuda") for item in distinct.values())
+    for_each(repeated, Case.check_forward_and_backward)
 
 
 @over("op", [TRSM, CHOLESKY_SOLVE, SOLVE_SPD])

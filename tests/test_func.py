@@ -9,6 +9,8 @@ from optable.case import Case, expanding
 from optable.harness import cases, for_each, over
 from torch import func
 
+import glass_torch
+
 
 @pytest.fixture(autouse=True)
 def no_vmap_fallback():
@@ -200,3 +202,11 @@ def test_twin_overwrites_its_target_under_a_transform(op, device):
         case.bounds.check(inputs[case.names.index(op.target)], "target")
 
     for_each(("vmap", "functionalize"), check)
+
+
+def test_a_backward_pass_on_plain_tensors_inside_a_transform(device):
+    x, y = (torch.randn(n, dtype=torch.float64, device=device, requires_grad=True) for n in (16, 32))
+    outer = glass_torch.ger(None, x, y)
+    cotangent = torch.randn_like(outer)
+    gradient = func.grad(lambda w: torch.autograd.grad(outer, (x, y), cotangent)[0] @ w)(x.detach())
+    assert_close(gradient, cotangent @ y)

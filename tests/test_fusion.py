@@ -70,6 +70,8 @@ def test_what_is_lowered_on_a_gpu():
     assert not is_lowered(lambda A, B: glass.matmul(A, B), (99, 16, 16), (99, 16, 16))
     assert not is_lowered(lambda A, x: glass.gemv(A, x), (32, 32), (99, 32))
     assert not is_lowered(lambda A, x: glass.gemv(A.expand(99, -1, -1), x), (32, 32), (99, 32))
+    assert is_lowered(lambda A, x: glass.gemv(A, x), (5, 1, 8, 8), (5, 99, 8))
+    assert not is_lowered(lambda A, x: glass.gemv(A, x), (5, 1, 8, 8), (99, 8))
 
 
 @over("dtype", DTYPES)

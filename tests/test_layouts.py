@@ -1,31 +1,49 @@
 """Any strides and storage offset give the same answer, on every operand and on the incoming gradient."""
 
+import pytest
 import torch
 from optable import OPERATORS
 from optable.case import COTANGENT, Case, expanding
 from optable.harness import cases, for_each, over
 from optable.layouts import LAYOUTS
+from optable.products import GEMV, GER, MATMUL
 from optable.sample import Dense
 
 # (order, batch): whole and ragged 16-byte pieces, in each family of kernels.
 SHAPES = [(3, (2, 35)), (8, (67,)), (19, (3,)), (32, (2, 3)), (72, (2,)), (136, ())]
+ODD_LAYOUTS = [layout for layout in LAYOUTS if layout != "contiguous"]
 
 
 def samples_of(op):
     return [op.variant(n, turn * (turn % 2)).batched(*batch) for turn, (n, batch) in enumerate(SHAPES)]
 
 
+def each_operand_and_then_all(plain_cases, layout):
+    for case in plain_cases:
+        names = [*case.names, COTANGENT]
+        yield from (case.with_layouts(**{name: layout}) for name in names)
+        yield case.with_layouts(**dict.fromkeys([*names, *case.sample.indices], layout))
+
+
 @over("dtype", [torch.float32, torch.bfloat16])
-@over("layout", [layout for layout in LAYOUTS if layout != "contiguous"])
+@over("layout", ODD_LAYOUTS)
 @over("op", OPERATORS)
 def test_each_operand_and_then_all(op, layout, dtype, device):
-    def variations():
-        for case in cases(op, samples_of(op), dtype, device):
-            names = [*case.names, COTANGENT]
-            yield from (case.with_layouts(**{name: layout}) for name in names)
-            yield case.with_layouts(**dict.fromkeys([*names, *case.sample.indices], layout))
+    variations = each_operand_and_then_all(cases(op, samples_of(op), dtype, device), layout)
+    for_each(variations, Case.check_forward_and_backward)
 
-    for_each(variations(), Case.check_forward_and_backward)
+
+@pytest.mark.cuda
+@over("dtype", [torch.float32, torch.bfloat16])
+@over("op", [GEMV, GER, MATMUL])
+def test_products_in_a_batch_that_is_not_tiny(op, dtype):
+    """Only these reach the kernels that load in wide pieces."""
+    samples = [op.variant(n).batched(count) for n, count in [(8, 2201), (16, 2201), (19, 401), (32, 201)]]
+    if op is GEMV:
+        samples += op.groups["a_few_shared"][:2]
+    plain_cases = list(cases(op, samples, dtype, "cuda"))
+    for layout in ODD_LAYOUTS:
+        for_each(each_operand_and_then_all(plain_cases, layout), Case.check_forward_and_backward)
 
 
 @over("op", OPERATORS)

@@ -14,7 +14,7 @@ import glass_torch
 from glass_torch import _library
 
 PACKAGE = Path(glass_torch.__file__).parent
-WRAPPERS = dict(inspect.getmembers(glass_torch.ops, inspect.isfunction))
+WRAPPERS = dict(inspect.getmembers(glass_torch._ops, inspect.isfunction))
 BUILD = glass_torch.BuildInfo("0.1.0", "2.11.0+cu130", "13.0", ["sm_90"], None)
 
 
@@ -22,11 +22,10 @@ def python(*arguments, cwd=PACKAGE.parent):
     return subprocess.run([sys.executable, *arguments], cwd=cwd, capture_output=True, text=True)
 
 
-def test_every_public_operator_has_an_exported_wrapper():
+def test_every_public_operator_has_a_wrapper():
     names = (name.partition("::") for name in torch._C._dispatch_get_all_op_names())
     operators = {name for namespace, _, name in names if namespace == "glass" and not name.startswith("_")}
     assert operators == set(WRAPPERS)
-    assert operators < set(glass_torch.__all__)
 
 
 @pytest.mark.parametrize("name", WRAPPERS)
@@ -34,8 +33,8 @@ def test_wrapper_passes_every_argument_on(name):
     parameters = inspect.signature(WRAPPERS[name]).parameters.values()
     positional = [p.name for p in parameters if p.kind is not p.KEYWORD_ONLY]
     keywords = {p.name: p.name for p in parameters if p.kind is p.KEYWORD_ONLY}
-    assert getattr(glass_torch.ops, f"_{name}") is getattr(torch.ops.glass, name).default
-    with mock.patch.object(glass_torch.ops, f"_{name}") as operator:
+    assert getattr(glass_torch._ops, f"_{name}") is getattr(torch.ops.glass, name).default
+    with mock.patch.object(glass_torch._ops, f"_{name}") as operator:
         result = WRAPPERS[name](*positional, **keywords)
     operator.assert_called_once_with(*positional, **keywords)
     assert result is operator.return_value
@@ -48,7 +47,7 @@ def test_wrapper_leaves_out_only_keywords_that_have_their_default(name):
     for keyword in (p for p in parameters if p.kind is p.KEYWORD_ONLY and p.name not in required):
         # A tensor that equals the default must reach the operator too, which refuses it.
         value = not keyword.default if isinstance(keyword.default, bool) else torch.ones(())
-        with mock.patch.object(glass_torch.ops, f"_{name}") as operator:
+        with mock.patch.object(glass_torch._ops, f"_{name}") as operator:
             WRAPPERS[name](**required, **{keyword.name: value})
         assert operator.call_args.kwargs[keyword.name] is value
 

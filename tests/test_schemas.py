@@ -1,5 +1,6 @@
-"""The public schemas. Once released, they can only grow."""
+"""The public schemas and names. Once released, they can only grow."""
 
+import dataclasses
 import inspect
 
 import pytest
@@ -57,3 +58,20 @@ def test_every_public_operator_has_a_row_in_the_table():
     registered = {name for name in torch._C._dispatch_get_all_op_names() if name.startswith("glass::")}
     public = {name.removeprefix("glass::") for name in registered if not name.startswith("glass::_")}
     assert public == set(SCHEMAS) == {op.name for op in OPERATORS} | {op.name + "_" for op in WITH_TWINS}
+
+
+def test_the_public_names():
+    others = {"BuildInfo", "accelerate", "build_info", "check_segments", "get_include"}
+    visible = {name for name in dir(glass_torch) if not name.startswith("_")}
+    assert visible == set(glass_torch.__all__) == set(SCHEMAS) | others
+
+
+def test_check_segments_takes_what_the_operator_takes():
+    *parameters, last = inspect.signature(glass_torch.check_segments).parameters.values()
+    assert parameters == list(inspect.signature(glass_torch.gemv_segmented).parameters.values())
+    assert (last.name, last.kind, last.default) == ("in_place", last.KEYWORD_ONLY, False)
+
+
+def test_the_fields_of_build_info():
+    fields = [field.name for field in dataclasses.fields(glass_torch.BuildInfo)]
+    assert fields == ["version", "torch_version", "cuda_version", "cuda_architectures", "cpu_only_reason"]

@@ -3,13 +3,11 @@
 import functools
 import math
 
-import pytest
+import numpy as np
 import torch
 from optable.harness import for_each, over
 
 import glass_torch
-
-np = pytest.importorskip("numpy")
 
 ALLOWED_RATIO = 4
 CONDITIONS = {torch.float32: (1e2, 1e6), torch.float64: (1e6, 1e13)}

@@ -120,12 +120,13 @@ Operands::Operands(std::initializer_list<Operand> operands) {
   for (const Operand& operand : operands) {
     if (operand.tensor.defined()) present_.push_back(operand);
   }
-  for (const auto& [name, tensor, core_rank] : present_) {
+  for (const auto& [name, tensor, core_rank, cure] : present_) {
     const Operand& first = present_.front();
     check_dense(name, tensor);
     check_device(name, tensor.device());
     TORCH_CHECK(tensor.dim() >= core_rank,
-                describe_low_rank(name, tensor, core_rank, swap_cure(/*needs_square=*/false)));
+                describe_low_rank(name, tensor, core_rank,
+                                  cure != nullptr ? cure : swap_cure(/*needs_square=*/false)));
     check_same_device(name, tensor, first);
     TORCH_CHECK(is_supported_float(tensor.scalar_type()), name, " has dtype ", dtype_name(tensor),
                 ", but must be float32, float64, float16 or bfloat16",
@@ -146,12 +147,15 @@ const Operands::Operand* Operands::find(std::string_view name) const {
 void Operands::check_size(std::string_view name, int64_t dim, const SymInt& size, const char* reason) const {
   const Operand* operand = find(name);
   if (operand == nullptr) return;
-  const Operand& first = present_.front();
-  TORCH_SYM_CHECK(
-      operand->tensor.sym_size(dim).sym_eq(size), name, " has shape ", operand->tensor.sym_sizes(),
-      ", but must have ", describe_size(*operand, dim, size), " to match ", reason,
-      operand == &first ? "" : c10::str(" (", first.name, " has shape ", first.tensor.sym_sizes(), ")"),
-      size_cure(*operand, size));
+  const auto describe_source = [&] {
+    const std::string_view words = reason;
+    const Operand* source = find(words.substr(words.rfind(' ') + 1));
+    return source == nullptr ? ""
+                             : c10::str(" (", source->name, " has shape ", source->tensor.sym_sizes(), ")");
+  };
+  TORCH_SYM_CHECK(operand->tensor.sym_size(dim).sym_eq(size), name, " has shape ",
+                  operand->tensor.sym_sizes(), ", but must have ", describe_size(*operand, dim, size),
+                  " to match ", reason, describe_source(), size_cure(*operand, size));
 }
 
 SymInt Operands::check_square(std::string_view name) const {
@@ -180,7 +184,7 @@ void Operands::check_index_list(const char* name, const Tensor& list) const {
 
 std::string Operands::describe_batches() const {
   std::string text;
-  for (const auto& [name, tensor, core_rank] : present_) {
+  for (const auto& [name, tensor, core_rank, cure] : present_) {
     text += c10::str(text.empty() ? "" : ", ", name, " has shape ", tensor.sym_sizes(), " with batch ",
                      batch_shape(tensor.sym_sizes(), core_rank));
   }
@@ -199,14 +203,15 @@ std::string Operands::swap_cure(bool needs_square) const {
 }
 
 std::string Operands::size_cure(const Operand& operand, const SymInt& size) const {
+  if (operand.shape_cure != nullptr) return operand.shape_cure;
   const Tensor& tensor = operand.tensor;
-  if (operand.core_rank == kVector && tensor.dim() >= 2 && has_size(tensor, -1, 1)) {
+  const bool holds_vectors = operand.core_rank == kVector || operand.core_rank < present_.front().core_rank;
+  if (holds_vectors && tensor.dim() > operand.core_rank && has_size(tensor, -1, 1)) {
     return c10::str("; a vector has no column dimension, so use ", operand.name, ".squeeze(-1)");
   }
   if (std::string cure = swap_cure(/*needs_square=*/false); !cure.empty()) return cure;
   const Tensor& matrix = present_.front().tensor;
-  if (operand.core_rank == kMatrix && tensor.dim() + 1 == matrix.dim() && is_square(matrix) &&
-      has_size(tensor, -1, size)) {
+  if (operand.core_rank == kMatrix && tensor.dim() + 1 == matrix.dim() && has_size(tensor, -1, size)) {
     return c10::str("; if it holds vectors, use ", operand.name, ".unsqueeze(-1)");
   }
   const SymInt length = tensor.sym_size(-1);

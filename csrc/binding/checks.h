@@ -36,11 +36,13 @@ class Operands {
     const char* name;
     const Tensor& tensor;
     int core_rank;
+    const char* shape_cure = nullptr;  // ends the message for a wrong shape, in place of a guess
   };
 
   Operands(std::initializer_list<Operand> operands);
 
-  // `dim` counts from the end. `reason` completes "..., to match ".
+  // `dim` counts from the end. `reason` completes "..., to match ". If it ends with an operand's name, the
+  // message gives that shape too.
   void check_size(std::string_view name, int64_t dim, const SymInt& size, const char* reason) const;
   // Returns the order of the matrix.
   SymInt check_square(std::string_view name) const;

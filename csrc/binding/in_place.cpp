@@ -10,6 +10,7 @@
 #include <mutex>
 
 #include "binding/operator.h"
+#include "binding/rules.h"
 #include "core/overlap.h"
 
 namespace glass::binding {
@@ -53,14 +54,6 @@ bool share_elements(const Tensor& a, const Tensor& b) {
   return overlaps(footprint(a), footprint(b));
 }
 
-// Tracing counts as a subclass. The writer must stay out of graphs: Inductor drops the clone in
-// `gemv_(x.clone(), A, x)` and may then hand it a target that is also its input.
-bool is_plain(const Tensor& tensor) {
-  const bool is_recorded =
-      (tensor.requires_grad() && c10::GradMode::is_enabled()) || tensor._fw_grad(0).defined();
-  return !is_recorded && !tensor.is_neg() && !at::isTensorSubclassLike(tensor);
-}
-
 // A clone that compilers cannot see through. Inductor would save a graph's input in place of its clone, and
 // backward would then silently read the overwritten values.
 Tensor snapshot(const Tensor& tensor) {
@@ -90,6 +83,8 @@ class InPlaceKernel final : public c10::OperatorKernel {
     });
     const c10::ArrayRef<c10::IValue> arguments = torch::jit::last(*stack, twin_.positions.size());
     Tensor target = arguments.front().toTensor();
+    // The writer must stay out of graphs: Inductor drops the clone in `gemv_(x.clone(), A, x)` and may then
+    // hand it a target that is also its input.
     const auto is_plain_argument = [](const c10::IValue& argument) {
       return !holds_tensor(argument) || is_plain(argument.toTensor());
     };

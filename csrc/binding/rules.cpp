@@ -2,6 +2,8 @@
 #include "binding/rules.h"
 
 #include <ATen/ExpandUtils.h>
+#include <ATen/TensorSubclassLikeUtils.h>
+#include <c10/core/GradMode.h>
 
 #include <algorithm>
 
@@ -42,6 +44,13 @@ Tensor addend_gradient(const Tensor& grad, double beta, SymIntArrayRef shape) {
 Tensor addend_tangent(const Tensor& tangent, double beta) {
   if (!tangent.defined() || beta == 0) return {};
   return beta == 1 ? tangent : tangent.mul(beta);
+}
+
+bool is_plain(const Tensor& tensor) {
+  const bool is_recorded =
+      (tensor.requires_grad() && c10::GradMode::is_enabled()) || tensor._fw_grad(0).defined();
+  // Tracing counts as a subclass.
+  return !is_recorded && !tensor.is_neg() && !tensor._is_zerotensor() && !at::isTensorSubclassLike(tensor);
 }
 
 Tensor add_tangents(const Tensor& a, const Tensor& b) {

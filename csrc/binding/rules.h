@@ -16,6 +16,10 @@ Tensor view_as_shape(Tensor product, SymIntArrayRef shape);
 Tensor addend_gradient(const Tensor& grad, double beta, SymIntArrayRef shape);
 Tensor addend_tangent(const Tensor& tangent, double beta);
 
+// Whether a kernel may be given this tensor's memory with no operator between: nothing records, traces or
+// wraps it.
+bool is_plain(const Tensor& tensor);
+
 // Either may be undefined.
 Tensor add_tangents(const Tensor& a, const Tensor& b);
 

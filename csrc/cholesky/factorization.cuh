@@ -111,8 +111,8 @@ GLASS_DEVICE void factor_by_rows(const SharedItems<T>& A, Access access, int n, 
 template <bool kAnyLayout, class T>
 GLASS_DEVICE void factor_staged(const SharedItems<T>& A, Access access, int n, int count,
                                 const FactorTeams& teams) {
-  if (n <= kMaxTinyOrder) {
-    with_static_size<kMaxTinyOrder>(n, [&](auto size) {
+  if (n <= kMaxOrderByThread) {
+    with_static_size<kMaxOrderByThread>(n, [&](auto size) {
 #pragma unroll 1
       for (int item = threadIdx.x; item < count; item += blockDim.x) factor_by_thread<size>(A[item]);
     });

@@ -13,6 +13,7 @@
 #include "cholesky/problem.h"
 #include "cholesky/routing.h"
 #include "matmul/op.h"
+#include "transpose/op.h"
 #include "triangular/apply.h"
 #include "triangular/op.h"
 
@@ -48,7 +49,12 @@ void launch_factor(const Matrices& A, const Matrices& L, const Matrices& info) {
 void factor(const Matrices& A, const Matrices& L, const Matrices& info) {
   if (!factors_with_aten(A)) return launch_factor(A, L, info);
   const auto [distinct_L, distinct_info] = factor_with_aten(A);
-  L.distinct().copy_(distinct_L);
+  // ATen's factor is column-major, and its own copy slow to change that.
+  if (L.view.is_row_major() && distinct_L.dtype() == L.tensor->dtype()) {
+    copy_to_contiguous(Matrices(distinct_L, kMatrix), L);
+  } else {
+    L.distinct().copy_(distinct_L);
+  }
   info.tensor->copy_(distinct_info);
 }
 

@@ -8,7 +8,10 @@
 
 namespace glass::gpu {
 
-// Above kMaxTinyOrder a thread factors a few rows of one item. Neighbouring threads take different items, so
+// Up to this order a thread has the registers to factor a whole item.
+inline constexpr int kMaxOrderByThread = 10;
+
+// Above that it factors a few rows of one item. Neighbouring threads take different items, so
 // that a warp's threads fall idle together as the factorisation moves down.
 struct FactorTeams {
   int rows;
@@ -17,9 +20,9 @@ struct FactorTeams {
 
 // The most rows that a thread should take.
 inline int rows_per_factoring_thread(int64_t n, DType dtype) {
-  if (n <= kMaxTinyOrder) return static_cast<int>(n);
+  if (n <= kMaxOrderByThread) return static_cast<int>(n);
   // More rows take fewer instructions, but larger matrices would then leave too few threads at work.
-  constexpr int64_t kMaxOrderInFours = 20;
+  constexpr int64_t kMaxOrderInFours = 24;
   return n <= kMaxOrderInFours ? 4 : n * n * size_of(compute_dtype(dtype)) < kStagedBytes ? 2 : 1;
 }
 
@@ -68,16 +71,16 @@ struct CholeskySolvePlan {
 
 inline CholeskySolvePlan plan_cholesky_solve(const CholeskySolveProblem& problem,
                                              const DeviceLimits& device) {
-  if (problem.factored) return {plan_staged_solve(problem, Triangle::Lower, SolveTask::Solve, device), {}};
+  if (problem.factored) return {plan_staged_solve(problem, Triangle::Lower, device), {}};
   const int64_t n = problem.A.rows;
-  const StagedSolvePlan solve = plan_staged_solve(problem, Triangle::Lower, SolveTask::FactorAndSolve, device,
-                                                  factoring_threads(n, problem.dtype));
+  const StagedSolvePlan solve =
+      plan_staged_solve(problem, Triangle::Lower, device, {factoring_threads(n, problem.dtype)});
   return {solve, plan_factor_teams(n, problem.dtype, solve.items_per_block, solve.launch.threads)};
 }
 
 inline StagedSolvePlan plan_cholesky_gradient(const CholeskyGradientProblem& problem,
                                               const DeviceLimits& device) {
-  return plan_staged_solve(problem, Triangle::Lower, SolveTask::SolveOnBothSides, device);
+  return plan_staged_solve(problem, Triangle::Lower, device, {/*factoring_threads=*/0, /*both_sides=*/true});
 }
 
 struct FactorGradientPlan {

@@ -19,20 +19,23 @@ GLASS_DEVICE void add_columns(const GemvShape& shape, const T* x, Range<int64_t>
     }
   };
   int64_t col = columns.begin;
-#pragma unroll 1
-  for (; col + (kInFlight - 1) * step < columns.end; col += kInFlight * step) {
+  const auto add_round = [&](auto is_inside) {
     Pack<T> a[kInFlight];
     T weights[kInFlight];
 #pragma unroll
     for (int i = 0; i < kInFlight; ++i) {
-      a[i] = load_column(col + i * step);
-      weights[i] = x[(col + i * step) * shape.x_stride];
+      if (is_inside(i)) a[i] = load_column(col + i * step), weights[i] = x[(col + i * step) * shape.x_stride];
     }
 #pragma unroll
-    for (int i = 0; i < kInFlight; ++i) add(col + i * step, a[i], weights[i]);
-  }
+    for (int i = 0; i < kInFlight; ++i) {
+      if (is_inside(i)) add(col + i * step, a[i], weights[i]);
+    }
+  };
 #pragma unroll 1
-  for (; kInFlight > 1 && col < columns.end; col += step) add(col, load_column(col), x[col * shape.x_stride]);
+  for (; col + (kInFlight - 1) * step < columns.end; col += kInFlight * step)
+    add_round([](int) { return true; });
+  // The rest are loaded together too, so that they wait for memory once.
+  if (col < columns.end) add_round([&](int i) { return i < kInFlight - 1 && col + i * step < columns.end; });
 }
 
 template <class Source, bool kTriangular>

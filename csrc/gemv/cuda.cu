@@ -36,32 +36,6 @@ __global__ void __launch_bounds__(kMaxThreads)
   });
 }
 
-// A thread for each result, straight from global memory. Its few arguments and instructions are what make it
-// the first to finish when there is little to do.
-template <class T>
-__global__ void __launch_bounds__(kMaxThreads) gemv_brief_kernel(const BriefGemvPlan plan) {
-  follow_previous_kernel();
-  const uint32_t index = blockIdx.x * blockDim.x + threadIdx.x;
-  if (index >= plan.results) return;
-  const auto [item, row] = plan.rows.divide(index);
-  const T *a = plan.A.at<T>(item, row), *x = plan.x.at<T>(item, 0);
-  const T y = plan.y.data != nullptr ? *plan.y.at<T>(item, row) : T{};
-  Compute<T> sum = 0;
-#pragma unroll 1
-  for (int first = 0; first < plan.cols; first += kMaxTinyOrder) {
-    T left[kMaxTinyOrder] = {}, right[kMaxTinyOrder] = {};
-#pragma unroll
-    for (int i = 0; i < kMaxTinyOrder; ++i, a += plan.a_col_stride, x += plan.x.row_stride) {
-      if (first + i < plan.cols) left[i] = *a, right[i] = *x;
-    }
-#pragma unroll
-    for (int i = 0; i < kMaxTinyOrder; ++i) sum += widen(left[i]) * widen(right[i]);
-  }
-  sum *= static_cast<Compute<T>>(plan.alpha);
-  if (plan.y.data != nullptr) sum += static_cast<Compute<T>>(plan.beta) * widen(y);
-  *plan.out.at<T>(item, row) = convert<T>(sum);
-}
-
 template <class T>
 struct BatchSource {
   using Element = T;
@@ -89,10 +63,12 @@ void launch_gemv(const GemvProblem& problem, CudaContext& context) {
   const GemvShape shape = gemv_shape(problem.batch.count, problem.A, problem.x, problem.part);
   const bool overwrites_x = problem.out.data == problem.x.data;
   switch (choose_gemv_kernel(problem, context.device)) {
-    case GemvKernel::Brief: {
-      const BriefGemvPlan plan = plan_brief_gemv(problem);
-      return launch(gemv_brief_kernel<T>, plan.launch(), context, plan);
-    }
+    case GemvKernel::Brief:
+      return launch_brief_product(brief_product(problem.batch, problem.A, problem.x, problem.y, problem.out,
+                                                problem.alpha, problem.beta),
+                                  problem.dtype, context);
+    case GemvKernel::Resident:
+      return launch_resident_gemv(problem, context);
     case GemvKernel::Staged:
       return launch_staged<T, kTriangular>(problem, context);
     case GemvKernel::StagedSlices:

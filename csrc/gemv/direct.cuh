@@ -27,6 +27,14 @@ struct GemvSink {
   PartialSums<Sum> partials;
   WideDivisor rows;
 
+  void hold_parts(int64_t items, int64_t parts, CudaContext& context) {
+    partials = partials.allocate(items * rows.value(), static_cast<int>(parts), context);
+  }
+
+  void finish(CudaContext& context) const {
+    if (partials.data != nullptr) finish_sums(partials, *this, context);
+  }
+
   GLASS_DEVICE void put(int64_t item, int64_t row, int64_t part, Sum sum) const {
     if (partials.data != nullptr) {
       partials(static_cast<int>(part), item * rows.value() + row) = sum;
@@ -46,11 +54,10 @@ template <class Source, class Plan, class Kernel>
 void launch_direct(Kernel kernel, const Source& source, const GemvShape& shape, const Plan& plan,
                    bool overwrites_x, CudaContext& context) {
   GemvSink<Source> sink{source, {}, WideDivisor(shape.rows)};
-  const auto parts = static_cast<int>(plan.split.parts.value());
-  if (parts > 1 || overwrites_x)
-    sink.partials = sink.partials.allocate(shape.items * shape.rows, parts, context);
+  const int64_t parts = plan.split.parts.value();
+  if (parts > 1 || overwrites_x) sink.hold_parts(shape.items, parts, context);
   launch(kernel, plan.launch, context, sink, shape, plan);
-  if (sink.partials.data != nullptr) finish_sums(sink.partials, sink, context);
+  sink.finish(context);
 }
 
 GLASS_DEVICE Range<int64_t> columns_of_part(const ColumnSplit& split, int64_t part, int64_t cols) {

@@ -3,9 +3,11 @@
 
 #include <algorithm>
 
+#include "core/gpu/brief_product.h"
 #include "core/gpu/slices.h"
 #include "core/gpu/staging.h"
 #include "gemv/problem.h"
+#include "gemv/routing.h"
 
 namespace glass::gpu {
 
@@ -15,6 +17,7 @@ enum class GemvKernel : uint8_t {
   Rows,          // row-major, straight from global memory, a team of threads along each row
   Columns,       // column-major, likewise, with threads down the columns
   Brief,         // so little work that only the latency counts
+  Resident,      // small matrices in registers, each for many vectors
 };
 
 // A thread of the staged kernel sums a whole row, so longer rows would leave most of its block idle.
@@ -34,16 +37,17 @@ inline GemvKernel direct_gemv_kernel(const View& A) {
   return A.is_row_major() ? GemvKernel::Rows : GemvKernel::Columns;
 }
 
-inline bool is_brief(const GemvProblem& problem, const DeviceLimits& device) {
-  constexpr int64_t kMaxColumns = 16, kElementsPerMultiprocessor = 4096;
-  const View& A = problem.A;
-  return problem.part == Triangle::Full && problem.batch.rank == 1 && A.cols <= kMaxColumns &&
-         A.rows <= kElementsPerMultiprocessor * device.multiprocessors / A.cols / problem.batch.count;
-}
-
 inline GemvKernel choose_gemv_kernel(const GemvProblem& problem, const DeviceLimits& device) {
-  if (is_brief(problem, device)) return GemvKernel::Brief;
   const View& A = problem.A;
+  // Longer rows are shared out among threads by the other kernels.
+  constexpr int64_t kMaxBriefColumns = 16, kMaxBriefProducts = 4096;
+  if (problem.part == Triangle::Full && A.cols <= kMaxBriefColumns &&
+      is_brief(problem.batch, problem.out, kMaxBriefProducts / A.cols, device))
+    return GemvKernel::Brief;
+  const int64_t sharing_vectors = A.batch_strides.of[0] == 0 ? problem.batch.sizes[0].value() : 1;
+  if (problem.part == Triangle::Full &&
+      routing::keeps_matrix_in_registers(A, sharing_vectors, problem.batch.rank))
+    return GemvKernel::Resident;
   const int bytes = size_of(problem.dtype);
   const bool in_packs = moves_in_packs(A, problem.batch, bytes);
   if (suits_staging(A, bytes, in_packs)) return GemvKernel::Staged;
@@ -59,45 +63,6 @@ void for_each_slice(const GemvProblem& problem, Run run) {
   const int bytes = size_of(problem.dtype);
   for_each_slicing(problem, bytes, Axis::Rows, lines_per_slice(problem.A.cols * bytes),
                    {&GemvProblem::A, &GemvProblem::y, &GemvProblem::out}, {&GemvProblem::x}, run);
-}
-
-// The first column of each item of a batch with one dimension.
-struct BriefView {
-  explicit BriefView(const View& view)
-      : data(view.data), item_stride(view.batch_strides.of[0]), row_stride(view.row_stride) {}
-
-  template <class T>
-  GLASS_HOST_DEVICE T* at(uint32_t item, uint32_t row) const {
-    return static_cast<T*>(data) + item * item_stride + row * row_stride;
-  }
-
-  void* data;
-  int64_t item_stride, row_stride;
-};
-
-struct BriefGemvPlan {
-  uint32_t results;
-  Divisor rows;
-  int cols;
-  int64_t a_col_stride;
-  BriefView A, x, y, out;
-  double alpha, beta;
-
-  LaunchSize launch() const { return {ceil_div<int64_t>(results, kStagedThreads), kStagedThreads, 0}; }
-};
-
-inline BriefGemvPlan plan_brief_gemv(const GemvProblem& problem) {
-  const View& A = problem.A;
-  return {static_cast<uint32_t>(problem.batch.count * A.rows),
-          Divisor(A.rows),
-          static_cast<int>(A.cols),
-          A.col_stride,
-          BriefView(A),
-          BriefView(problem.x),
-          BriefView(problem.y),
-          BriefView(problem.out),
-          problem.alpha,
-          problem.beta};
 }
 
 // Neighbouring threads take neighbouring rows, and then neighbouring items.
@@ -137,6 +102,45 @@ inline StagedGemvPlan plan_staged_gemv(const GemvProblem& problem, const DeviceL
                  place({&plan.A.tile, &plan.x.tile}, plan.items_per_block)};
   return plan;
 }
+
+// Neighbouring blocks take the same run of vectors for different matrices, so that a run which those share
+// comes from the cache.
+struct ResidentGemvPlan {
+  LaunchSize launch;
+  Divisor matrices, quads;
+  uint32_t vectors_at_once = 0, vectors_per_block = 0;
+  struct {
+    int64_t x, y, out;
+  } steps{};  // from one of a thread's vectors to the next
+  bool in_quads = false;
+};
+
+inline ResidentGemvPlan plan_resident_gemv(const GemvProblem& problem, const DeviceLimits& device) {
+  const Batch& batch = problem.batch;
+  const int64_t vectors = batch.sizes[0].value(), quads = ceil_div<int64_t>(problem.A.rows, kQuad);
+  ResidentGemvPlan plan;
+  plan.matrices = Divisor(batch.count / vectors);
+  plan.quads = Divisor(quads);
+  const int64_t at_once = kStagedThreads / quads;
+  // Enough to pay for loading the rows.
+  constexpr int64_t kMostPerThread = 16;
+  const int64_t per_thread =
+      std::clamp<int64_t>(batch.count * quads / saturating_threads(device), 1, kMostPerThread);
+  plan.vectors_at_once = static_cast<uint32_t>(at_once);
+  plan.vectors_per_block = static_cast<uint32_t>(at_once * per_thread);
+  const auto step = [&](const View& view) { return at_once * view.batch_strides.of[0]; };
+  plan.steps = {step(problem.x), step(problem.y), step(problem.out)};
+  const auto is_in_quads = [&, bytes = size_of(problem.dtype)](const View& view) {
+    return view.data == nullptr ||
+           (view.rows % kQuad == 0 &&
+            row_access_bytes(view.transposed(), batch, bytes) >= std::min(kQuad * bytes, kPackBytes));
+  };
+  plan.in_quads = is_in_quads(problem.x) && is_in_quads(problem.y) && is_in_quads(problem.out);
+  plan.launch = {ceil_div(vectors, at_once * per_thread) * plan.matrices.value(), kStagedThreads, 0};
+  return plan;
+}
+
+void launch_resident_gemv(const GemvProblem& problem, CudaContext& context);
 
 // All that the direct kernels know of a problem beside where its items are.
 struct GemvShape {
@@ -220,13 +224,16 @@ struct ColumnsPlan {
 inline ColumnsPlan plan_columns(const GemvShape& shape, DType dtype, const DeviceLimits& device) {
   const int pack = kPackBytes / size_of(dtype);
   const int64_t packs = ceil_div<int64_t>(shape.rows, pack);
-  // These pay for a thread's set-up, unless there is too little work to fill the GPU anyway.
-  constexpr int64_t kColumnsPerThread = 8;
-  const bool plenty = shape.items * packs * shape.cols >= kColumnsPerThread * saturating_threads(device);
-  const int64_t deepest = std::max<int64_t>(1, shape.cols / (plenty ? kColumnsPerThread : 2));
-  constexpr int kStripPacks = 16;
+  // Many columns for each thread pay for its set-up, as long as the threads still fill the GPU.
+  const int64_t affordable = shape.items * packs * shape.cols / saturating_threads(device);
+  const int64_t cols_per_thread = affordable >= 32 ? 32 : affordable >= 8 ? 8 : 2;
+  const bool plenty = cols_per_thread > 2;
+  const int64_t deepest = std::max<int64_t>(1, shape.cols / cols_per_thread);
+  // A team that takes whole columns reads one stretch of memory. Those of a triangle would leave half idle.
+  constexpr int64_t kStripPacks = 16, kWholeColumnPacks = 64;
+  const int64_t strip = packs <= kWholeColumnPacks && shape.part == Triangle::Full ? packs : kStripPacks;
   const int64_t widest =
-      std::max<int64_t>(plenty ? kStripPacks : kPacksPerCacheLine, kMaxThreads / next_power_of_two(deepest));
+      std::max<int64_t>(plenty ? strip : kPacksPerCacheLine, kMaxThreads / next_power_of_two(deepest));
   const int64_t strips = ceil_div(packs, widest);
   int64_t width = strips == 1 ? packs : round_up<int64_t>(ceil_div(packs, strips), 2);
   int64_t most_threads = kMaxThreads;

@@ -96,12 +96,8 @@ __global__ void __launch_bounds__(kMaxThreads, kTriangular || sizeof(typename So
   }
 
   sum_over_team(own.sums, plan.team);
-  for (int row = rank; row < row_count; row += plan.team) {
-    Compute<T> sum = own.sums[0];
-#pragma unroll
-    for (int r = 1; r < kRowsPerTeam; ++r) sum = row == r ? own.sums[r] : sum;
-    sink.put(item, first_row + row, part, sum);
-  }
+  for (int row = rank; row < row_count; row += plan.team)
+    sink.put(item, first_row + row, part, element_at(own.sums, row));
 }
 
 template <bool kTriangular, class Source>

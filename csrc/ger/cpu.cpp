@@ -23,14 +23,6 @@ struct LaneKernel {
   }
 };
 
-GerProblem transposed(GerProblem problem) {
-  std::swap(problem.x, problem.y);
-  problem.A = problem.A.transposed();
-  problem.out = problem.out.transposed();
-  problem.keep = transposed(problem.keep);
-  return problem;
-}
-
 // `write` for an addend with contiguous columns, which is transposed a square at a time. It is not `out`, so
 // the last square in each direction may overlap the one before.
 template <int kSide, class T>
@@ -133,6 +125,6 @@ void ger(const GerProblem& problem) {
 }  // namespace glass::cpu
 
 void glass::run_on_cpu(const GerProblem& problem) {
-  const GerProblem by_rows = problem.out.is_row_major() ? problem : cpu::transposed(problem);
+  const GerProblem by_rows = problem.out.is_row_major() ? problem : transposed(problem);
   cpu::with_element_type(problem.dtype, [&](auto tag) { cpu::ger<typename decltype(tag)::type>(by_rows); });
 }

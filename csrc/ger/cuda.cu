@@ -130,7 +130,11 @@ void launch_direct(const GerProblem& problem, CudaContext& context) {
 
 template <class T>
 void launch_ger(const GerProblem& problem, CudaContext& context) {
-  switch (choose_ger_kernel(problem)) {
+  switch (choose_ger_kernel(problem, context.device)) {
+    case GerKernel::Brief:
+      return launch_brief_product(brief_product(problem.batch, problem.x, problem.y.transposed(), problem.A,
+                                                problem.out, problem.alpha, problem.beta, problem.keep),
+                                  problem.dtype, context);
     case GerKernel::Staged:
       return launch_staged<T>(problem, context);
     case GerKernel::StagedSlices:
@@ -146,7 +150,7 @@ void launch_ger(const GerProblem& problem, CudaContext& context) {
 }  // namespace glass::gpu
 
 void glass::run_on_cuda(const GerProblem& problem, CudaContext& context) {
-  gpu::with_type(problem.dtype, [&](auto tag) {
-    gpu::launch_ger<typename decltype(tag)::type>(gpu::with_row_major_result(problem), context);
-  });
+  const GerProblem by_rows = gpu::with_row_major_result(problem);
+  gpu::with_type(problem.dtype,
+                 [&](auto tag) { gpu::launch_ger<typename decltype(tag)::type>(by_rows, context); });
 }

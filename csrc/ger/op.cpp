@@ -1,9 +1,11 @@
 #define TORCH_ASSERT_ONLY_METHOD_OPERATORS
 #include "ger/op.h"
 
+#include "binding/launch.h"
 #include "binding/operator.h"
 #include "binding/rules.h"
 #include "gemv/op.h"
+#include "ger/routing.h"
 #include "matmul/op.h"
 #include "matmul/product.h"
 
@@ -42,9 +44,35 @@ Tensor ger(const Tensor& A, const Tensor& x, const Tensor& y, double alpha) {
   return op(A, x, y, alpha);
 }
 
+// Returns whether it could. No operator is called, so nothing may be tracing or differentiating this.
+bool find_both_gradients(const Call& call, const Tensor& grad, Derivatives& gradients) {
+  const Tensor &x = call.tensor("x"), &y = call.tensor("y");
+  const auto suits = [&](const Tensor& vectors) {
+    return is_plain(vectors) && vectors.scalar_type() == grad.scalar_type() &&
+           batch_shape(vectors.sym_sizes(), kVector) == batch_shape(grad.sym_sizes(), kMatrix);
+  };
+  if (!uses_cuda_backend(grad.device()) || !is_plain(grad) || !suits(x) || !suits(y) ||
+      !grad.is_contiguous() || !has_elements(grad))
+    return false;
+  const Matrices G(grad, kMatrix), left(x, kVector), right(y, kVector);
+  if (!routing::fuses_ger_gradients(G.view, G.element_bytes)) return false;
+
+  Tensor for_x = new_result(x.sym_sizes(), x);
+  // Inside a torch.func transform even a new tensor is wrapped.
+  if (!is_plain(for_x)) return false;
+  const Matrices of_x = Matrices::to_write(gradients["x"] = std::move(for_x), kVector);
+  const Matrices of_y = Matrices::to_write(gradients["y"] = new_result(y.sym_sizes(), y), kVector);
+  GerGradientsProblem problem{G.dtype(),  {},        G.view,    left.view,
+                              right.view, of_x.view, of_y.view, call.number("alpha")};
+  launch_on_cuda(problem, grad.device(), BatchAxes({&G, &left, &right, &of_x, &of_y}),
+                 {&problem.G, &problem.x, &problem.y, &problem.of_x, &problem.of_y});
+  return true;
+}
+
 void ger_vjp(const Call& call, const Tensor& grad, Derivatives& gradients) {
   const double alpha = call.number("alpha");
   if (gradients.wants("A")) gradients["A"] = grad;
+  if (gradients.wants("x") && gradients.wants("y") && find_both_gradients(call, grad, gradients)) return;
   if (gradients.wants("x")) {
     gradients["x"] = gemv_to(call.shape("x"), grad, call.tensor("y"), alpha, /*transpose=*/false);
   }

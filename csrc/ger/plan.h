@@ -1,8 +1,10 @@
 // Which kernel computes a rank-one update, and at what size.
 #pragma once
 
+#include <optional>
 #include <utility>
 
+#include "core/gpu/brief_product.h"
 #include "core/gpu/slices.h"
 #include "core/gpu/staging.h"
 #include "ger/problem.h"
@@ -14,50 +16,58 @@ enum class GerKernel : uint8_t {
   StagedSlices,  // the same for a tall matrix with short rows, cut into slices
   Packs,         // straight to global memory, a thread for a pack of each of a few rows
   Elements,      // the same with single elements, for rows that are not aligned
+  Brief,         // so little work that only the latency counts
 };
 
 // The kernels write along rows, so a column-major result is computed as its transpose.
-inline GerProblem with_row_major_result(GerProblem problem) {
-  if (problem.out.is_row_major()) return problem;
-  problem.A = problem.A.transposed();
-  problem.out = problem.out.transposed();
-  problem.keep = transposed(problem.keep);
-  std::swap(problem.x, problem.y);
-  return problem;
+inline GerProblem with_row_major_result(const GerProblem& problem) {
+  return problem.out.is_row_major() ? problem : transposed(problem);
 }
 
 // Rows for each thread of a direct kernel: enough bytes in flight, and enough work to pay for its indices.
 GLASS_HOST_DEVICE constexpr int ger_rows_per_thread(int pack) { return pack == 1 ? 8 : 4; }
 
-inline GerKernel choose_ger_kernel(const GerProblem& problem) {
-  const int bytes = size_of(problem.dtype);
-  const auto in_packs = [&](const View& view) {
-    return view.data == nullptr || row_access_bytes(view, problem.batch, bytes) == kPackBytes;
-  };
-  const bool aligned = in_packs(problem.out) && in_packs(problem.A);
-  const int64_t row_bytes = problem.out.cols * bytes;
+inline constexpr int64_t kMaxStagedRowBytes = 8 * kFetchBytes;
+
+// The kernel that builds the result in shared memory, if one can.
+inline std::optional<GerKernel> staged_ger_kernel(const GerProblem& problem, int64_t longest_sliced_row) {
+  const int64_t row_bytes = problem.out.cols * size_of(problem.dtype);
   const int64_t matrix_bytes = problem.out.rows * row_bytes;
+  // In single elements, a few long rows would leave too few bytes in flight.
+  const bool is_flat = problem.out.rows < ger_rows_per_thread(kPackBytes / size_of(problem.dtype));
+  if (row_bytes <= kMaxStagedRowBytes ? matrix_bytes <= 2 * kStagedBytes
+                                      : is_flat && matrix_bytes <= kStagedBytes)
+    return GerKernel::Staged;
+  if (row_bytes <= longest_sliced_row && problem.keep == Triangle::Full) return GerKernel::StagedSlices;
+  return std::nullopt;
+}
+
+// Each store of GerKernel::Packs covers a quarter of a matrix, or a row of a flat one. That should be whole
+// cache lines, or many.
+inline bool suits_packs(const GerProblem& problem) {
+  constexpr int64_t kLineBytes = kPacksPerCacheLine * kPackBytes;
+  const int bytes = size_of(problem.dtype);
+  for (const View& view : {problem.out, problem.A}) {
+    if (view.data != nullptr && row_access_bytes(view, problem.batch, bytes) < kPackBytes) return false;
+  }
+  const int64_t row_bytes = problem.out.cols * bytes, matrix_bytes = problem.out.rows * row_bytes;
+  return matrix_bytes % (4 * kLineBytes) == 0 || matrix_bytes >= kStagedBytes ||
+         (problem.out.rows < ger_rows_per_thread(kPackBytes / bytes) && row_bytes >= kLineBytes);
+}
+
+inline GerKernel choose_ger_kernel(const GerProblem& problem, const DeviceLimits& device) {
+  constexpr int64_t kMaxBriefElements = 768;
+  if (is_brief(problem.batch, problem.out, kMaxBriefElements, device)) return GerKernel::Brief;
+  const GerKernel direct = suits_packs(problem) ? GerKernel::Packs : GerKernel::Elements;
   // With nothing to read but the vectors, a thread of the direct kernels is too short-lived to fill the
   // memory, which shows once there are many waves. Staging 16-bit elements takes twice the instructions.
   constexpr int64_t kManyWavesBytes = 16 << 20;
-  if (problem.A.data == nullptr && bytes >= 4 && row_bytes <= 8 * kFetchBytes &&
-      matrix_bytes >= kManyWavesBytes / problem.batch.count) {
-    if (matrix_bytes <= 2 * kStagedBytes) return GerKernel::Staged;
-    if (problem.keep == Triangle::Full) return GerKernel::StagedSlices;
-  }
-  // Each of their stores covers a quarter of a matrix, or a row of a flat one. That should be whole cache
-  // lines, or many.
-  constexpr int64_t kLineBytes = kPacksPerCacheLine * kPackBytes;
-  const bool flat = problem.out.rows < ger_rows_per_thread(kPackBytes / bytes);
-  if (aligned && (matrix_bytes % (4 * kLineBytes) == 0 || matrix_bytes >= kStagedBytes ||
-                  (flat && row_bytes >= kLineBytes)))
-    return GerKernel::Packs;
-  // Single elements of so few rows would leave too few bytes in flight.
-  if (flat && matrix_bytes <= kStagedBytes) return GerKernel::Staged;
-  if (row_bytes > 8 * kFetchBytes) return GerKernel::Elements;
-  if (matrix_bytes <= 2 * kStagedBytes) return GerKernel::Staged;
-  return row_bytes < 4 * kFetchBytes && problem.keep == Triangle::Full ? GerKernel::StagedSlices
-                                                                       : GerKernel::Elements;
+  const int bytes = size_of(problem.dtype);
+  if (problem.A.data == nullptr && bytes >= 4 &&
+      problem.out.rows * problem.out.cols * bytes >= kManyWavesBytes / problem.batch.count)
+    return staged_ger_kernel(problem, kMaxStagedRowBytes).value_or(direct);
+  if (direct == GerKernel::Packs) return direct;
+  return staged_ger_kernel(problem, kMaxStagedRowBytes / 2 - 1).value_or(direct);
 }
 
 template <class Run>
@@ -124,6 +134,30 @@ inline DirectGerPlan plan_direct_ger(const GerProblem& problem, int pack) {
   plan.y_in_packs =
       row_access_bytes(problem.y.transposed(), problem.batch, size_of(problem.dtype)) == kPackBytes;
   plan.launch = {ceil_div<int64_t>(plan.tasks, kMaxThreads), kMaxThreads, 0};
+  return plan;
+}
+
+struct GerGradientsPlan {
+  LaunchSize launch;
+  int width = 0, band_rows = 0;  // of a tile, the former in packs
+  int64_t tiles = 0;
+  WideDivisor strips, bands;
+};
+
+inline GerGradientsPlan plan_ger_gradients(const GerGradientsProblem& problem, const DeviceLimits& device) {
+  static_assert(kGradientPackBytes == kPackBytes);
+  const int64_t packs = problem.G.cols * size_of(problem.dtype) / kPackBytes, rows = problem.G.rows;
+  GerGradientsPlan plan;
+  plan.width = static_cast<int>(std::min<int64_t>(next_power_of_two(packs), kWarpSize));
+  plan.strips = WideDivisor(ceil_div<int64_t>(packs, plan.width));
+  // Taller tiles leave fewer partial sums, but there must be enough of them to fill the GPU.
+  constexpr int64_t kFewestRows = 16, kMostRows = 128;
+  const int64_t strips = problem.batch.count * plan.strips.value();
+  const int64_t affordable = rows * strips * kWarpSize / saturating_threads(device);
+  plan.band_rows = static_cast<int>(std::clamp(next_power_of_two(affordable), kFewestRows, kMostRows));
+  plan.bands = WideDivisor(ceil_div<int64_t>(rows, plan.band_rows));
+  plan.tiles = strips * plan.bands.value();
+  plan.launch = {ceil_div<int64_t>(plan.tiles * kWarpSize, kStagedThreads), kStagedThreads, 0};
   return plan;
 }
 

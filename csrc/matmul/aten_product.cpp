@@ -16,7 +16,14 @@ using Axes = c10::SmallVector<Axis, 4>;
 
 struct Roles {
   Roles(const Product& product, const BatchAxes& batch_axes) {
-    for (int axis = batch_axes.rank() - 1; axis >= 0; --axis) add(batch_axes[axis]);
+    const bool shares_A = batch_axes.rank() == 1 && batch_axes.summed_rank() == 0 &&
+                          batch_axes[0].strides[Product::kA] == 0 && batch_axes[0].strides[Product::kB] != 0;
+    repeats_A = shares_A && routing::repeats_shared_factor(product.out.view, product.out.device().is_cuda());
+    if (repeats_A) {
+      batch.push_back(batch_axes[0]);
+    } else {
+      for (int axis = batch_axes.rank() - 1; axis >= 0; --axis) add(batch_axes[axis]);
+    }
     for (const Axis& axis : {product.row_axis(), product.col_axis(), product.inner_axis()}) add(axis);
   }
 
@@ -28,7 +35,8 @@ struct Roles {
   }
 
   Axes batch, rows, cols, summed;
-  Axes repeated;  // neither factor varies along these
+  Axes repeated;   // neither factor varies along these
+  bool repeats_A;  // for each of the batch, with a stride of 0
 };
 
 int64_t count(const Axes& axes) {
@@ -67,7 +75,7 @@ struct Factors {
       }
       ++dim;
     }
-    A = A.reshape({count(roles.batch), -1, count(roles.rows)}).mT();
+    A = A.reshape({roles.repeats_A ? 1 : count(roles.batch), -1, count(roles.rows)}).mT();
     B = B.reshape({count(roles.batch), -1, count(roles.cols)});
 
     // The CPU's 16-bit products are slow on most processors, and need not sum in float32.
@@ -75,6 +83,7 @@ struct Factors {
       A = A.to(compute_type(A));
       B = B.to(compute_type(B));
     }
+    if (roles.repeats_A) A = A.contiguous().expand({B.size(0), -1, -1});
   }
 
   bool is_16_bit() const { return A.scalar_type() != compute_type(A); }

@@ -54,6 +54,20 @@ struct ProductBlock {
     });
   }
 
+  // The same for terms of one column each, which together are one product.
+  GLASS_DEVICE void add_outer_products(const Factors& factors, const SharedItems<T>& A,
+                                       const SharedItems<T>& B, int first, int end, int step) {
+    const auto as_columns = [&](const SharedItems<T>& vectors) {
+      return SharedMatrix<T>{vectors[first].data, vectors.first.row_pitch, step * vectors.item_pitch};
+    };
+    add_product(
+        sums,
+        RowReader<T, kRows, Access::Elements>(as_columns(A), rows.first, rows.step, factors.A.tile.rows - 1),
+        RowReader<T, kQuad, Access::Elements>(as_columns(B.transposed()), cols.first, cols.step,
+                                              factors.B.tile.cols - 1),
+        ceil_div(end - first, step));
+  }
+
   // Calls `visit(row, col, sum)` for the elements that lie inside the result.
   template <class Visit>
   GLASS_DEVICE void for_each_element(const Factors& factors, Visit visit) const {

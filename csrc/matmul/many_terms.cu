@@ -25,7 +25,7 @@ struct StoreResult {
 };
 
 template <class T>
-__global__ void __launch_bounds__(kMaxThreads, sizeof(T) == 8 ? 2 : 3)
+__global__ void __launch_bounds__(kMaxThreads, many_terms_blocks(sizeof(T)))
     matmul_many_terms_kernel(const __grid_constant__ StoreResult<T> store,
                              const __grid_constant__ ManyTermsPlan plan,
                              const PartialSums<Compute<T>> partials) {
@@ -45,7 +45,11 @@ __global__ void __launch_bounds__(kMaxThreads, sizeof(T) == 8 ? 2 : 3)
     const SharedItems<T> A = stage<T>(factors.A, batch, run);
     const SharedItems<T> B = stage<T>(factors.B, batch, run);
     finish_staging();
-    if (active) block.add_terms(factors, A, B, layer, run.count, plan.layers);
+    if (active && factors.A.tile.cols == 1) {
+      block.add_outer_products(factors, A, B, layer, run.count, plan.layers);
+    } else if (active) {
+      block.add_terms(factors, A, B, layer, run.count, plan.layers);
+    }
     __syncthreads();
   }
 

@@ -16,7 +16,9 @@ struct MatmulArguments {
   bool allow_tf32;
 
   SymDimVector result_shape() const {
-    const Operands operands{{"A", A, kMatrix}, {"B", B, kMatrix}, {"C", C, kMatrix}};
+    const char* expand =
+        "; only batch dimensions broadcast, so for a bias use C.expand(A.size(-2), B.size(-1))";
+    const Operands operands{{"A", A, kMatrix}, {"B", B, kMatrix}, {"C", C, kMatrix, expand}};
     operands.check_size("B", -2, A.sym_size(-1), "the columns of A");
     operands.check_size("C", -2, A.sym_size(-2), "the rows of A");
     operands.check_size("C", -1, B.sym_size(-1), "the columns of B");

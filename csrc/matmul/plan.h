@@ -17,6 +17,9 @@ enum class MatmulKernel : uint8_t {
 
 inline constexpr int kMmaExtent = 16;
 
+// For each multiprocessor. Up to this many multiplications, brief_product.h does better than any of these.
+inline constexpr int64_t kMaxBriefMatmulProducts = 24 * 1024;
+
 // The two factors in shared memory, and how a result is divided among threads.
 struct Factors {
   Staged A, B;
@@ -83,9 +86,11 @@ inline MatmulKernel choose_matmul_kernel(const MatmulProblem& problem, const Fac
   constexpr int64_t kMinTallResultsPerMultiprocessor = 3;
   const bool large = A.rows * B.cols >= kMinTallElements &&
                      problem.batch.count >= kMinTallResultsPerMultiprocessor * device.multiprocessors;
-  const bool can_be_tall = factors.a_access != Access::ColumnQuads || A.rows % (2 * kQuad) == 0;
-  return large && can_be_tall && problem.dtype != DType::Float64 ? MatmulKernel::TallQuads
-                                                                 : MatmulKernel::Quads;
+  // Nor do they pay if the last one is half empty. Quads that run down the columns must fill it.
+  const int spare_rows = round_up(A.rows, 2 * kQuad) - A.rows;
+  const bool fills_tall = spare_rows < (factors.a_access == Access::ColumnQuads ? 1 : kQuad);
+  return large && fills_tall && problem.dtype != DType::Float64 ? MatmulKernel::TallQuads
+                                                                : MatmulKernel::Quads;
 }
 
 // The batch of the results, to which the strides of `out` and `C` apply as they are.
@@ -148,10 +153,12 @@ struct ManyTermsPlan {
   int layers = 1;  // of threads within a block, each with a whole result and its own terms
 };
 
+// As many as their registers let a multiprocessor hold.
+GLASS_HOST_DEVICE constexpr int many_terms_blocks(int element_bytes) { return element_bytes == 8 ? 2 : 3; }
+
 inline ManyTermsPlan plan_many_terms(const MatmulProblem& problem, const Factors& factors,
                                      const DeviceLimits& device) {
   constexpr int64_t kMaxWorkspaceBytes = 8 << 20;
-  constexpr int kBlocksPerMultiprocessor = 4;  // as many as their registers allow
   const int64_t terms = problem.batch.terms, results = problem.batch.count / terms;
   const int64_t result_bytes = problem.out.rows * problem.out.cols * size_of(compute_dtype(problem.dtype));
   ManyTermsPlan plan;
@@ -160,7 +167,7 @@ inline ManyTermsPlan plan_many_terms(const MatmulProblem& problem, const Factors
   plan.results = Divisor(results);
   const int64_t round =
       std::clamp<int64_t>(2 * kStagedBytes / std::max(factors.bytes_per_term(), 8), 1, terms);
-  const int64_t wanted = std::min(int64_t{kBlocksPerMultiprocessor} * device.multiprocessors,
+  const int64_t wanted = std::min(int64_t{many_terms_blocks(size_of(problem.dtype))} * device.multiprocessors,
                                   kMaxWorkspaceBytes / result_bytes) /
                          results;
   const int64_t terms_per_part =

@@ -3,6 +3,7 @@
 
 #include "binding/launch.h"
 #include "gemv/problem.h"
+#include "gemv/routing.h"
 #include "ger/problem.h"
 #include "matmul/problem.h"
 #include "matmul/routing.h"
@@ -116,9 +117,12 @@ void multiply(Product product) {
       if (routing::is_matrix_product(A, batch.repeats(Product::kA), on_cuda)) {
         return multiply_with_aten(product, batch);
       }
-      if (routing::is_tall_product(A, batch.consecutive_repeats(Product::kA), on_cuda))
+      const int64_t vectors = batch.consecutive_repeats(Product::kA);
+      if (routing::is_tall_product(A, vectors, on_cuda) &&
+          !routing::beats_tall_product(A, vectors, batch.rank()))
         return launch_tall_product(product, batch);
-      if (!routing::scales_vector_as_outer_product(A, on_cuda)) return launch_gemv(product, batch);
+      if (!routing::scales_vector_as_outer_product(A, product.C.is_present(), on_cuda))
+        return launch_gemv(product, batch);
     }
     if (A.cols == 1) return launch_ger(product, batch);
   }

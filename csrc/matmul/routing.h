@@ -33,8 +33,11 @@ constexpr bool is_tall_product(const View& matrix, int64_t consecutive_sharing_v
          matrix.rows * matrix.cols >= kFewestElements;
 }
 
-// A matrix of one column times a vector is both a gemv and a ger. The CPU's ger costs less for each item.
-constexpr bool scales_vector_as_outer_product(const View& A, bool on_cuda) { return A.cols == 1 && !on_cuda; }
+// A matrix of one column times a vector is both a gemv and a ger. The latter costs less for each item on the
+// CPU, and on CUDA when it has an addend to read.
+constexpr bool scales_vector_as_outer_product(const View& A, bool has_addend, bool on_cuda) {
+  return A.cols == 1 && (has_addend || !on_cuda);
+}
 
 constexpr bool has_small_result(const View& A, const View& B) {
   return A.rows <= kMaxMatmulExtent && B.cols <= kMaxMatmulExtent;
@@ -43,6 +46,13 @@ constexpr bool has_small_result(const View& A, const View& B) {
 // A long inner dimension reads well as a sum of outer products if each one's two vectors are compact.
 constexpr bool reads_well_as_outer_products(const View& A, const View& B) {
   return (A.rows == 1 || A.row_stride <= A.col_stride) && (B.cols == 1 || B.col_stride <= B.row_stride);
+}
+
+// A batch that shares its left factor is one wide product only after its right factors and its results are
+// copied. cuBLAS is faster item by item, once an item fills its tiles.
+constexpr bool repeats_shared_factor(const View& out, bool on_cuda) {
+  constexpr int64_t kFewestColumns = 32;
+  return on_cuda && out.cols >= kFewestColumns;
 }
 
 // cuBLAS splits a long sum among blocks when the result has too few tiles to fill the GPU, and PyTorch lets

@@ -95,6 +95,7 @@ void glass::run_on_cuda(const SegmentedGemvProblem& problem, CudaContext& contex
   if (kernel == gpu::SegmentedKernel::Ordered) return gpu::launch_ordered(problem, context);
   if (const auto plan = gpu::plan_grouped(problem, context.device))
     return gpu::launch_grouped(problem, *plan, context);
+  if (kernel == gpu::SegmentedKernel::Batched) return gpu::launch_batched(problem, context);
   gpu::with_type(problem.dtype, [&](auto tag) {
     using T = typename decltype(tag)::type;
     gpu::with_result_writer<T>(problem, context, [&](const gpu::ResultWriter<T>& write) {

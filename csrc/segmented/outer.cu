@@ -112,6 +112,7 @@ class BlockOfElements {
 // For each matrix of an uninitialised result, one of the segments that cover exactly it, or -1.
 struct Owners {
   int32_t* of_matrix = nullptr;
+  int32_t* any_other = nullptr;  // one of the segments that own no matrix, or -1
   WideDivisor offsets_per_matrix;
 
   // Null for a segment that is skipped or straddles two matrices.
@@ -129,7 +130,9 @@ __global__ void __launch_bounds__(kMaxThreads)
   const int64_t segment = int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
   if (segment >= segments) return;
   // Any of the claimants will do.
-  if (int32_t* owner = owners.entry_for(out, segment)) *owner = static_cast<int32_t>(segment);
+  auto other = static_cast<int32_t>(segment);
+  if (int32_t* owner = owners.entry_for(out, segment)) other = atomicExch(owner, other);
+  if (other >= 0) *owners.any_other = other;
 }
 
 template <class T>
@@ -161,6 +164,7 @@ __global__ void __launch_bounds__(kMaxThreads)
                            const __grid_constant__ OuterPlan plan, const Owners owners,
                            const ResultWriter<T> write) {
   follow_previous_kernel();
+  if (plan.pass == Pass::Others && *owners.any_other < 0) return;
   const auto [group, part] = plan.blocks_per_run.divide(blockIdx.x);
   const int64_t first = group * plan.products_per_block;
   const auto count = static_cast<int>(min(plan.products - first, int64_t{plan.products_per_block}));
@@ -215,8 +219,9 @@ void launch_pass(const SegmentedGerProblem& problem, Pass pass, const Owners& ow
 
 Owners claim_matrices(const SegmentedGerProblem& problem, CudaContext& context) {
   const View& out = problem.out.view;
-  const size_t bytes = problem.unset_matrices * sizeof(int32_t);
-  const Owners owners{static_cast<int32_t*>(context.workspace(bytes)),
+  const size_t bytes = (problem.unset_matrices + 1) * sizeof(int32_t);
+  auto* entries = static_cast<int32_t*>(context.workspace(bytes));
+  const Owners owners{entries, entries + problem.unset_matrices,
                       WideDivisor(problem.addressing == Addressing::Rows ? 1 : out.rows * out.cols)};
   fill_bytes(owners.of_matrix, 0xff, bytes, context);
   const LaunchSize size{ceil_div<int64_t>(problem.segments, kMaxThreads), kMaxThreads, 0};

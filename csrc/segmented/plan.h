@@ -11,14 +11,28 @@ namespace glass::gpu {
 
 enum class SegmentedKernel : uint8_t {
   Staged,   // small matrices, gathered into shared memory
+  Batched,  // smaller ones in a batch, a thread for one row of one segment in several items
   Rows,     // gemv's direct kernel, for larger matrices and for those that the cache keeps
   Columns,  // the same for column-major ones
   Outer,    // outer products, a thread for a few elements
   Ordered,  // reproducible sums: each element of the result collects its own segments, in order
 };
 
+inline constexpr int kMaxBatchedColumns = 16;
+
+inline bool suits_batched_kernel(const SegmentedGemvProblem& problem) {
+  constexpr int64_t kFewestItems = 8;
+  const Batch& batch = problem.batch;
+  // Each row finds its segment anew, which many very short rows do not repay.
+  const View& A = problem.A.view;
+  const bool is_narrow = A.cols < kQuad && A.rows >= 16 && batch.terms == 1;
+  return batch.rank == 1 && batch.count >= kFewestItems && A.cols <= kMaxBatchedColumns && !is_narrow &&
+         problem.segments <= INT32_MAX / problem.out.view.rows / batch.count;
+}
+
 inline SegmentedKernel choose_segmented_kernel(const SegmentedGemvProblem& problem) {
   if (problem.accumulate && problem.deterministic) return SegmentedKernel::Ordered;
+  if (suits_batched_kernel(problem)) return SegmentedKernel::Batched;
   const View& A = problem.A.view;
   if (A.cols == 0) return SegmentedKernel::Rows;
   const int bytes = size_of(problem.dtype);
@@ -105,6 +119,47 @@ inline StagedSegmentsPlan plan_staged_segments(const SegmentedGemvProblem& probl
   plan.items_per_block = items;
   plan.launch = {ceil_div<int64_t>(plan.items, items), kStagedThreads,
                  place({&plan.A.tile, &plan.x.tile}, items, items * kTableBytes)};
+  return plan;
+}
+
+struct BatchedSegmentsPlan {
+  LaunchSize launch;
+  uint32_t tasks = 0;
+  Divisor rows, segments;
+  // A thread's items are this far apart, and so its operands are `steps` apart.
+  Divisor item_step;
+  struct {
+    int64_t A, x, y, s, s_scale, out;
+  } steps{};
+  bool sums_items = false;  // into one result
+  int access_bytes = 0;     // along the rows of A and along x, if a segment's offsets allow
+};
+
+inline BatchedSegmentsPlan plan_batched_segments(const SegmentedGemvProblem& problem,
+                                                 const DeviceLimits& device) {
+  const int bytes = size_of(problem.dtype);
+  const Batch& batch = problem.batch;
+  const int64_t tasks_per_item = problem.segments * problem.out.view.rows;
+  BatchedSegmentsPlan plan;
+  plan.sums_items = batch.terms > 1;
+  // Enough to pay for finding the segment. Any more would make the last blocks end long after the others.
+  constexpr int64_t kMostItems = 16, kBytesPerThread = 128;
+  const int64_t row_bytes = std::max<int64_t>(problem.A.view.cols, 1) * bytes;
+  const int64_t most_items =
+      plan.sums_items ? kMostItems : std::min(next_power_of_two(kBytesPerThread / row_bytes), kMostItems);
+  const int64_t items =
+      std::clamp<int64_t>(batch.count * tasks_per_item / saturating_threads(device), 1, most_items);
+  const int64_t step = ceil_div<int64_t>(batch.count, items);
+  const auto step_of = [&](const SegmentedView& operand) { return step * operand.view.batch_strides.of[0]; };
+  plan.steps = {step_of(problem.A), step_of(problem.x),       step_of(problem.y),
+                step_of(problem.s), step_of(problem.s_scale), step_of(problem.out)};
+  plan.item_step = Divisor(step);
+  plan.rows = Divisor(problem.out.view.rows);
+  plan.segments = Divisor(problem.segments);
+  plan.tasks = static_cast<uint32_t>(step * tasks_per_item);
+  plan.access_bytes = std::min(row_access_bytes(problem.A.view, batch, bytes),
+                               row_access_bytes(problem.x.view.transposed(), batch, bytes));
+  plan.launch = {ceil_div<int64_t>(plan.tasks, kStagedThreads), kStagedThreads, 0};
   return plan;
 }
 

@@ -63,6 +63,26 @@ struct TransposeTile {
     }
   }
 
+  // A whole tile without a halo. A thread reads a square of elements as words, and turns it in registers.
+  GLASS_DEVICE void store_squares(T* out, int64_t row_stride) const {
+    constexpr int kAcross = kLines / kWord, kDown = kMaxThreads / kAcross * kWord;
+    const int line = threadIdx.x % kAcross * kWord, first = threadIdx.x / kAcross * kWord;
+    out += first * row_stride + line;
+#pragma unroll
+    for (int element = 0; element < kLength; element += kDown, out += kDown * row_stride) {
+      Pack<T, kWord> square[kWord];
+#pragma unroll
+      for (int i = 0; i < kWord; ++i) square[i] = Pack<T, kWord>::load(&(*this)(line + i, first + element));
+#pragma unroll
+      for (int j = 0; j < kWord; ++j) {
+        Pack<T, kWord> word;
+#pragma unroll
+        for (int i = 0; i < kWord; ++i) word[i] = square[i][j];
+        word.store(out + j * row_stride);
+      }
+    }
+  }
+
   GLASS_DEVICE void store(T* out, int64_t row_stride) const {
     constexpr int kAcross = kLines / kWord, kDown = kMaxThreads / kAcross;
     // Rows this far apart have the same shift.
@@ -121,7 +141,12 @@ __global__ void __launch_bounds__(kMaxThreads, 4)
     tile.template load<1>(source, in.col_stride, in.row_stride);
   }
   finish_staging();
-  tile.store(out.item<T>(problem.batch, item) + row * out.row_stride + col, out.row_stride);
+  T* target = out.item<T>(problem.batch, item) + row * out.row_stride + col;
+  if (Tile::kWord > 1 && plan.halo == 0 && tile.lines.end == Tile::kLines && tile.length == Tile::kLength) {
+    tile.store_squares(target, out.row_stride);
+  } else {
+    tile.store(target, out.row_stride);
+  }
 }
 
 template <class T>

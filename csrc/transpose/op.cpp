@@ -1,6 +1,7 @@
 #define TORCH_ASSERT_ONLY_METHOD_OPERATORS
+#include "transpose/op.h"
+
 #include "binding/launch.h"
-#include "binding/matrices.h"
 #include "binding/operator.h"
 #include "transpose/problem.h"
 
@@ -14,12 +15,8 @@ Tensor transpose_kernel(const Tensor& A) {
   SymDimVector shape(A.sym_sizes());
   std::swap(shape.end()[-2], shape.end()[-1]);
   Tensor result = new_result(shape, A);
-  if (!has_elements(result)) return result;
-
-  const Matrices in = Matrices(A, kMatrix).transposed_if(true);
-  const Matrices out = Matrices::to_write(result, kMatrix);
-  TransposeProblem problem{in.element_bytes, {}, in.view, out.view};
-  launch(problem, out.device(), BatchAxes({&in, &out}), {&problem.in, &problem.out});
+  if (has_elements(result))
+    copy_to_contiguous(Matrices(A, kMatrix).transposed_if(true), Matrices::to_write(result, kMatrix));
   return result;
 }
 
@@ -35,6 +32,11 @@ void transpose_vjp(const Call& /*call*/, const Tensor& grad, Derivatives& gradie
 Tensor transpose_jvp(const Call& /*call*/, const Derivatives& tangents) { return transpose(tangents["A"]); }
 
 }  // namespace
+
+void copy_to_contiguous(const Matrices& in, const Matrices& out) {
+  TransposeProblem problem{in.element_bytes, {}, in.view, out.view};
+  launch(problem, out.device(), BatchAxes({&in, &out}), {&problem.in, &problem.out});
+}
 
 TORCH_LIBRARY_FRAGMENT(glass, library) {
   Operator(library, "transpose(Tensor A) -> Tensor", transpose_kernel)

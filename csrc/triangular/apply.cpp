@@ -94,17 +94,22 @@ void solve_triangle(const Matrices& A, Triangle part, Matrices B, Matrices out) 
   BatchAxes batch({&A, &B, &out});
   const int64_t order = A.view.rows;
   const bool on_cuda = uses_cuda_backend(out.device());
-  if (routing::solves_with_aten(order, B.view.cols, batch.repeats(kA), on_cuda)) {
+  const int64_t columns = B.view.cols, all_columns = out.tensor->numel() / order, sharing = batch.repeats(kA);
+  const bool is_large = routing::solves_with_aten(order, columns, sharing, on_cuda);
+  if (is_large &&
+      (!on_cuda || routing::would_restage_triangles(columns, all_columns / columns, sharing) ||
+       !routing::stages_large_solve(order, all_columns, out.dtype(), shared_bytes_per_block(out.device())))) {
     return solve_with_aten(A.distinct(), part, B.distinct(), out.distinct());
   }
   if (routing::folds_sharing_items(order, on_cuda)) fold_sharing_items(B.view, out.view, batch);
-  SolveProblem problem{out.dtype(), {}, A.view, B.view, out.view, part};
+  SolveProblem problem{out.dtype(), {}, A.view, B.view, out.view, part, /*stages_large=*/is_large};
   launch(problem, out.device(), batch, {&problem.A, &problem.B, &problem.out});
 }
 
 void multiply_triangle(const Matrices& A, Triangle part, const Matrices& x, const Matrices& out) {
   const BatchAxes batch({&A, &x, &out});
   const bool on_cuda = uses_cuda_backend(out.device());
+  // A small triangle is worth a copy only for very many vectors.
   if (A.view.rows > routing::kLargestResidentOrder
           ? routing::is_matrix_product(A.view, batch.repeats(kA), on_cuda)
           : routing::is_tall_product(A.view, batch.consecutive_repeats(kA), on_cuda)) {

@@ -6,6 +6,7 @@
 #include "core/gpu/busy_blocks.h"
 #include "core/gpu/slices.h"
 #include "triangular/problem.h"
+#include "triangular/routing.h"
 
 namespace glass::gpu {
 
@@ -15,20 +16,22 @@ enum class SolveKernel : uint8_t {
   Streamed,         // a block for each panel of rows, through which the matrix streams in tiles
 };
 
-inline constexpr int64_t kMaxStagedOrder = 64;
-
-// These serve the Cholesky solves too, whose problems have the same members.
+// The templates serve the Cholesky solves too, whose problems have the same members.
 template <class Problem>
-SolveKernel choose_solve_kernel(const Problem& problem, const DeviceLimits& device) {
+bool solves_by_warps(const Problem& problem, const DeviceLimits& device) {
   const int64_t n = problem.A.rows, cols = problem.B.cols;
-  if (n > kMaxStagedOrder) return SolveKernel::Streamed;
   // A thread alone does least work, but takes n^2 steps where a warp takes n. That shows when there are too
   // few systems to hide it, or when the matrices leave room in shared memory for too few at a time.
   constexpr int64_t kFewPerMultiprocessor = 16, kCrowdedOrder = 31, kOrderPerExtraColumn = 8;
   const bool few = problem.batch.count * cols <= kFewPerMultiprocessor * device.multiprocessors && n > kQuad;
   const bool crowded = n > kCrowdedOrder + kOrderPerExtraColumn * (cols - 1) &&
                        !problem.batch.is_shared(problem.A.batch_strides);
-  return few || crowded ? SolveKernel::StagedByWarps : SolveKernel::StagedByThreads;
+  return few || crowded;
+}
+
+inline SolveKernel choose_solve_kernel(const SolveProblem& problem, const DeviceLimits& device) {
+  if (problem.A.rows > routing::kLargestResidentOrder && !problem.stages_large) return SolveKernel::Streamed;
+  return solves_by_warps(problem, device) ? SolveKernel::StagedByWarps : SolveKernel::StagedByThreads;
 }
 
 // Calls `run` with the problem, in slices of its right-hand sides if they are too many to stage together.
@@ -37,9 +40,14 @@ void for_each_stageable(const Problem& problem, const DeviceLimits& device, Run 
   const int64_t n = problem.A.rows;
   const int64_t bytes = size_of(compute_dtype(problem.dtype));
   const int64_t padded_column_bytes = n * bytes + 2 * kPackBytes;
-  const int64_t length = lines_per_slice(n * bytes);
-  const bool two_fit = (n + 2 * length) * padded_column_bytes <= device.shared_bytes_per_block;
-  if (problem.B.cols <= (two_fit ? 2 * length : length)) return run(problem);
+  const auto fit = [&](int64_t cols) {
+    return (n + cols) * padded_column_bytes <= device.shared_bytes_per_block;
+  };
+  int64_t length = lines_per_slice(n * bytes);
+  // A large triangle leaves room for few blocks, which must then have more threads.
+  constexpr int64_t kLongSlice = 64;
+  if (n > routing::kLargestResidentOrder && fit(kLongSlice)) length = kLongSlice;
+  if (problem.B.cols <= (fit(2 * length) ? 2 * length : length)) return run(problem);
   for_each_slicing(problem, size_of(problem.dtype), Axis::Columns, length, {&Problem::B, &Problem::out},
                    {&Problem::A}, run);
 }
@@ -56,22 +64,20 @@ struct StagedSolvePlan {
 };
 
 // What else the kernel does, which decides how it keeps its operands.
-enum class SolveTask : uint8_t {
-  Solve,
-  FactorAndSolve,
-  SolveOnBothSides,
+struct SolveTask {
+  int64_t factoring_threads = 0;  // for each item, if it factors A first
+  bool both_sides = false;
 };
 
-// `factoring_threads` is how many factor one item, if that is the task.
 template <class Problem>
-StagedSolvePlan plan_staged_solve(const Problem& problem, Triangle part, SolveTask task,
-                                  const DeviceLimits& device, int64_t factoring_threads = 0) {
-  const bool factors = task == SolveTask::FactorAndSolve;
+StagedSolvePlan plan_staged_solve(const Problem& problem, Triangle part, const DeviceLimits& device,
+                                  const SolveTask& task = {}) {
+  const auto [factoring_threads, both_sides] = task;
+  const bool factors = factoring_threads > 0;
   const Use a_use = factors ? Use::Overwritten : Use::Read;
-  const bool both_sides = task == SolveTask::SolveOnBothSides;
   const Batch& batch = problem.batch;
   StagedSolvePlan plan;
-  plan.by_warps = !both_sides && choose_solve_kernel(problem, device) == SolveKernel::StagedByWarps;
+  plan.by_warps = !both_sides && solves_by_warps(problem, device);
   const Padding a_padding{plan.by_warps || factors, !plan.by_warps || factors};
   plan.A = plan_widened_staging(problem.A, problem.dtype, batch, a_padding, a_use, part);
   const bool x_row_major = problem.B.is_row_major();

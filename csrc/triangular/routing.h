@@ -3,6 +3,8 @@
 
 #include <cstdint>
 
+#include "core/dtype.h"
+
 namespace glass::routing {
 
 // Up to this order our kernels hold a whole triangle on chip, and so take any number of columns.
@@ -25,6 +27,23 @@ constexpr bool solves_with_aten(int64_t order, int64_t columns, int64_t sharing_
   const SolveThresholds thresholds = solve_thresholds(on_cuda);
   return order > kLargestResidentOrder &&
          (columns > thresholds.columns || sharing_items > thresholds.sharing_columns / columns);
+}
+
+// Where a blocked solver would be called for, a GPU does better still to hold the triangle in shared memory,
+// if it fits beside a warp's columns, and if there are enough columns in all to keep every block busy.
+constexpr bool stages_large_solve(int64_t order, int64_t all_columns, DType dtype,
+                                  int shared_bytes_per_block) {
+  constexpr int64_t kLargestOrder = 128, kFewestColumns = 4096, kPadding = 8, kWarpColumns = 32;
+  return order <= kLargestOrder && all_columns >= kFewestColumns &&
+         (order + kWarpColumns) * (order + kPadding) * size_of(compute_dtype(dtype)) <=
+             shared_bytes_per_block;
+}
+
+// Each item stages its own triangle, unless the whole batch shares one. With few columns to pay for that,
+// items that share theirs are better solved as one wide system.
+constexpr bool would_restage_triangles(int64_t columns, int64_t items, int64_t sharing_items) {
+  constexpr int64_t kEnoughColumns = 32;
+  return columns < kEnoughColumns && sharing_items > 1 && sharing_items < items;
 }
 
 constexpr bool folds_sharing_items(int64_t order, bool on_cuda) {

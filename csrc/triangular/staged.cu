@@ -18,7 +18,7 @@ __global__ void __launch_bounds__(kMaxThreads, sizeof(Stored) == 4 ? 4 : 3)
 }
 
 void launch_staged_solve(const SolveProblem& problem, CudaContext& context) {
-  const StagedSolvePlan plan = plan_staged_solve(problem, problem.part, SolveTask::Solve, context.device);
+  const StagedSolvePlan plan = plan_staged_solve(problem, problem.part, context.device);
   with_stored_type(problem.dtype, [&](auto tag) {
     using T = typename decltype(tag)::type;
     launch(plan.by_warps ? solve_staged_kernel<T, true> : solve_staged_kernel<T, false>, plan.launch, context,

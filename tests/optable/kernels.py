@@ -25,8 +25,11 @@ STRATEGIES = [
         for flag in FLAGS
     ),
     *(rf"gemv_staged_kernel<\w+, {flag}>" for flag in FLAGS),
+    *(rf"gemv_resident_kernel<\w+, {in_quads}>" for in_quads in FLAGS),
     *(rf"segmented_outer_kernel<.*{patch}" for patch in (r"<\w+, 1>", r"<\w+, 4>", "BlockOf")),
     r"segmented_grouped_kernel<.*ProductBlock",
+    *(rf"segmented_batched_kernel<\w+, {columns}>" for columns in (4, 8, 16)),
+    *(rf"brief_product_kernel<\w+, {in_flight}>" for in_flight in (8, 16)),
     *(rf"gemv_{kernel}_kernel<.*SegmentSource" for kernel in ("rows", "columns")),
     *(rf"ger_direct_kernel<float, {pack}>" for pack in (1, 4)),
     *(rf"solve_staged_kernel<\w+, {by_warps}>" for by_warps in FLAGS),

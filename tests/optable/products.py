@@ -114,6 +114,12 @@ GEMV = Operator(
         "shared": shared_matrix_samples(lambda n, turn: _gemv_variants(n, turn % 2)[turn % 6]),
         "shared_addend": [gemv(9, 14, beta=BETA).batched(2, 4100, A=(2, 1), y=(2, 1))],
         "shared_tall": [gemv(40, 8).batched(6501, A=())],
+        "a_few_shared": [
+            gemv(8, 8, beta=BETA).batched(3, 1501, A=(3, 1), x=(1501,), y=(3, 1)),
+            gemv(4, 12, alpha=ALPHA, transpose=True).batched(2, 1100, A=(2, 1)),
+            gemv(3, 3, with_y=False).batched(3, 1027, A=(3, 1)),
+            gemv(22, 7, alpha=ALPHA, beta=BETA).batched(2, 1031, A=(2, 1)),
+        ],
         "a_strip_for_each_multiprocessor": [
             gemv(m, n, transpose=True) for m, n in [(520, 2000), (515, 3701)]
         ],
@@ -149,7 +155,13 @@ GER = Operator(
         ger(n, n + stretch),
         ger(n, n + stretch, with_matrix=False, alpha=-ALPHA),
     ],
-    own_groups=_shape_groups(lambda m, n: ger(m, n, alpha=ALPHA)),
+    own_groups={
+        **_shape_groups(lambda m, n: ger(m, n, alpha=ALPHA)),
+        # Rows of whole packs, for which one kernel finds both gradients.
+        "packed_rows": [
+            ger(m, n, alpha=ALPHA).batched(3) for m, n in [(16, 32), (33, 40), (70, 136), (259, 264)]
+        ],
+    },
     target="A",
 )
 
@@ -195,13 +207,14 @@ MATMUL = Operator(
         "ragged": _matmuls([(2, 3, 5), (6, 13, 3), (17, 9, 33), (31, 63, 18), (16, 15, 16), (63, 2, 64)], 11),
         "vectors": _matmuls([(1, 7, 9), (9, 7, 1), (9, 1, 7), (1, 64, 1), (100, 70, 1)], 5),
         "many": _matmuls([(3, 6, 2)], 5003)
-        + _matmuls([(16, 16, 8), (12, 20, 9), (28, 12, 24), (31, 9, 19)], 401),
+        + _matmuls([(16, 16, 8), (12, 20, 9), (28, 12, 24), (31, 9, 19), (32, 8, 36)], 401),
         "large": _matmuls([(65, 8, 8), (8, 300, 8), (5, 3, 200), (72, 136, 96)], 2),
         "skinny": _matmuls([(20_003, 3, 3), (5, 14_001, 2)]),
         "shared": _matmuls([(6, 6, 6)], 1501, A=(), C=())
         + _matmuls([(16, 32, 16)], 30, 5, B=(5,))
         + _matmuls([(16, 16, 24)], 3, 5, A=(5,))
-        + _matmuls([(48, 40, 3)], 101, A=()),
+        + _matmuls([(48, 40, 3)], 101, A=())
+        + _matmuls([(70, 9, 40), (33, 70, 66)], 3, A=()),
         "empty": [
             matmul(*mkn, beta=BETA).batched(2) for mkn in [(0, 3, 4), (3, 0, 4), (3, 4, 0), (70, 0, 70)]
         ],

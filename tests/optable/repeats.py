@@ -56,7 +56,7 @@ class RepeatedCase(Case):
         assert actual.shape == (self.count, *bounds.low.shape[1:]), f"{what} has {actual.shape}"
         low, high = bounds.low.to(self.device), bounds.high.to(self.device)
         periods = actual[: self.count // PERIOD * PERIOD].unflatten(0, (-1, PERIOD))
-        pieces = periods.split(max(ELEMENTS_COMPARED_AT_ONCE // low.numel(), 1))
+        pieces = periods.split(max(ELEMENTS_COMPARED_AT_ONCE // max(low.numel(), 1), 1))
         is_right = torch.cat([((low <= piece) & (piece <= high)).flatten(1).all(1) for piece in pieces])
         for period in (~is_right).nonzero()[:1].flatten().tolist():
             bounds.check(periods[period], f"{what}, from item {period * PERIOD}")

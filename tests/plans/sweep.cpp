@@ -8,6 +8,7 @@
 #include "cholesky/plan.h"
 #include "cholesky/routing.h"
 #include "ger/plan.h"
+#include "ger/routing.h"
 #include "segmented/grouped_plan.h"
 #include "segmented/plan.h"
 #include "transpose/plan.h"
@@ -82,7 +83,8 @@ void plan_gemv(const Setting& s) {
   };
   switch (record("GemvKernel", choose_gemv_kernel(problem, s.device))) {
     case GemvKernel::Brief:
-      return s.expect_launchable(plan_brief_gemv(problem).launch(), "brief gemv");
+    case GemvKernel::Resident:
+      return;
     case GemvKernel::Staged:
       return expect_staged(problem);
     case GemvKernel::StagedSlices:
@@ -94,13 +96,25 @@ void plan_gemv(const Setting& s) {
   }
 }
 
+void plan_gemv_by_two_matrices(const Setting& s) {
+  GemvProblem problem{s.dtype, s.batch(), s.matrix(), s.dense(s.n, 1), {}, s.dense(s.m, 1)};
+  if (s.count > kMaxBatchCount / 2) return;
+  problem.A.batch_strides = {{0, s.m * s.n}};
+  problem.batch = {2, 2 * problem.batch.count, 1, {Divisor(s.count), Divisor(2)}};
+  if (record("GemvKernel", choose_gemv_kernel(problem, s.device)) != GemvKernel::Resident) return;
+  const ResidentGemvPlan plan = plan_resident_gemv(problem, s.device);
+  s.expect_launchable(plan.launch, "resident gemv");
+  s.expect(plan.launch.blocks / 2 * plan.vectors_per_block >= s.count, "gemv leaves vectors out");
+}
+
 void plan_update(const Setting& s, const View& A) {
   const GerProblem problem =
       with_row_major_result({s.dtype, s.batch(), A, s.dense(s.m, 1), s.dense(s.n, 1), s.matrix()});
   const auto expect_staged = [&](const GerProblem& part) {
     s.expect_launchable(plan_staged_ger(part, s.device).launch, "staged ger");
   };
-  const GerKernel kernel = record("GerKernel", choose_ger_kernel(problem));
+  const GerKernel kernel = record("GerKernel", choose_ger_kernel(problem, s.device));
+  if (kernel == GerKernel::Brief) return;
   if (kernel == GerKernel::Staged) return expect_staged(problem);
   if (kernel == GerKernel::StagedSlices) return for_each_slice(problem, expect_staged);
   s.expect_launchable(
@@ -111,6 +125,12 @@ void plan_update(const Setting& s, const View& A) {
 void plan_ger(const Setting& s) {
   plan_update(s, s.matrix());
   plan_update(s, View{});
+  if (routing::fuses_ger_gradients(s.dense(s.m, s.n), size_of(s.dtype))) {
+    const View x = s.dense(s.m, 1), y = s.dense(s.n, 1);
+    s.expect_launchable(
+        plan_ger_gradients({s.dtype, s.batch(), s.dense(s.m, s.n), x, y, x, y}, s.device).launch,
+        "ger gradients");
+  }
 }
 
 void plan_transpose(const Setting& s) {
@@ -150,7 +170,7 @@ void plan_matmul(const Setting& s) {
 
 void expect_factoring(const Setting& s, const LaunchSize& size, const FactorTeams& teams) {
   s.expect_launchable(size, "factorisation");
-  s.expect(s.m <= kMaxTinyOrder || size.threads / teams.items_at_once.value() * teams.rows >= s.m,
+  s.expect(s.m <= kMaxOrderByThread || size.threads / teams.items_at_once.value() * teams.rows >= s.m,
            "the factorisation leaves rows out");
 }
 
@@ -173,19 +193,23 @@ void plan_factorisations(const Setting& s) {
 void plan_solves(const Setting& s) {
   if (s.count * s.m * s.m > int64_t{1} << 33) return;
   const View A = s.dense(s.m, s.m, s.row_major), B = s.matrix(), out = s.dense(s.m, s.n);
-  const SolveProblem problem{s.dtype, s.batch(), A, B, out};
+  SolveProblem problem{s.dtype, s.batch(), A, B, out};
+  problem.stages_large =
+      routing::stages_large_solve(s.m, s.count * s.n, s.dtype, s.device.shared_bytes_per_block);
   if (record("SolveKernel", choose_solve_kernel(problem, s.device)) == SolveKernel::Streamed) {
     const StreamedSolvePlan plan = plan_streamed_solve(problem, s.device);
     s.expect(plan.panels * plan.launch.threads >= s.m, "the solve leaves rows out");
     return s.expect_launchable(plan.launch, "streamed solve");
   }
   int64_t solved = 0;
-  for_each_stageable(CholeskySolveProblem{s.dtype, s.batch(), A, B, out, false}, s.device,
-                     [&](const CholeskySolveProblem& part) {
-                       const CholeskySolvePlan plan = plan_cholesky_solve(part, s.device);
-                       expect_factoring(s, plan.solve.launch, plan.teams);
-                       solved += part.batch.count * part.B.cols;
-                     });
+  for_each_stageable(problem, s.device, [&](const SolveProblem& part) {
+    s.expect_launchable(plan_staged_solve(part, part.part, s.device).launch, "staged solve");
+    solved += part.batch.count * part.B.cols;
+    if (s.m > kMaxCholeskyOrder) return;
+    const CholeskySolvePlan plan =
+        plan_cholesky_solve({s.dtype, part.batch, part.A, part.B, part.out, false}, s.device);
+    expect_factoring(s, plan.solve.launch, plan.teams);
+  });
   s.expect(solved == s.count * s.n, "the slices leave right-hand sides out");
 }
 
@@ -203,6 +227,13 @@ void plan_segments(const Setting& s) {
       s.expect_launchable(plan->launch, "grouped segments");
     if (record("SegmentedKernel", choose_segmented_kernel(problem)) == SegmentedKernel::Staged) {
       s.expect_launchable(plan_staged_segments(problem, s.device).launch, "staged segments");
+    }
+    SegmentedGemvProblem batched = problem;
+    batched.batch = s.batch();
+    if (record("SegmentedKernel", choose_segmented_kernel(batched)) == SegmentedKernel::Batched) {
+      const BatchedSegmentsPlan plan = plan_batched_segments(batched, s.device);
+      s.expect_launchable(plan.launch, "batched segments");
+      s.expect(plan.tasks == plan.item_step.value() * s.count * s.m, "the batch leaves rows out");
     }
     const Replication replication = plan_replication(problem);
     s.expect((replication.copies - 1) * replication.elements * 8 <= 16 << 20, "the copies' workspace");
@@ -233,8 +264,8 @@ int main() {
             if (count * m * n > int64_t{1} << 33) continue;
             for (const int layout : {0, 1, 2, 3}) {
               const Setting setting{device, dtype, count, m, n, layout % 2 == 0, layout < 2};
-              for (const auto plan : {plan_gemv, plan_ger, plan_transpose, plan_matmul, plan_factorisations,
-                                      plan_solves, plan_segments})
+              for (const auto plan : {plan_gemv, plan_gemv_by_two_matrices, plan_ger, plan_transpose,
+                                      plan_matmul, plan_factorisations, plan_solves, plan_segments})
                 plan(setting);
             }
           }

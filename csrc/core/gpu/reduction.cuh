@@ -14,13 +14,28 @@ constexpr int team_sum_bytes(int values) {
   return values * kMaxThreads / kWarpSize * sizeof(T);
 }
 
-// Adds up `values` over each aligned run of `team` threads, a power of two. The whole block calls it, once.
+// Adds up `values` over the lanes whose numbers differ only in the bits from `lowest` to below `limit`.
 template <class T, int kCount>
-GLASS_DEVICE void sum_over_team(T (&values)[kCount], int team) {
-  for (int distance = min(team, kWarpSize) / 2; distance > 0; distance /= 2) {
+GLASS_DEVICE void sum_over_lanes(T (&values)[kCount], int lowest, int limit) {
+  for (int distance = limit / 2; distance >= lowest; distance /= 2) {
 #pragma unroll
     for (T& value : values) value += __shfl_xor_sync(kAllLanes, value, distance);
   }
+}
+
+// Indexing would move the array from registers to memory.
+template <class T, int kCount>
+GLASS_DEVICE T element_at(const T (&values)[kCount], int index) {
+  T element = values[0];
+#pragma unroll
+  for (int i = 1; i < kCount; ++i) element = index == i ? values[i] : element;
+  return element;
+}
+
+// Adds up `values` over each aligned run of `team` threads, a power of two. The whole block calls it, once.
+template <class T, int kCount>
+GLASS_DEVICE void sum_over_team(T (&values)[kCount], int team) {
+  sum_over_lanes(values, 1, min(team, kWarpSize));
   if (team <= kWarpSize) return;
   T* of_warps = reinterpret_cast<T*>(shared_memory());
   const int warp = threadIdx.x / kWarpSize;
