@@ -6,14 +6,11 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from benchmarks.results import PEERS, Result, Run
+from benchmarks.results import PEERS, TIE, Result, Run
 
 BEGIN, END = "<!-- benchmarks:begin -->", "<!-- benchmarks:end -->"
 
 _PAGE = Path(__file__).resolve().parent.parent / "docs" / "performance.md"
-
-# A peer that takes less than this multiple of glass's time is not clearly behind.
-_TIE = 1.05
 
 # Label, colour and marker, in the order of drawing.
 SERIES = {
@@ -57,12 +54,12 @@ def _shortfalls(run: Run) -> Iterator[str]:
         yield f"Targets missed: {', '.join(cases)}."
     for peer in PEERS:
         speedups = [(result, ratio) for result in run.results if (ratio := result.speedup(peer))]
-        if not (close := [(result, ratio) for result, ratio in speedups if ratio < _TIE]):
+        if not (close := [(result, ratio) for result, ratio in speedups if ratio < TIE]):
             continue
         operators = Counter(result.case.split()[0] for result, _ in close)
         best, share = min(close, key=lambda pair: pair[1])
         yield (
-            f"{SERIES[peer][0]} is within {_TIE - 1:.0%} of glass, or ahead, in {len(close)} of its "
+            f"{SERIES[peer][0]} is within {TIE - 1:.0%} of glass, or ahead, in {len(close)} of its "
             f"{len(speedups)} cases ({', '.join(f'{count} {name}' for name, count in operators.items())}). "
             f"At its best, `{best.case}`, it takes {share:.2f} of glass's time."
         )

@@ -7,6 +7,8 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 PEERS = ("eager", "compiled", "mv", "cublas")
+# What takes less than this multiple of another's time is not clearly behind it.
+TIE = 1.05
 
 
 @dataclass
@@ -107,7 +109,7 @@ class Run:
             if speedups := [ratio for result in self.results if (ratio := result.speedup(*peers))]:
                 sentences.append(
                     f"Against {name}, glass runs at {statistics.geometric_mean(speedups):.2f} times the "
-                    f"speed (geometric mean of {len(speedups)} cases), and is over 5% slower in "
-                    f"{sum(speedup < 1 / 1.05 for speedup in speedups)}."
+                    f"speed (geometric mean of {len(speedups)} cases), and is over {TIE - 1:.0%} slower in "
+                    f"{sum(speedup < 1 / TIE for speedup in speedups)}."
                 )
         return sentences

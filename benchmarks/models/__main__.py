@@ -17,7 +17,7 @@ from benchmarks.models.pool import prepared
 from benchmarks.models.report import render
 from benchmarks.worker import Worker, WorkerError
 
-_CPU_SCALE = 16
+_CPU_SCALE = 64
 _TIMEOUT_S = 600
 # A CUDA context, the inputs of a few jobs, and one job's reference in float64.
 _GPU_BYTES_PER_PROCESS = 4 * 2**30

@@ -21,12 +21,13 @@ class Example(NamedTuple):
     captured: bool = False
 
 
+# At the large batch the GPU takes longer than the host, in every variant. At the small one it is the reverse.
 EXAMPLES = {
-    "kalman": Example(256, 262_144),
-    "lqr": Example(256, 65_536, captured=True),
-    "quadruped": Example(256, 131_072),
-    "gaussian_mixture": Example(256, 262_144),
-    "message_passing": Example(1024, 262_144),
+    "kalman": Example(256, 2**19),
+    "lqr": Example(256, 2**16, captured=True),
+    "quadruped": Example(256, 2**19),
+    "gaussian_mixture": Example(256, 2**20),
+    "message_passing": Example(1024, 2**20),
 }
 
 

@@ -4,14 +4,18 @@ import os
 import tempfile
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 from queue import SimpleQueue
+from threading import Semaphore
 from unittest import mock
 
 from tqdm import tqdm
 
 from benchmarks.models.jobs import VARIANTS, Job, prepare
 from benchmarks.worker import Worker, WorkerError
+
+# A job with nothing to compile spends all its time at its peak of memory, which is gigabytes.
+_MOST_EAGER_JOBS = 3
 
 
 @contextmanager
@@ -27,10 +31,12 @@ def prepared(jobs: Sequence[Job], processes: int, timeout_s: float) -> Iterator[
         for _ in range(processes):
             idle.put(stack.enter_context(closing(Worker(timeout_s))))
 
+        eager_turn = Semaphore(_MOST_EAGER_JOBS)
+
         def assign(job: Job) -> Worker:
             worker = idle.get()
             # The others may have had the GPU's memory. Timing the job tries again, alone, and reports.
-            with suppress(WorkerError):
+            with suppress(WorkerError), nullcontext() if VARIANTS[job.variant].compiled else eager_turn:
                 worker.call(prepare, job)
             idle.put(worker)
             return worker

@@ -2,10 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from benchmarks.results import Result
+from benchmarks.results import TIE, Result
 
-# Both must be exceeded: a microsecond is most of a small call, and 5% of one is noise.
-_MARGIN_RATIO = 1.05
+# This must be exceeded as well as TIE, which of a small call is noise.
 _MARGIN_US = 1.0
 
 
@@ -13,7 +12,7 @@ def loses(result: Result) -> bool:
     if not {"glass", "eager"} <= result.times_us.keys():
         return False
     glass, eager = result.times_us["glass"], result.times_us["eager"]
-    return glass > max(eager * _MARGIN_RATIO, eager + _MARGIN_US)
+    return glass > max(eager * TIE, eager + _MARGIN_US)
 
 
 def findings(results: Sequence[Result]) -> Iterator[str]:
@@ -30,6 +29,6 @@ def findings(results: Sequence[Result]) -> Iterator[str]:
 
     failed, unopposed = (sum(name in result.errors for result in results) for name in ("glass", "eager"))
     yield (
-        f"Of {len(results)} points, glass is more than {_MARGIN_RATIO - 1:.0%} and {_MARGIN_US:g} us behind "
+        f"Of {len(results)} points, glass is more than {TIE - 1:.0%} and {_MARGIN_US:g} us behind "
         f"eager PyTorch at {len(losses)} and fails at {failed}. Eager PyTorch fails at {unopposed}."
     )
