@@ -62,6 +62,11 @@ struct Setting {
                fits(size),
            what);
   }
+
+  // A thread takes each element, and finds it with a 32-bit index.
+  void expect_brief(const BriefProduct& product, int64_t elements, const char* what) const {
+    expect(product.elements == elements && elements > 0 && elements <= INT32_MAX, what);
+  }
 };
 
 template <class Kernel>
@@ -83,6 +88,8 @@ void plan_gemv(const Setting& s) {
   };
   switch (record("GemvKernel", choose_gemv_kernel(problem, s.device))) {
     case GemvKernel::Brief:
+      return s.expect_brief(brief_product(problem.batch, problem.A, problem.x, problem.y, problem.out, 1, 0),
+                            s.count * s.m, "brief gemv");
     case GemvKernel::Resident:
       return;
     case GemvKernel::Staged:
@@ -114,7 +121,11 @@ void plan_update(const Setting& s, const View& A) {
     s.expect_launchable(plan_staged_ger(part, s.device).launch, "staged ger");
   };
   const GerKernel kernel = record("GerKernel", choose_ger_kernel(problem, s.device));
-  if (kernel == GerKernel::Brief) return;
+  if (kernel == GerKernel::Brief) {
+    return s.expect_brief(
+        brief_product(problem.batch, problem.x, problem.y.transposed(), problem.A, problem.out, 1, 1),
+        s.count * s.m * s.n, "brief ger");
+  }
   if (kernel == GerKernel::Staged) return expect_staged(problem);
   if (kernel == GerKernel::StagedSlices) return for_each_slice(problem, expect_staged);
   s.expect_launchable(
