@@ -144,18 +144,17 @@ const Operands::Operand* Operands::find(std::string_view name) const {
   return found == present_.end() ? nullptr : found;
 }
 
-void Operands::check_size(std::string_view name, int64_t dim, const SymInt& size, const char* reason) const {
+void Operands::check_size(std::string_view name, int64_t dim, const SymInt& size, const char* measure,
+                          const char* source) const {
   const Operand* operand = find(name);
   if (operand == nullptr) return;
   const auto describe_source = [&] {
-    const std::string_view words = reason;
-    const Operand* source = find(words.substr(words.rfind(' ') + 1));
-    return source == nullptr ? ""
-                             : c10::str(" (", source->name, " has shape ", source->tensor.sym_sizes(), ")");
+    const Operand* other = find(source);
+    return other == nullptr ? "" : c10::str(" (", source, " has shape ", other->tensor.sym_sizes(), ")");
   };
   TORCH_SYM_CHECK(operand->tensor.sym_size(dim).sym_eq(size), name, " has shape ",
                   operand->tensor.sym_sizes(), ", but must have ", describe_size(*operand, dim, size),
-                  " to match ", reason, describe_source(), size_cure(*operand, size));
+                  " to match the ", measure, " of ", source, describe_source(), size_cure(*operand, size));
 }
 
 SymInt Operands::check_square(std::string_view name) const {
@@ -167,8 +166,8 @@ SymInt Operands::check_square(std::string_view name) const {
 
 SymInt Operands::check_gemv_sizes(bool transpose) const {
   const Tensor& A = find("A")->tensor;
-  check_size(transpose ? "y" : "x", -1, A.sym_size(-1), "the columns of A");
-  check_size(transpose ? "x" : "y", -1, A.sym_size(-2), "the rows of A");
+  check_size(transpose ? "y" : "x", -1, A.sym_size(-1), "columns", "A");
+  check_size(transpose ? "x" : "y", -1, A.sym_size(-2), "rows", "A");
   return A.sym_size(transpose ? -1 : -2);
 }
 

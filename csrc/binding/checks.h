@@ -41,9 +41,10 @@ class Operands {
 
   Operands(std::initializer_list<Operand> operands);
 
-  // `dim` counts from the end. `reason` completes "..., to match ". If it ends with an operand's name, the
-  // message gives that shape too.
-  void check_size(std::string_view name, int64_t dim, const SymInt& size, const char* reason) const;
+  // `dim` counts from the end. The message says "to match the `measure` of `source`", with that
+  // operand's shape if there is one.
+  void check_size(std::string_view name, int64_t dim, const SymInt& size, const char* measure,
+                  const char* source) const;
   // Returns the order of the matrix.
   SymInt check_square(std::string_view name) const;
   // Checks x and y against op(A), and returns the length of op(A) @ x.

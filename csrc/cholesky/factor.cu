@@ -4,11 +4,12 @@
 namespace glass::gpu {
 namespace {
 
-template <class T>
-GLASS_DEVICE int first_failed_minor(const SharedMatrix<T>& L, int n) {
-  if (L(n - 1, n - 1) > T(0)) return 0;
+// A failure spreads to every later pivot, so the last one tells whether there was any.
+template <class Pivot>
+GLASS_DEVICE int first_failed_minor(int n, Pivot pivot) {
+  if (pivot(n - 1) > 0) return 0;
   int order = 1;
-  while (L(order - 1, order - 1) > T(0)) ++order;
+  while (pivot(order - 1) > 0) ++order;
   return order;
 }
 
@@ -24,13 +25,33 @@ __global__ void __launch_bounds__(kMaxThreads, sizeof(Stored) == 8 ? 2 : 3)
   finish_staging();
   factor_staged</*kAnyLayout=*/true>(A, plan.access, n, run.count, plan.teams);
   for (int item = threadIdx.x; item < run.count; item += blockDim.x) {
-    *info.item<int32_t>(batch, run.first + item) = first_failed_minor(A[item], n);
+    *info.item<int32_t>(batch, run.first + item) =
+        first_failed_minor(n, [&](int i) { return A[item](i, i); });
   }
   unstage_narrowed<Stored>(A, plan.L, batch, run);
 }
 
+template <class T>
+__global__ void __launch_bounds__(kMaxThreads)
+    nan_pivots_kernel(const __grid_constant__ NanPivotsProblem problem) {
+  follow_previous_kernel();
+  const auto& [dtype, batch, L, info] = problem;
+  const uint32_t item = blockIdx.x * blockDim.x + threadIdx.x;
+  if (item >= batch.count) return;
+  const T* corner = L.item<T>(batch, item);
+  const int64_t step = L.row_stride + L.col_stride;
+  int32_t& order = *info.item<int32_t>(batch, item);
+  if (order == 0) order = first_failed_minor(L.rows, [&](int i) { return corner[i * step]; });
+}
+
 }  // namespace
 }  // namespace glass::gpu
+
+void glass::run_on_cuda(const NanPivotsProblem& problem, CudaContext& context) {
+  gpu::launch(
+      problem.dtype == DType::Float64 ? gpu::nan_pivots_kernel<double> : gpu::nan_pivots_kernel<float>,
+      {ceil_div<int64_t>(problem.batch.count, gpu::kMaxThreads), gpu::kMaxThreads, 0}, context, problem);
+}
 
 void glass::run_on_cuda(const CholeskyProblem& problem, CudaContext& context) {
   const gpu::CholeskyPlan plan = gpu::plan_cholesky(problem, context.device);

@@ -27,7 +27,7 @@ Tensor mirrored_half(const Tensor& L, const Tensor& G) {
 Tensor cholesky_gradient_kernel(const Tensor& L, const Tensor& G) {
   const Operands operands{{"L", L, kMatrix}, {"G", G, kMatrix}};
   const SymInt order = operands.check_square("L");
-  for (const int64_t dim : {-2, -1}) operands.check_size("G", dim, order, "the order of L");
+  for (const int64_t dim : {-2, -1}) operands.check_size("G", dim, order, "order", "L");
   const SymDimVector shape = operands.result_shape({order, order});
   if (!has_elements(L) || !has_elements(G)) return new_result(shape, L);
 
@@ -68,8 +68,8 @@ Tensor cholesky_gradient_jvp(const Call& call, const Derivatives& tangents) {
 Tensor factor_gradient_kernel(const Tensor& L, const Tensor& P, const Tensor& Q) {
   const Operands operands{{"L", L, kMatrix}, {"P", P, kMatrix}, {"Q", Q, kMatrix}};
   const SymInt order = operands.check_square("L");
-  for (const char* name : {"P", "Q"}) operands.check_size(name, -2, order, "the order of L");
-  operands.check_size("Q", -1, P.sym_size(-1), "the columns of P");
+  for (const char* name : {"P", "Q"}) operands.check_size(name, -2, order, "order", "L");
+  operands.check_size("Q", -1, P.sym_size(-1), "columns", "P");
   const SymDimVector shape = operands.result_shape({order, order});
   if (!has_elements(L)) return new_result(shape, L);
 

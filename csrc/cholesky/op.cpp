@@ -20,15 +20,25 @@
 namespace glass::binding {
 namespace {
 
+Tensor new_info(const Tensor& A) {
+  return at::empty_symint(batch_shape(A.sym_sizes(), kMatrix), A.options().dtype(at::kInt));
+}
+
 // The lower factor, in the compute dtype, and `info`.
 std::tuple<Tensor, Tensor> factor_with_aten(const Matrices& A) {
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
   const at::NoTF32Guard no_tf32;
-  const auto [L, info] = at::linalg_cholesky_ex(A.distinct().to(compute_type(*A.tensor)));
-  if (L.is_cpu()) return {L, info};
-  // cuSOLVER does not report a pivot that is NaN.
-  const auto [has_nan, first_nan] = L.diagonal(0, -2, -1).isnan().max(/*dim=*/-1);
-  return {L, info.where(info.ne(0), first_nan.add(1).mul(has_nan).to(at::kInt))};
+  const Tensor wide = A.distinct().to(compute_type(*A.tensor));
+  if (!uses_cuda_backend(A.device())) return at::linalg_cholesky_ex(wide);
+
+  // cuSOLVER works in place on a column-major copy, which ATen would take twice as long to make.
+  Tensor L = new_result(wide.sym_sizes(), wide, ResultOrder::ColumnMajor), info = new_info(wide);
+  const Matrices factor = Matrices::to_write(L, kMatrix), orders = Matrices::to_write(info, kScalar);
+  copy_to_contiguous(Matrices(wide, kMatrix).transposed_if(true), factor.transposed_if(true));
+  at::linalg_cholesky_ex_out(L, info, L);
+  NanPivotsProblem problem{factor.dtype(), {}, factor.view, orders.view};
+  launch_on_cuda(problem, A.device(), BatchAxes({&factor, &orders}), {&problem.L, &problem.info});
+  return {std::move(L), std::move(info)};
 }
 
 bool factors_with_aten(const Matrices& A) {
@@ -63,7 +73,7 @@ std::tuple<Tensor, Tensor> factor_widened(const Matrices& A) {
   if (factors_with_aten(A)) return factor_with_aten(A);
   const Tensor wide = A.distinct().to(compute_type(*A.tensor));
   Tensor L = at::empty(wide.sizes(), wide.options());
-  Tensor info = at::empty(wide.sizes().slice(0, A.batch_rank), wide.options().dtype(at::kInt));
+  Tensor info = new_info(wide);
   launch_factor(Matrices(wide, kMatrix), Matrices::to_write(L, kMatrix), Matrices::to_write(info, kScalar));
   return {std::move(L), std::move(info)};
 }
@@ -92,8 +102,7 @@ struct SolveArguments {
 
   SymDimVector result_shape() const {
     const Operands operands{{matrix_name, matrix, kMatrix}, {"B", B, kMatrix}};
-    operands.check_size("B", -2, operands.check_square(matrix_name),
-                        factored ? "the order of L" : "the order of A");
+    operands.check_size("B", -2, operands.check_square(matrix_name), "order", matrix_name);
     return operands.result_shape({B.sym_size(-2), B.sym_size(-1)});
   }
 
@@ -111,7 +120,7 @@ template <ResultOrder kOrder>
 std::tuple<Tensor, Tensor> cholesky_ex_kernel(const Tensor& A, bool upper) {
   Operands{{"A", A, kMatrix}}.check_square("A");
   Tensor L = new_result(A.sym_sizes(), A, kOrder);
-  Tensor info = at::empty_symint(batch_shape(A.sym_sizes(), kMatrix), A.options().dtype(at::kInt));
+  Tensor info = new_info(A);
   if (has_elements(L)) {
     factor(Matrices(A, kMatrix).transposed_if(upper), Matrices::to_write(L, kMatrix).transposed_if(upper),
            Matrices::to_write(info, kScalar));

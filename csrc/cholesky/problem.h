@@ -17,6 +17,14 @@ struct CholeskyProblem {
   View A, L, info;
 };
 
+// Completes the `info` of cuSOLVER's factor L, which does not report a pivot that is NaN. CUDA only, and not
+// in 16 bits.
+struct NanPivotsProblem {
+  DType dtype{};
+  Batch batch;
+  View L, info;
+};
+
 // Solves L @ L.T @ out = B, where L is A's lower triangle if `factored`, and else A's Cholesky factor; an
 // item that has none gets NaN. No extent is 0, and A's order is at most kMaxCholeskyOrder.
 struct CholeskySolveProblem {
@@ -43,6 +51,7 @@ struct FactorGradientProblem {
   View L, P, Q, out;
 };
 
+void run_on_cuda(const NanPivotsProblem& problem, CudaContext& context);
 void run_on_cuda(const CholeskyGradientProblem& problem, CudaContext& context);
 void run_on_cuda(const FactorGradientProblem& problem, CudaContext& context);
 void run_on_cpu(const CholeskyProblem& problem);

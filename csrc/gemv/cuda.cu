@@ -64,9 +64,7 @@ void launch_gemv(const GemvProblem& problem, CudaContext& context) {
   const bool overwrites_x = problem.out.data == problem.x.data;
   switch (choose_gemv_kernel(problem, context.device)) {
     case GemvKernel::Brief:
-      return launch_brief_product(brief_product(problem.batch, problem.A, problem.x, problem.y, problem.out,
-                                                problem.alpha, problem.beta),
-                                  problem.dtype, context);
+      return launch_brief_product(brief_product(problem), problem.dtype, context);
     case GemvKernel::Resident:
       return launch_resident_gemv(problem, context);
     case GemvKernel::Staged:

@@ -58,6 +58,11 @@ inline GemvKernel choose_gemv_kernel(const GemvProblem& problem, const DeviceLim
   return direct_gemv_kernel(A);
 }
 
+inline BriefProduct brief_product(const GemvProblem& problem) {
+  return brief_product(problem.batch, problem.A, problem.x, problem.y, problem.out, problem.alpha,
+                       problem.beta);
+}
+
 template <class Run>
 void for_each_slice(const GemvProblem& problem, Run run) {
   const int bytes = size_of(problem.dtype);

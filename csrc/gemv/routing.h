@@ -1,7 +1,7 @@
 // The one choice among the gemv kernels that its callers must know of.
 #pragma once
 
-#include "core/view.h"
+#include "core/gpu/launch_size.h"
 
 namespace glass {
 
@@ -19,8 +19,8 @@ constexpr bool keeps_matrix_in_registers(const View& A, int64_t consecutive_shar
 
 // That is faster than a tall product only when the vectors move four elements at a time.
 constexpr bool beats_tall_product(const View& A, int64_t consecutive_sharing_vectors, int batch_rank) {
-  return keeps_matrix_in_registers(A, consecutive_sharing_vectors, batch_rank) && A.rows % 4 == 0 &&
-         A.cols % 4 == 0;
+  return keeps_matrix_in_registers(A, consecutive_sharing_vectors, batch_rank) && A.rows % gpu::kQuad == 0 &&
+         A.cols % gpu::kQuad == 0;
 }
 
 }  // namespace routing

@@ -132,9 +132,7 @@ template <class T>
 void launch_ger(const GerProblem& problem, CudaContext& context) {
   switch (choose_ger_kernel(problem, context.device)) {
     case GerKernel::Brief:
-      return launch_brief_product(brief_product(problem.batch, problem.x, problem.y.transposed(), problem.A,
-                                                problem.out, problem.alpha, problem.beta, problem.keep),
-                                  problem.dtype, context);
+      return launch_brief_product(brief_product(problem), problem.dtype, context);
     case GerKernel::Staged:
       return launch_staged<T>(problem, context);
     case GerKernel::StagedSlices:

@@ -19,8 +19,8 @@ struct GerArguments {
   SymDimVector result_shape() const {
     const Operands operands{{"A", A, kMatrix}, {"x", x, kVector}, {"y", y, kVector}};
     if (A.defined()) {
-      operands.check_size("x", -1, A.sym_size(-2), "the rows of A");
-      operands.check_size("y", -1, A.sym_size(-1), "the columns of A");
+      operands.check_size("x", -1, A.sym_size(-2), "rows", "A");
+      operands.check_size("y", -1, A.sym_size(-1), "columns", "A");
     }
     return operands.result_shape({x.sym_size(-1), y.sym_size(-1)});
   }

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <optional>
-#include <utility>
 
 #include "core/gpu/brief_product.h"
 #include "core/gpu/slices.h"
@@ -27,6 +26,10 @@ inline GerProblem with_row_major_result(const GerProblem& problem) {
 // Rows for each thread of a direct kernel: enough bytes in flight, and enough work to pay for its indices.
 GLASS_HOST_DEVICE constexpr int ger_rows_per_thread(int pack) { return pack == 1 ? 8 : 4; }
 
+inline bool is_flat(const GerProblem& problem) {
+  return problem.out.rows < ger_rows_per_thread(kPackBytes / size_of(problem.dtype));
+}
+
 inline constexpr int64_t kMaxStagedRowBytes = 8 * kFetchBytes;
 
 // The kernel that builds the result in shared memory, if one can.
@@ -34,9 +37,8 @@ inline std::optional<GerKernel> staged_ger_kernel(const GerProblem& problem, int
   const int64_t row_bytes = problem.out.cols * size_of(problem.dtype);
   const int64_t matrix_bytes = problem.out.rows * row_bytes;
   // In single elements, a few long rows would leave too few bytes in flight.
-  const bool is_flat = problem.out.rows < ger_rows_per_thread(kPackBytes / size_of(problem.dtype));
   if (row_bytes <= kMaxStagedRowBytes ? matrix_bytes <= 2 * kStagedBytes
-                                      : is_flat && matrix_bytes <= kStagedBytes)
+                                      : is_flat(problem) && matrix_bytes <= kStagedBytes)
     return GerKernel::Staged;
   if (row_bytes <= longest_sliced_row && problem.keep == Triangle::Full) return GerKernel::StagedSlices;
   return std::nullopt;
@@ -52,7 +54,7 @@ inline bool suits_packs(const GerProblem& problem) {
   }
   const int64_t row_bytes = problem.out.cols * bytes, matrix_bytes = problem.out.rows * row_bytes;
   return matrix_bytes % (4 * kLineBytes) == 0 || matrix_bytes >= kStagedBytes ||
-         (problem.out.rows < ger_rows_per_thread(kPackBytes / bytes) && row_bytes >= kLineBytes);
+         (is_flat(problem) && row_bytes >= kLineBytes);
 }
 
 inline GerKernel choose_ger_kernel(const GerProblem& problem, const DeviceLimits& device) {
@@ -68,6 +70,11 @@ inline GerKernel choose_ger_kernel(const GerProblem& problem, const DeviceLimits
     return staged_ger_kernel(problem, kMaxStagedRowBytes).value_or(direct);
   if (direct == GerKernel::Packs) return direct;
   return staged_ger_kernel(problem, kMaxStagedRowBytes / 2 - 1).value_or(direct);
+}
+
+inline BriefProduct brief_product(const GerProblem& problem) {
+  return brief_product(problem.batch, problem.x, problem.y.transposed(), problem.A, problem.out,
+                       problem.alpha, problem.beta, problem.keep);
 }
 
 template <class Run>
@@ -145,7 +152,6 @@ struct GerGradientsPlan {
 };
 
 inline GerGradientsPlan plan_ger_gradients(const GerGradientsProblem& problem, const DeviceLimits& device) {
-  static_assert(kGradientPackBytes == kPackBytes);
   const int64_t packs = problem.G.cols * size_of(problem.dtype) / kPackBytes, rows = problem.G.rows;
   GerGradientsPlan plan;
   plan.width = static_cast<int>(std::min<int64_t>(next_power_of_two(packs), kWarpSize));

@@ -25,9 +25,9 @@ inline GerProblem transposed(GerProblem problem) {
   return problem;
 }
 
-inline constexpr int kGradientPackBytes = 16, kFewestGradientPacks = 4;
+inline constexpr int kFewestGradientPacks = 4;
 
-// of_x = alpha * G @ y and of_y = alpha * G.T @ x. G's rows are aligned packs, as above.
+// of_x = alpha * G @ y and of_y = alpha * G.T @ x. G's rows are at least that many aligned packs.
 // CUDA only, and not in 16 bits.
 struct GerGradientsProblem {
   DType dtype{};

@@ -1,4 +1,3 @@
-#include "core/gpu/brief_product.h"
 #include "core/gpu/slices.h"
 #include "matmul/kernels.h"
 
@@ -37,10 +36,8 @@ void launch_matmul(const MatmulProblem& problem, int first_row, CudaContext& con
 }  // namespace glass::gpu
 
 void glass::run_on_cuda(const MatmulProblem& problem, CudaContext& context) {
-  const auto& [dtype, batch, A, B, C, out, alpha, beta, keep] = problem;
-  if (gpu::is_brief(batch, out, gpu::kMaxBriefMatmulProducts / A.cols, context.device))
-    return gpu::launch_brief_product(gpu::brief_product(batch, A, B, C, out, alpha, beta, keep), dtype,
-                                     context);
+  if (gpu::is_brief(problem, context.device))
+    return gpu::launch_brief_product(gpu::brief_product(problem), problem.dtype, context);
   const auto run = [&](const MatmulProblem& part) { gpu::launch_matmul(part, 0, context); };
   if (problem.out.rows <= kMaxMatmulExtent) return run(problem);
   // Short slices make small items, of which a block can take just as many as fill its threads.

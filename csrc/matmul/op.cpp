@@ -19,9 +19,9 @@ struct MatmulArguments {
     const char* expand =
         "; only batch dimensions broadcast, so for a bias use C.expand(A.size(-2), B.size(-1))";
     const Operands operands{{"A", A, kMatrix}, {"B", B, kMatrix}, {"C", C, kMatrix, expand}};
-    operands.check_size("B", -2, A.sym_size(-1), "the columns of A");
-    operands.check_size("C", -2, A.sym_size(-2), "the rows of A");
-    operands.check_size("C", -1, B.sym_size(-1), "the columns of B");
+    operands.check_size("B", -2, A.sym_size(-1), "columns", "A");
+    operands.check_size("C", -2, A.sym_size(-2), "rows", "A");
+    operands.check_size("C", -1, B.sym_size(-1), "columns", "B");
     return operands.result_shape({A.sym_size(-2), B.sym_size(-1)}, summed);
   }
 

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "core/gpu/brief_product.h"
 #include "core/gpu/busy_blocks.h"
 #include "matmul/problem.h"
 
@@ -17,8 +18,16 @@ enum class MatmulKernel : uint8_t {
 
 inline constexpr int kMmaExtent = 16;
 
-// For each multiprocessor. Up to this many multiplications, brief_product.h does better than any of these.
-inline constexpr int64_t kMaxBriefMatmulProducts = 24 * 1024;
+// Whether brief_product.h does better than any of these. It is asked first, as it takes any number of rows.
+inline bool is_brief(const MatmulProblem& problem, const DeviceLimits& device) {
+  constexpr int64_t kMaxBriefProducts = 24 * 1024;
+  return is_brief(problem.batch, problem.out, kMaxBriefProducts / problem.A.cols, device);
+}
+
+inline BriefProduct brief_product(const MatmulProblem& problem) {
+  return brief_product(problem.batch, problem.A, problem.B, problem.C, problem.out, problem.alpha,
+                       problem.beta, problem.keep);
+}
 
 // The two factors in shared memory, and how a result is divided among threads.
 struct Factors {

@@ -28,7 +28,7 @@ struct SegmentedArguments {
                             {"s_scale", s_scale, kVector}};
     const SymInt segments =
         count_segments(operands, {&a_offsets, &x_offsets, &y_offsets, &s_offsets}).value();
-    operands.check_size("s_scale", -1, segments, "the number of segments");
+    operands.check_size("s_scale", -1, segments, "number", "segments");
     return operands.result_shape({y.sym_size(-1)});
   }
 

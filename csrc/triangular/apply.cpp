@@ -94,15 +94,20 @@ void solve_triangle(const Matrices& A, Triangle part, Matrices B, Matrices out) 
   BatchAxes batch({&A, &B, &out});
   const int64_t order = A.view.rows;
   const bool on_cuda = uses_cuda_backend(out.device());
-  const int64_t columns = B.view.cols, all_columns = out.tensor->numel() / order, sharing = batch.repeats(kA);
-  const bool is_large = routing::solves_with_aten(order, columns, sharing, on_cuda);
-  if (is_large &&
-      (!on_cuda || routing::would_restage_triangles(columns, all_columns / columns, sharing) ||
-       !routing::stages_large_solve(order, all_columns, out.dtype(), shared_bytes_per_block(out.device())))) {
+  const routing::Systems systems{order, B.view.cols, out.tensor->numel() / order / B.view.cols,
+                                 batch.repeats(kA), out.dtype()};
+  const routing::Solver solver =
+      routing::choose_solver(systems, on_cuda, [&] { return shared_bytes_per_block(out.device()); });
+  if (solver == routing::Solver::Aten)
     return solve_with_aten(A.distinct(), part, B.distinct(), out.distinct());
-  }
   if (routing::folds_sharing_items(order, on_cuda)) fold_sharing_items(B.view, out.view, batch);
-  SolveProblem problem{out.dtype(), {}, A.view, B.view, out.view, part, /*stages_large=*/is_large};
+  SolveProblem problem{out.dtype(),
+                       {},
+                       A.view,
+                       B.view,
+                       out.view,
+                       part,
+                       /*stages_large=*/solver == routing::Solver::OwnWithLargeTriangles};
   launch(problem, out.device(), batch, {&problem.A, &problem.B, &problem.out});
 }
 

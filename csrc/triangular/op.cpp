@@ -14,7 +14,7 @@ namespace {
 SymDimVector vector_result_shape(const Tensor& A, const char* name, const Tensor& vector) {
   const Operands operands{{"A", A, kMatrix}, {name, vector, kVector}};
   const SymInt order = operands.check_square("A");
-  operands.check_size(name, -1, order, "the order of A");
+  operands.check_size(name, -1, order, "order", "A");
   return operands.result_shape({order});
 }
 
@@ -49,7 +49,7 @@ struct TrsmArguments {
 
   SymDimVector result_shape() const {
     const Operands operands{{"A", A, kMatrix}, {"B", B, kMatrix}};
-    operands.check_size("B", left ? -2 : -1, operands.check_square("A"), "the order of A");
+    operands.check_size("B", left ? -2 : -1, operands.check_square("A"), "order", "A");
     return operands.result_shape({B.sym_size(-2), B.sym_size(-1)});
   }
 

@@ -23,7 +23,7 @@ inline constexpr SolveThresholds kSolveOnCuda{4, 15, 17};
 
 constexpr SolveThresholds solve_thresholds(bool on_cuda) { return on_cuda ? kSolveOnCuda : kSolveOnCpu; }
 
-constexpr bool solves_with_aten(int64_t order, int64_t columns, int64_t sharing_items, bool on_cuda) {
+constexpr bool wants_blocked_solver(int64_t order, int64_t columns, int64_t sharing_items, bool on_cuda) {
   const SolveThresholds thresholds = solve_thresholds(on_cuda);
   return order > kLargestResidentOrder &&
          (columns > thresholds.columns || sharing_items > thresholds.sharing_columns / columns);
@@ -44,6 +44,24 @@ constexpr bool stages_large_solve(int64_t order, int64_t all_columns, DType dtyp
 constexpr bool would_restage_triangles(int64_t columns, int64_t items, int64_t sharing_items) {
   constexpr int64_t kEnoughColumns = 32;
   return columns < kEnoughColumns && sharing_items > 1 && sharing_items < items;
+}
+
+enum class Solver : uint8_t { Own, OwnWithLargeTriangles, Aten };
+
+struct Systems {
+  int64_t order, columns, items;
+  int64_t sharing_items;  // for each matrix
+  DType dtype;
+};
+
+// `shared_bytes_per_block()` is called only on CUDA, and only for a large triangle.
+template <class SharedBytes>
+constexpr Solver choose_solver(const Systems& systems, bool on_cuda, SharedBytes shared_bytes_per_block) {
+  const auto& [order, columns, items, sharing_items, dtype] = systems;
+  if (!wants_blocked_solver(order, columns, sharing_items, on_cuda)) return Solver::Own;
+  const bool stages = on_cuda && !would_restage_triangles(columns, items, sharing_items) &&
+                      stages_large_solve(order, items * columns, dtype, shared_bytes_per_block());
+  return stages ? Solver::OwnWithLargeTriangles : Solver::Aten;
 }
 
 constexpr bool folds_sharing_items(int64_t order, bool on_cuda) {

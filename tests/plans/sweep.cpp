@@ -88,8 +88,7 @@ void plan_gemv(const Setting& s) {
   };
   switch (record("GemvKernel", choose_gemv_kernel(problem, s.device))) {
     case GemvKernel::Brief:
-      return s.expect_brief(brief_product(problem.batch, problem.A, problem.x, problem.y, problem.out, 1, 0),
-                            s.count * s.m, "brief gemv");
+      return s.expect_brief(brief_product(problem), s.count * s.m, "brief gemv");
     case GemvKernel::Resident:
       return;
     case GemvKernel::Staged:
@@ -121,11 +120,8 @@ void plan_update(const Setting& s, const View& A) {
     s.expect_launchable(plan_staged_ger(part, s.device).launch, "staged ger");
   };
   const GerKernel kernel = record("GerKernel", choose_ger_kernel(problem, s.device));
-  if (kernel == GerKernel::Brief) {
-    return s.expect_brief(
-        brief_product(problem.batch, problem.x, problem.y.transposed(), problem.A, problem.out, 1, 1),
-        s.count * s.m * s.n, "brief ger");
-  }
+  if (kernel == GerKernel::Brief)
+    return s.expect_brief(brief_product(problem), s.count * s.m * s.n, "brief ger");
   if (kernel == GerKernel::Staged) return expect_staged(problem);
   if (kernel == GerKernel::StagedSlices) return for_each_slice(problem, expect_staged);
   s.expect_launchable(
@@ -168,6 +164,8 @@ void plan_matmul(const Setting& s) {
   for (const int64_t terms : {int64_t{1}, s.count}) {
     const MatmulProblem problem{
         s.dtype, s.batch(static_cast<uint32_t>(terms)), s.matrix(), s.dense(s.n, s.m), {}, s.dense(s.m, s.m)};
+    if (is_brief(problem, s.device))
+      s.expect_brief(brief_product(problem), s.count * s.m * s.m, "brief matmul");
     const Factors factors = plan_factors(problem);
     const MatmulKernel kernel = record("MatmulKernel", choose_matmul_kernel(problem, factors, s.device));
     s.expect(kernel != MatmulKernel::TensorCores || s.device.architecture >= 80, "tensor cores before sm_80");

@@ -16,6 +16,7 @@ inline constexpr int kMaxThreads = 256;
 inline constexpr int kPackBytes = 16;  // the widest load or store
 inline constexpr int kSectorBytes = 32;
 inline constexpr int kPacksPerCacheLine = 8;
+inline constexpr int kQuad = 4;  // the elements in a row of a block that is multiplied in registers
 
 struct LaunchSize {
   int64_t blocks = 0;

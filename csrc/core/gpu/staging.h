@@ -43,10 +43,7 @@ struct Tile {
 // Up to this order a thread holds a whole vector or triangle in registers, with code for each size.
 inline constexpr int kMaxTinyOrder = 8;
 
-// The kernels that multiply in registers work in quads, of four elements.
-inline constexpr int kQuad = 4;
-
-// How they can read a tile.
+// How the kernels that work in quads can read a tile.
 enum class Access : uint8_t { Elements, RowQuads, ColumnQuads };
 
 inline Access access_to(const Tile& tile) {
