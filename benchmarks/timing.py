@@ -22,6 +22,7 @@ _SLOWEST_QUEUED_US = 500
 _QUEUED_ROUNDS = 3
 # Twice a GPU's clock rate or so, which leaves the host a margin.
 _HOLD_CYCLES_PER_US = 4_000
+_RELEASED_BYTES_PER_S = 1e11
 
 
 class CaptureError(RuntimeError):
@@ -53,6 +54,7 @@ def device_time(calls: Sequence[Call], device: torch.device) -> float:
     if device.type != "cuda" or estimate > _SLOWEST_CAPTURED_US:
         return _median_interval(calls, estimate, device)
 
+    _release_cached_memory(device)
     graph = torch.cuda.CUDAGraph()
     try:
         with torch.cuda.graph(graph, stream=_side_stream(device)):
@@ -108,6 +110,13 @@ def copy_bandwidth(device: torch.device) -> float:
     # A GPU that was idle takes some tens of copies to reach its clocks.
     intervals = _intervals([copy] * (100 if device.type == "cuda" else 8), device)
     return 2 * size / statistics.median(intervals[len(intervals) // 2 :]) * 1e6
+
+
+def _release_cached_memory(device: torch.device) -> None:
+    """A capture does this too, but memory is slower for a while afterwards, in proportion to what was freed."""
+    reserved = torch.cuda.memory_reserved(device)
+    torch.cuda.empty_cache()
+    time.sleep((reserved - torch.cuda.memory_reserved(device)) / _RELEASED_BYTES_PER_S)
 
 
 def _median_interval(calls: Sequence[Call], estimate: float, device: torch.device) -> float:

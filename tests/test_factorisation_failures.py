@@ -10,7 +10,7 @@ from optable.triangular import CHOLESKY_EX, SOLVE_SPD, TRSM, TRSV
 
 import glass_torch
 
-ORDERS = (1, 2, 3, 6, 12, 19, 32, 33, 64, 70, 130)
+ORDERS = (1, 2, 3, 6, 12, 19, 32, 33, 64, 70, 130, 250)
 COUNT = 7
 GOOD = [0, 2, 4, 6]
 

@@ -57,6 +57,12 @@ def test_every_layout(dtype, device):
     check_transposes([(shape, layout) for shape in shapes for layout in LAYOUTS], dtype, device)
 
 
+@over("dtype", [torch.uint8, torch.int16])
+def test_narrow_rows_that_start_anywhere_in_a_word(dtype, device):
+    shapes = [(2, 270, 384 + extra) for extra in range(4)]
+    check_transposes([(shape, layout) for shape in shapes for layout in LAYOUTS], dtype, device)
+
+
 @over("shape", [(4_194_305, 2), (2, 4_194_305)])
 def test_one_huge_dimension(shape, device):
     matrix = torch.arange(math.prod(shape), dtype=torch.int32, device=device).view(shape)

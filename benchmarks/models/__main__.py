@@ -19,6 +19,7 @@ from benchmarks.worker import Worker, WorkerError
 
 _CPU_SCALE = 64
 _TIMEOUT_S = 600
+_TURNS = 4
 # A CUDA context, the inputs of a few jobs, and one job's reference in float64.
 _GPU_BYTES_PER_PROCESS = 4 * 2**30
 
@@ -54,13 +55,21 @@ def main(argv: list[str]) -> int:
 
 
 def _measure_group(size: str, jobs: list[Job], holders: dict[Job, Worker]) -> dict[str, Any]:
-    times, errors = {}, {}
-    for job in jobs:
+    """The variants take turns and keep their best, because a host's speed drifts by more than they differ."""
+    times: dict[str, dict[str, float]] = {}
+    errors: dict[str, str] = {}
+    for job in jobs * _TURNS:
+        if job.variant in errors:
+            continue
         try:
-            times[job.variant] = holders[job].call(measure, job)
+            measured = holders[job].call(measure, job)
         except WorkerError as error:
             errors[job.variant] = str(error)
+            times.pop(job.variant, None)
             print(f"{job.example} {job.batch} {job.variant} FAILED: {error}")
+        else:
+            best = times.get(job.variant, measured)
+            times[job.variant] = {name: min(time, best[name]) for name, time in measured.items()}
     return {"example": job.example, "size": size, "batch": job.batch, "times_us": times, "errors": errors}
 
 

@@ -70,11 +70,9 @@ def measure(job: Job) -> dict[str, float]:
     """The wall-clock time of each pass, in microseconds."""
     times = {}
     for name, call in zip(PASSES, _passes(job), strict=True):
-        estimate = timing.host_time(call, job.device, calls=1, rounds=3)
+        estimate = timing.host_time(call, job.device, calls=1, rounds=2)
         calls = max(round(_ROUND_US / estimate), 1)
-        times[name] = timing.host_time(
-            call, job.device, calls=calls, rounds=3 if estimate > 2 * _ROUND_US else 9
-        )
+        times[name] = timing.host_time(call, job.device, calls=calls, rounds=3)
     torch.cuda.empty_cache()
     return times
 

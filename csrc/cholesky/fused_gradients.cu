@@ -4,10 +4,44 @@
 namespace glass::gpu {
 namespace {
 
+// Up to this order, barriers and finding a column would cost more than the arithmetic.
+constexpr int kMaxGradientOrderByThread = 4;
+
+// Overwrites G with the gradient, as gradients_by_columns does.
+template <int kOrder, class T>
+GLASS_DEVICE void gradient_by_thread(const SharedMatrix<T>& L, const SharedMatrix<T>& G) {
+  T l[kOrder][kOrder], x[kOrder][kOrder] = {};
+#pragma unroll
+  for (int k = 0; k < kOrder; ++k) {
+#pragma unroll
+    for (int i = 0; i <= k; ++i) {
+      l[k][i] = L(k, i);
+#pragma unroll
+      for (int j = 0; j <= i; ++j) x[j][i] = x[i][j] += l[k][i] * G(k, j) / 2;
+    }
+  }
+  const auto solve = [&](auto element) {
+#pragma unroll
+    for (int i = kOrder - 1; i >= 0; --i) {
+#pragma unroll
+      for (int j = 0; j < kOrder; ++j) {
+#pragma unroll
+        for (int k = i + 1; k < kOrder; ++k) element(i, j) -= l[k][i] * element(k, j);
+        element(i, j) *= 1 / l[i][i];
+      }
+    }
+  };
+  solve([&](int i, int j) -> T& { return x[i][j]; });
+  solve([&](int i, int j) -> T& { return x[j][i]; });
+#pragma unroll
+  for (int i = 0; i < kOrder * kOrder; ++i) G(i / kOrder, i % kOrder) = x[i / kOrder][i % kOrder];
+}
+
 // Overwrites G with the symmetric matrix whose lower triangle is that of L.T @ G / 2; this call, one column
 // of that triangle and its mirror image. Going down, each element is replaced after its last use.
 template <class T>
-GLASS_DEVICE void mirror_half_product(const SharedMatrix<T>& L, const SharedMatrix<T>& G, int n, int col) {
+GLASS_DEVICE void mirror_half_product(const SharedMatrix<T>& L, Access access, const SharedMatrix<T>& G,
+                                      int n, int col) {
   const auto finish = [&](int row, T sum) { G(col, row) = G(row, col) = sum / 2; };
   if (n <= kMaxTinyOrder) {
     return with_static_size<kMaxTinyOrder>(n, [&](auto size) {
@@ -23,14 +57,45 @@ GLASS_DEVICE void mirror_half_product(const SharedMatrix<T>& L, const SharedMatr
       }
     });
   }
+  with_access(access_to_transpose(access), [&](auto tag) {
   // All threads of an item count the same rows, so that they read the same elements of L together.
 #pragma unroll 1
-  for (int row = 0; row < n; ++row) {
-    if (row < col) continue;
-    T sum[1][1] = {};
-    add_product(sum, RowReader<T, 1, Access::Elements>({&L(row, row), 0, L.row_pitch}, 0, 0, 0),
-                RowReader<T, 1, Access::Elements>({&G(row, col), 0, G.row_pitch}, 0, 0, 0), n - row);
-    finish(row, sum[0][0]);
+    for (int top = 0; top < n; top += kQuad) {
+      const int below = top + kQuad;
+      if (below <= col) continue;
+      T sums[kQuad][1] = {}, diagonal[kQuad][kQuad];
+      add_product(sums,
+                  RowReader<T, kQuad, tag.value>({&L(below, 0), L.col_pitch, L.row_pitch}, top, 1, n - 1),
+                  RowReader<T, 1, Access::Elements>({&G(below, col), 0, G.row_pitch}, 0, 0, 0), n - below);
+      read_block<tag.value>(L.transposed(), n, top, top, diagonal);
+#pragma unroll
+      for (int k = 0; k < kQuad; ++k) {
+        const T g = col <= top + k && top + k < n ? G(top + k, col) : T(0);
+#pragma unroll
+        for (int i = 0; i <= k; ++i) sums[i][0] += diagonal[i][k] * g;
+      }
+#pragma unroll
+      for (int i = 0; i < kQuad; ++i) {
+        if (col <= top + i && top + i < n) finish(top + i, sums[i][0]);
+      }
+    }
+  });
+}
+
+template <class T>
+GLASS_DEVICE void gradients_by_columns(const SharedItems<T>& L, const SharedItems<T>& X, int count,
+                                       const StagedSolvePlan& plan) {
+  const int n = plan.A.tile.rows;
+#pragma unroll 1
+  for (uint32_t task = threadIdx.x; task < count * plan.cols.value(); task += blockDim.x) {
+    const auto [item, col] = plan.cols.divide(task);
+    mirror_half_product(L[item], plan.access, X[item], n, col);
+  }
+  SharedItems<T> side = X;
+#pragma unroll 1
+  for (int pass = 0; pass < 2; ++pass, side = side.transposed()) {
+    __syncthreads();
+    solve_staged<false>(L.transposed(), access_to_transpose(plan.access), Triangle::Upper, side, count, plan);
   }
 }
 
@@ -44,17 +109,15 @@ __global__ void __launch_bounds__(kMaxThreads, sizeof(Stored) == 8 ? 2 : 3)
   const SharedItems<T> L = stage_widened<Stored>(plan.A, batch, run);
   const SharedItems<T> X = stage_widened<Stored>(plan.X, batch, run);
   finish_staging();
+  const int n = plan.A.tile.rows;
+  if (n <= kMaxGradientOrderByThread) {
+    with_static_size<kMaxGradientOrderByThread>(n, [&](auto size) {
 #pragma unroll 1
-  for (uint32_t task = threadIdx.x; task < run.count * plan.cols.value(); task += blockDim.x) {
-    const auto [item, col] = plan.cols.divide(task);
-    mirror_half_product(L[item], X[item], plan.A.tile.rows, col);
-  }
-  SharedItems<T> side = X;
-#pragma unroll 1
-  for (int pass = 0; pass < 2; ++pass, side = side.transposed()) {
-    __syncthreads();
-    solve_staged<false>(L.transposed(), access_to_transpose(plan.access), Triangle::Upper, side, run.count,
-                        plan);
+      for (int item = threadIdx.x; item < run.count; item += blockDim.x)
+        gradient_by_thread<size>(L[item], X[item]);
+    });
+  } else {
+    gradients_by_columns(L, X, run.count, plan);
   }
   unstage_narrowed<Stored>(X, plan.out, batch, run);
 }
@@ -124,6 +187,18 @@ __global__ void __launch_bounds__(kMaxThreads, sizeof(Stored) == 8 ? 1 : 2)
   const SharedItems<T> results = reserve<T>(plan.out, run);
   finish_staging();
   const int n = plan.order.value();
+  if (plan.solved.data != nullptr) {
+#pragma unroll 1
+    for (uint32_t task = threadIdx.x; task < run.count * plan.sides.value(); task += blockDim.x) {
+      const auto [item, side] = plan.sides.divide(task);
+      SharedMatrix<T> L = Ls[item];
+#pragma unroll 1
+      for (int pass = 0; pass < 2; ++pass, L = L.transposed())
+        SharedSystem<T>(L, Ps[item], side, n, /*upper=*/pass == 1, /*unit_diagonal=*/false)
+            .solve_in_elements();
+    }
+    unstage_narrowed<Stored>(Ps, plan.solved, batch, run);
+  }
 #pragma unroll 1
   for (uint32_t task = threadIdx.x; task < run.count * plan.order.value(); task += blockDim.x) {
     const auto [item, col] = plan.order.divide(task);

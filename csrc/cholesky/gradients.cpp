@@ -129,6 +129,28 @@ Tensor factor_gradient(const Tensor& L, const Tensor& P, const Tensor& Q) {
   return op(L, P, Q);
 }
 
+std::optional<SolveGradients> find_solve_gradients(const Tensor& L, const Tensor& X, const Tensor& grad) {
+  if (!is_plain(L) || !is_plain(X) || !is_plain(grad) || !has_elements(grad) ||
+      grad.scalar_type() != L.scalar_type() ||
+      batch_shape(L.sym_sizes(), kMatrix) != batch_shape(grad.sym_sizes(), kMatrix))
+    return {};
+  const Matrices factor(L, kMatrix), first(grad, kMatrix), second(X, kMatrix);
+  if (!routing::fuses_solve_gradients(factor.view.rows, first.view.cols, factor.dtype(),
+                                      uses_cuda_backend(L.device())))
+    return {};
+
+  SolveGradients gradients{new_result(grad.sym_sizes(), grad), new_result(L.sym_sizes(), L)};
+  // Inside a torch.func transform even a new tensor is wrapped.
+  if (!is_plain(gradients.B)) return {};
+  const Matrices solved = Matrices::to_write(gradients.B, kMatrix),
+                 out = Matrices::to_write(gradients.L, kMatrix);
+  FactorGradientProblem problem{factor.dtype(), {},       factor.view, first.view,
+                                second.view,    out.view, solved.view};
+  launch_on_cuda(problem, L.device(), BatchAxes({&factor, &first, &second, &out, &solved}),
+                 {&problem.L, &problem.P, &problem.Q, &problem.out, &problem.solved});
+  return gradients;
+}
+
 TORCH_LIBRARY_FRAGMENT(glass, library) {
   Operator(library, "_cholesky_gradient(Tensor L, Tensor G) -> Tensor", cholesky_gradient_kernel)
       .operand("L", kMatrix, /*gradient_reads=*/{"L", "G", kResult})

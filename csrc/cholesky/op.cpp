@@ -42,13 +42,12 @@ std::tuple<Tensor, Tensor> factor_with_aten(const Matrices& A) {
 }
 
 bool factors_with_aten(const Matrices& A) {
-  if (uses_cuda_backend(A.device())) {
-    return A.view.rows > kMaxCholeskyOrder &&
-           routing::cuda_factors_with_aten(A.view.rows, A.dtype(), shared_bytes_per_block(A.device()));
-  }
+  if (A.view.rows <= kMaxCholeskyOrder) return false;
   int64_t distinct = 1;
   for (int dim = 0; dim < A.batch_rank; ++dim) distinct *= A.batch_strides[dim] == 0 ? 1 : A.batch_sizes[dim];
-  return routing::cpu_factors_with_aten(A.view.rows, distinct);
+  if (!uses_cuda_backend(A.device())) return routing::cpu_factors_with_aten(A.view.rows, distinct);
+  return routing::cuda_factors_with_aten(A.view.rows, distinct, A.dtype(),
+                                         shared_bytes_per_block(A.device()));
 }
 
 void launch_factor(const Matrices& A, const Matrices& L, const Matrices& info) {
@@ -219,6 +218,13 @@ Triangle factor_triangle(const Call& call, Factor factor) {
 template <Factor kFactor>
 void cholesky_solve_vjp(const Call& call, const Tensor& grad, Derivatives& gradients) {
   const bool upper = call.flag("upper");
+  if (kFactor == Factor::Triangular && gradients.wants("L")) {
+    if (const auto both = find_solve_gradients(transposed_if(upper, call.tensor("L")), call.result, grad)) {
+      if (gradients.wants("B")) gradients["B"] = both->B;
+      gradients["L"] = transposed_if(upper, both->L);
+      return;
+    }
+  }
   const Tensor grad_B = solve_factored<kFactor>(grad, call.tensor("L"), upper);
   if (gradients.wants("B")) gradients["B"] = grad_B;
   if (!gradients.wants("L")) return;

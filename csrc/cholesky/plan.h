@@ -87,17 +87,22 @@ struct FactorGradientPlan {
   LaunchSize launch;
   int items_per_block = 0;
   Staged L, P, Q, out;
-  Divisor order;
+  Transfer solved;
+  Divisor order, sides;
 };
 
 inline FactorGradientPlan plan_factor_gradient(const FactorGradientProblem& problem,
                                                const DeviceLimits& device) {
   const Batch& batch = problem.batch;
   FactorGradientPlan plan;
-  // Neighbouring threads take neighbouring columns of L and of the result.
-  plan.L = plan_widened_staging(problem.L, problem.dtype, batch, {/*lines=*/!problem.L.is_row_major()},
-                                Use::Read, Triangle::Lower);
-  plan.P = plan_widened_staging(problem.P, problem.dtype, batch, {}, Use::Read);
+  const bool solves = problem.solved.data != nullptr;
+  // Neighbouring threads take neighbouring columns of L and of the result, but solve for different items.
+  plan.L = plan_widened_staging(problem.L, problem.dtype, batch,
+                                {/*lines=*/!problem.L.is_row_major(), /*items=*/solves}, Use::Read,
+                                Triangle::Lower);
+  plan.P = plan_widened_staging(problem.P, problem.dtype, batch, {}, solves ? Use::Overwritten : Use::Read);
+  if (solves) plan.solved = plan_converting_transfer(problem.solved, problem.dtype, batch, plan.P.tile);
+  plan.sides = Divisor(problem.P.cols);
   plan.Q = plan_widened_staging(problem.Q, problem.dtype, batch, {}, Use::Read);
   plan.out = plan_widened_staging(problem.out, problem.dtype, batch, {}, Use::Overwritten);
   plan.order = Divisor(problem.L.rows);

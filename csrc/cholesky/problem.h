@@ -44,11 +44,12 @@ struct CholeskyGradientProblem {
 // Up to this order a thread keeps a column of the next problem's result in registers.
 inline constexpr int kMaxRegisterGradientOrder = 16;
 
-// out = -tril((P @ Q.T + Q @ P.T) @ tril(L)). CUDA only.
+// out = -tril((P @ Q.T + Q @ P.T) @ tril(L)). CUDA only. If there is a `solved`, P is first replaced by the
+// solution of L @ L.T @ X = P, which is also written there.
 struct FactorGradientProblem {
   DType dtype{};
   Batch batch;
-  View L, P, Q, out;
+  View L, P, Q, out, solved = {};
 };
 
 void run_on_cuda(const NanPivotsProblem& problem, CudaContext& context);

@@ -1,10 +1,11 @@
-// Which factorisations stay on our kernels.
+// Which factorisations above kMaxCholeskyOrder stay on our kernels, and which gradients have their own.
 #pragma once
 
 #include <algorithm>
 #include <cstdint>
 
 #include "cholesky/problem.h"
+#include "core/gpu/launch_size.h"
 
 namespace glass::routing {
 
@@ -14,16 +15,17 @@ inline constexpr int64_t kLargestLaneFactorOrder = 128;
 inline constexpr int64_t kFewestLargeFactors = 8;
 
 constexpr bool cpu_factors_with_aten(int64_t order, int64_t distinct_matrices) {
-  return order > kMaxCholeskyOrder &&
-         (order > kLargestLaneFactorOrder || distinct_matrices < kFewestLargeFactors);
+  return order > kLargestLaneFactorOrder || distinct_matrices < kFewestLargeFactors;
 }
 
-// The GPU's takes what fits in shared memory, padding included, and beats cuSOLVER while a multiprocessor
-// holds a few matrices at once.
-constexpr bool cuda_factors_with_aten(int64_t order, DType dtype, int shared_bytes_per_block) {
-  constexpr int64_t kLargestOrder = 128, kMostBytes = 72 << 10;
-  return order > kLargestOrder || order * (order + 4) * size_of(compute_dtype(dtype)) >
-                                      std::min<int64_t>(kMostBytes, shared_bytes_per_block);
+// The GPU's takes what fits in shared memory, padding included, with a thread for each row. It beats cuSOLVER
+// on any batch, but has one multiprocessor for a single matrix, which a large one outgrows.
+constexpr bool cuda_factors_with_aten(int64_t order, int64_t distinct_matrices, DType dtype,
+                                      int shared_bytes_per_block) {
+  constexpr int kMostBytesOfOneMatrix = 112 << 10;
+  const int most_bytes = distinct_matrices == 1 ? std::min(kMostBytesOfOneMatrix, shared_bytes_per_block)
+                                                : shared_bytes_per_block;
+  return order > gpu::kMaxThreads || (order + 1) * (order + 4) * size_of(compute_dtype(dtype)) > most_bytes;
 }
 
 // A gradient's own kernel holds two matrices in shared memory, which they must fit on any GPU.
@@ -35,6 +37,13 @@ constexpr bool fuses_cholesky_gradient(int64_t order, DType dtype, bool on_cuda)
 constexpr bool fuses_factor_gradient(int64_t order, int64_t columns, DType dtype, bool on_cuda) {
   const int64_t most_columns = order <= kMaxRegisterGradientOrder ? 32 : 2;
   return fuses_cholesky_gradient(order, dtype, on_cuda) && columns > 0 && columns <= most_columns;
+}
+
+// It can do the solve before it too, which saves reading the factor again. One thread has each right-hand
+// side, so a larger order would keep the others waiting.
+constexpr bool fuses_solve_gradients(int64_t order, int64_t columns, DType dtype, bool on_cuda) {
+  constexpr int64_t kLargestOrder = 8;
+  return order <= kLargestOrder && fuses_factor_gradient(order, columns, dtype, on_cuda);
 }
 
 }  // namespace glass::routing

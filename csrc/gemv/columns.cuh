@@ -71,7 +71,9 @@ __global__ void __launch_bounds__(kTriangular ? kMaxThreads : kMaxColumnsThreads
     columns.begin += layer;
     const T* top = A + row * shape.row_stride;
     if (in_packs) {
-      const auto load = [&](int64_t col) { return Pack<T>::load(top + col * shape.col_stride); };
+      const auto load = [&](int64_t col) {
+        return load_matrix_pack<Source, kTriangular>(top + col * shape.col_stride);
+      };
       add_columns<kTriangular, 4>(shape, x, columns, plan.depth, row, own_step, load, sums);
     } else {
       const auto load = [&](int64_t col) {

@@ -39,6 +39,7 @@ __global__ void __launch_bounds__(kMaxThreads)
 template <class T>
 struct BatchSource {
   using Element = T;
+  static constexpr bool kRepeatsMatrices = false;
   GemvProblem problem;
 
   GLASS_DEVICE GemvOperands<T> operands(uint32_t item) const {

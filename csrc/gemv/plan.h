@@ -33,6 +33,21 @@ inline bool suits_staging(const View& A, int element_bytes, bool in_packs) {
   return A.cols <= kMaxStagedColumns && A.rows * A.cols * element_bytes <= limit;
 }
 
+// With blocks enough for the whole GPU it pays for larger matrices too, if a multiprocessor holds three at
+// once. A triangle leaves half of its tile empty, and needs more.
+inline bool suits_staging_when_many(const View& A, int element_bytes, int64_t items,
+                                    const DeviceLimits& device, Triangle part = Triangle::Full) {
+  constexpr int kReservedBytes = 2048;
+  const int limit = device.shared_bytes_per_block / (part == Triangle::Full ? 3 : 5) - kReservedBytes;
+  return items >= 2 * device.multiprocessors && A.cols <= 2 * kMaxStagedColumns &&
+         (A.rows + 1) * A.cols * element_bytes <= limit;
+}
+
+// Few blocks with a large matrix fit on a multiprocessor, so each needs more threads to copy it.
+inline int staged_gemv_threads(const Tile& A) {
+  return A.bytes_per_item() > kStagedBytes ? kMaxThreads : kStagedThreads;
+}
+
 inline GemvKernel direct_gemv_kernel(const View& A) {
   return A.is_row_major() ? GemvKernel::Rows : GemvKernel::Columns;
 }
@@ -51,6 +66,11 @@ inline GemvKernel choose_gemv_kernel(const GemvProblem& problem, const DeviceLim
   const int bytes = size_of(problem.dtype);
   const bool in_packs = moves_in_packs(A, problem.batch, bytes);
   if (suits_staging(A, bytes, in_packs)) return GemvKernel::Staged;
+  // The direct kernels waste nothing on lines of whole cache lines.
+  const int64_t line_bytes = (A.is_row_major() ? A.cols : A.rows) * bytes;
+  if ((!in_packs || line_bytes % kCacheLineBytes != 0) && !problem.batch.is_shared(A.batch_strides) &&
+      suits_staging_when_many(A, bytes, problem.batch.count, device, problem.part))
+    return GemvKernel::Staged;
   const bool short_rows = A.cols * bytes < (in_packs ? kFetchBytes : 4 * kFetchBytes);
   if (A.is_row_major() && short_rows && problem.part == Triangle::Full &&
       A.rows * A.cols * bytes > kStagedBytes)
@@ -103,7 +123,7 @@ inline StagedGemvPlan plan_staged_gemv(const GemvProblem& problem, const DeviceL
   const int item_bytes =
       std::max(plan.A.tile.bytes_per_item(), plan.A.tile.rows * bytes) + plan.x.tile.bytes_per_item();
   plan.items_per_block = items_per_block(batch.count, item_bytes, device);
-  plan.launch = {ceil_div<int64_t>(batch.count, plan.items_per_block), kStagedThreads,
+  plan.launch = {ceil_div<int64_t>(batch.count, plan.items_per_block), staged_gemv_threads(plan.A.tile),
                  place({&plan.A.tile, &plan.x.tile}, plan.items_per_block)};
   return plan;
 }
@@ -200,8 +220,9 @@ inline RowsPlan plan_rows(const GemvShape& shape, int element_bytes, const Devic
   // A few steps for each thread pay for its set-up, but a team should still read whole cache lines.
   constexpr int64_t kStepsPerThread = 4;
   const int64_t widest = std::min<int64_t>(packs, kMaxThreads);
-  // In single elements that takes a warp, of which a triangle's short rows would leave too much idle.
-  const int64_t narrowest = plan.in_packs || shape.part != Triangle::Full ? kPacksPerCacheLine : kWarpSize;
+  // In single elements that takes half a warp, of which a triangle's short rows would leave too much idle.
+  const int64_t narrowest =
+      plan.in_packs || shape.part != Triangle::Full ? kPacksPerCacheLine : kWarpSize / 2;
   int64_t team = std::min(widest, std::max(packs / kStepsPerThread, narrowest));
   while (team < widest && groups * team < saturating_threads(device)) team *= 2;
   plan.team = static_cast<int>(team);
@@ -229,14 +250,19 @@ struct ColumnsPlan {
 inline ColumnsPlan plan_columns(const GemvShape& shape, DType dtype, const DeviceLimits& device) {
   const int pack = kPackBytes / size_of(dtype);
   const int64_t packs = ceil_div<int64_t>(shape.rows, pack);
+  ColumnsPlan plan;
+  plan.in_packs =
+      shape.row_stride == 1 && shape.rows % pack == 0 && (shape.cols == 1 || shape.col_stride % pack == 0);
   // Many columns for each thread pay for its set-up, as long as the threads still fill the GPU.
   const int64_t affordable = shape.items * packs * shape.cols / saturating_threads(device);
-  const int64_t cols_per_thread = affordable >= 32 ? 32 : affordable >= 8 ? 8 : 2;
+  const int64_t cols_per_thread = affordable >= 16 ? 16 : affordable >= 8 ? 8 : 2;
   const bool plenty = cols_per_thread > 2;
   const int64_t deepest = std::max<int64_t>(1, shape.cols / cols_per_thread);
   // A team that takes whole columns reads one stretch of memory. Those of a triangle would leave half idle.
-  constexpr int64_t kStripPacks = 16, kWholeColumnPacks = 64;
-  const int64_t strip = packs <= kWholeColumnPacks && shape.part == Triangle::Full ? packs : kStripPacks;
+  // Strips that are not aligned would also share sectors.
+  constexpr int64_t kStripPacks = 16;
+  const int64_t most_whole_packs = plan.in_packs ? 64 : 128;
+  const int64_t strip = packs <= most_whole_packs && shape.part == Triangle::Full ? packs : kStripPacks;
   const int64_t widest =
       std::max<int64_t>(plenty ? strip : kPacksPerCacheLine, kMaxThreads / next_power_of_two(deepest));
   const int64_t strips = ceil_div(packs, widest);
@@ -254,9 +280,6 @@ inline ColumnsPlan plan_columns(const GemvShape& shape, DType dtype, const Devic
     most_threads = kMaxColumnsThreads / (width * pack) * (width * pack);
   }
 
-  ColumnsPlan plan;
-  plan.in_packs =
-      shape.row_stride == 1 && shape.rows % pack == 0 && (shape.cols == 1 || shape.col_stride % pack == 0);
   plan.depth = static_cast<int>(std::min(deepest, most_threads / width));
   const auto team = static_cast<int>(width * plan.depth);
   plan.width = Divisor(width);
@@ -264,7 +287,10 @@ inline ColumnsPlan plan_columns(const GemvShape& shape, DType dtype, const Devic
   plan.teams_per_block = static_cast<int>(most_threads / team);
   plan.strips = WideDivisor(ceil_div(packs, width));
   const int64_t teams = shape.items * plan.strips.value();
-  plan.split = split_columns(shape.cols, plan.depth, teams * team, device);
+  // Half as many threads keep the memory busy if they load packs. That pays in 16 bits, where the parts weigh
+  // most.
+  const int weight = plan.in_packs && shape.part == Triangle::Full && size_of(dtype) == 2 ? 2 : 1;
+  plan.split = split_columns(shape.cols, plan.depth, teams * team * weight, device);
   plan.tasks = teams * plan.split.parts.value();
   const int threads = plan.teams_per_block * team;
   plan.launch = {ceil_div<int64_t>(plan.tasks, plan.teams_per_block), threads,

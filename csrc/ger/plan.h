@@ -47,14 +47,13 @@ inline std::optional<GerKernel> staged_ger_kernel(const GerProblem& problem, int
 // Each store of GerKernel::Packs covers a quarter of a matrix, or a row of a flat one. That should be whole
 // cache lines, or many.
 inline bool suits_packs(const GerProblem& problem) {
-  constexpr int64_t kLineBytes = kPacksPerCacheLine * kPackBytes;
   const int bytes = size_of(problem.dtype);
   for (const View& view : {problem.out, problem.A}) {
     if (view.data != nullptr && row_access_bytes(view, problem.batch, bytes) < kPackBytes) return false;
   }
   const int64_t row_bytes = problem.out.cols * bytes, matrix_bytes = problem.out.rows * row_bytes;
-  return matrix_bytes % (4 * kLineBytes) == 0 || matrix_bytes >= kStagedBytes ||
-         (is_flat(problem) && row_bytes >= kLineBytes);
+  return matrix_bytes % (4 * kCacheLineBytes) == 0 || matrix_bytes >= kStagedBytes ||
+         (is_flat(problem) && row_bytes >= kCacheLineBytes);
 }
 
 inline GerKernel choose_ger_kernel(const GerProblem& problem, const DeviceLimits& device) {

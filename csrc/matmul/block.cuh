@@ -60,12 +60,17 @@ struct ProductBlock {
     const auto as_columns = [&](const SharedItems<T>& vectors) {
       return SharedMatrix<T>{vectors[first].data, vectors.first.row_pitch, step * vectors.item_pitch};
     };
-    add_product(
-        sums,
-        RowReader<T, kRows, Access::Elements>(as_columns(A), rows.first, rows.step, factors.A.tile.rows - 1),
-        RowReader<T, kQuad, Access::Elements>(as_columns(B.transposed()), cols.first, cols.step,
-                                              factors.B.tile.cols - 1),
-        ceil_div(end - first, step));
+    const auto add = [&](auto access) {
+      add_product(
+          sums,
+          RowReader<T, kRows, access.value>(as_columns(A), rows.first, rows.step, factors.A.tile.rows - 1),
+          RowReader<T, kQuad, access.value>(as_columns(B.transposed()), cols.first, cols.step,
+                                            factors.B.tile.cols - 1),
+          ceil_div(end - first, step));
+    };
+    // Vectors have no quads but those down their column.
+    if (factors.a_access == Access::Elements) return add(AccessTag<Access::Elements>{});
+    add(AccessTag<Access::ColumnQuads>{});
   }
 
   // Calls `visit(row, col, sum)` for the elements that lie inside the result.

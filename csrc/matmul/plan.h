@@ -95,9 +95,13 @@ inline MatmulKernel choose_matmul_kernel(const MatmulProblem& problem, const Fac
   constexpr int64_t kMinTallResultsPerMultiprocessor = 3;
   const bool large = A.rows * B.cols >= kMinTallElements &&
                      problem.batch.count >= kMinTallResultsPerMultiprocessor * device.multiprocessors;
-  // Nor do they pay if the last one is half empty. Quads that run down the columns must fill it.
-  const int spare_rows = round_up(A.rows, 2 * kQuad) - A.rows;
-  const bool fills_tall = spare_rows < (factors.a_access == Access::ColumnQuads ? 1 : kQuad);
+  // Nor do they pay if the last one is half empty, unless they save reading single elements and fill their
+  // warps.
+  const int tall_blocks = ceil_div(A.rows, 2 * kQuad) * ceil_div(B.cols, kQuad);
+  const int tasks = tall_blocks * std::max(1, 3 * kWarpSize / tall_blocks);
+  const bool fills_warps = 8 * tasks >= 7 * round_up(tasks, kWarpSize);
+  const bool fills_tall =
+      round_up(A.rows, 2 * kQuad) - A.rows < kQuad || (factors.a_access == Access::Elements && fills_warps);
   return large && fills_tall && problem.dtype != DType::Float64 ? MatmulKernel::TallQuads
                                                                 : MatmulKernel::Quads;
 }

@@ -34,9 +34,10 @@ constexpr bool is_tall_product(const View& matrix, int64_t consecutive_sharing_v
 }
 
 // A matrix of one column times a vector is both a gemv and a ger. The latter costs less for each item on the
-// CPU, and on CUDA when it has an addend to read.
+// CPU, and on CUDA when it has an addend to read or is too long for a block to hold many.
 constexpr bool scales_vector_as_outer_product(const View& A, bool has_addend, bool on_cuda) {
-  return A.cols == 1 && (has_addend || !on_cuda);
+  constexpr int64_t kMostShortRows = 256;
+  return A.cols == 1 && (has_addend || !on_cuda || A.rows > kMostShortRows);
 }
 
 constexpr bool has_small_result(const View& A, const View& B) {

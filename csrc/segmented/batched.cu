@@ -90,8 +90,12 @@ class ElementOfItems {
   bool is_written_, has_y_, has_s_;
 };
 
+// As many blocks as leave a thread the registers for its loads in flight, which short rows have most of.
 template <class T, int kMaxCols>
-__global__ void __launch_bounds__(kMaxThreads, sizeof(T) == 8 ? 2 : 4)
+__global__ void __launch_bounds__(kStagedThreads, sizeof(T) == 8   ? 4
+                                                  : kMaxCols == 4  ? 5
+                                                  : sizeof(T) == 2 ? 7
+                                                                   : 8)
     segmented_batched_kernel(const __grid_constant__ SegmentedGemvProblem problem,
                              const __grid_constant__ BatchedSegmentsPlan plan, const ResultWriter<T> write) {
   follow_previous_kernel();

@@ -6,15 +6,9 @@
 
 namespace glass::gpu {
 
-// The elements from the first of a view's matrix to its last.
-inline int64_t reach(const View& view) {
-  return (view.rows - 1) * view.row_stride + (view.cols - 1) * view.col_stride + 1;
-}
-
-// The same for all segments of the whole batch.
+// The elements from the first of all segments to their last.
 inline int64_t reach(const SegmentedView& operand, const Batch& batch) {
-  return batch.offset(batch.count - 1, operand.view.batch_strides) + (operand.limit - 1) * operand.step +
-         reach(operand.view);
+  return reach(operand.view, batch) + (operand.limit - 1) * operand.step;
 }
 
 struct Gather {

@@ -12,6 +12,7 @@ namespace {
 template <class T>
 struct SegmentSource {
   using Element = T;
+  static constexpr bool kRepeatsMatrices = true;
   SegmentedGemvProblem problem;
   WideDivisor segments;
   ResultWriter<T> write;
@@ -91,7 +92,7 @@ void launch_segments(SegmentedKernel kernel, const SegmentSource<T>& source, Cud
 }  // namespace glass::gpu
 
 void glass::run_on_cuda(const SegmentedGemvProblem& problem, CudaContext& context) {
-  const gpu::SegmentedKernel kernel = gpu::choose_segmented_kernel(problem);
+  const gpu::SegmentedKernel kernel = gpu::choose_segmented_kernel(problem, context.device);
   if (kernel == gpu::SegmentedKernel::Ordered) return gpu::launch_ordered(problem, context);
   if (const auto plan = gpu::plan_grouped(problem, context.device))
     return gpu::launch_grouped(problem, *plan, context);

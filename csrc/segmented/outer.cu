@@ -13,45 +13,85 @@ struct Product {
 };
 static_assert(sizeof(Product<float>) == kProductBytes);
 
-// kCount elements that follow each other along the rows of the result.
-template <class T, int kCount>
-class AdjacentElements {
- public:
-  GLASS_DEVICE AdjacentElements(const SegmentedGerProblem& problem, const OuterPlan& plan, int64_t patch)
-      : problem_(problem), first_(plan.across.divide(patch * kCount)) {}
+// A thread's share of its block's products: every `step`-th of them, or of their runs, from `first`.
+template <class T>
+struct Share {
+  const Product<T>* products;
+  int count, first, step;
+};
 
-  GLASS_DEVICE void add(const Product<T>& product) {
-    const int64_t x_stride = problem_.x.view.row_stride, y_stride = problem_.y.view.row_stride;
-    const T* x = product.x + first_.quotient * x_stride;
-    int64_t col = first_.remainder;
+// kCount elements that follow each other along the rows of each product.
+template <class T, int kCount>
+struct AdjacentElements {
+  GLASS_DEVICE static void compute(const SegmentedGerProblem& problem, const OuterPlan& plan, int64_t patch,
+                                   const Share<T>& share, const ResultWriter<T>& write) {
+    const View& out = problem.out.view;
+    auto [row, col] = plan.across.divide(patch * kCount);
+    const int64_t in_result = row * out.row_stride + col * out.col_stride;
+    int64_t in_x[kCount], in_y[kCount];
 #pragma unroll
-    for (Compute<T>& sum : sums_) {
-      sum += widen(*x) * widen(product.y[col * y_stride]);
-      if (++col == problem_.out.view.cols) col = 0, x += x_stride;
+    for (int i = 0; i < kCount; ++i) {
+      in_x[i] = row * problem.x.view.row_stride;
+      in_y[i] = col * problem.y.view.row_stride;
+      if (++col == out.cols) col = 0, ++row;
+    }
+
+    // Few bytes are read, so the wait for them is what must be shared.
+    constexpr int kInFlight = kCount == 1 ? 4 : 2;
+#pragma unroll 1
+    for (int first = share.first; first < share.count; first += kInFlight * share.step) {
+      T x[kInFlight][kCount] = {}, y[kInFlight][kCount] = {};
+      int64_t targets[kInFlight];
+#pragma unroll
+      for (int k = 0, index = first; k < kInFlight; ++k, index += share.step) {
+        const Product<T> product =
+            index < share.count ? share.products[index] : Product<T>{nullptr, nullptr, -1};
+        targets[k] = product.out;
+#pragma unroll
+        for (int i = 0; i < kCount; ++i) {
+          if (product.x != nullptr) x[k][i] = product.x[in_x[i]], y[k][i] = product.y[in_y[i]];
+        }
+      }
+#pragma unroll
+      for (int k = 0; k < kInFlight; ++k) {
+        Compute<T> values[kCount];
+#pragma unroll
+        for (int i = 0; i < kCount; ++i)
+          values[i] = widen(x[k][i]) * widen(y[k][i]) * static_cast<Compute<T>>(problem.alpha);
+        if (targets[k] < 0) continue;
+        if constexpr (kCount == 1) {
+          write(targets[k] + in_result, values[0]);
+        } else {
+          write(targets[k] + in_result, values);
+        }
+      }
     }
   }
+};
 
-  GLASS_DEVICE void flush(const ResultWriter<T>& write, int64_t out) {
-    const View& view = problem_.out.view;
-    const int64_t offset = out + first_.quotient * view.row_stride + first_.remainder * view.col_stride;
-#pragma unroll
-    for (Compute<T>& sum : sums_) sum *= static_cast<Compute<T>>(problem_.alpha);
-    if constexpr (kCount == 1) {
-      write(offset, sums_[0]);
-    } else {
-      write(offset, sums_);
+// 4 x 4 elements, summed over a run of products for as long as those have one destination.
+template <class T>
+class BlockOfElements {
+ public:
+  GLASS_DEVICE static void compute(const SegmentedGerProblem& problem, const OuterPlan& plan, int64_t patch,
+                                   const Share<T>& share, const ResultWriter<T>& write) {
+    const Product<T>* products = share.products;
+#pragma unroll 1
+    for (int first = share.first * plan.run_length; first < share.count;
+         first += share.step * plan.run_length) {
+      const int end = min(first + plan.run_length, share.count);
+      for (int i = first; i < end;) {
+        BlockOfElements block(problem, plan, patch);
+        const int64_t out = products[i].out;
+        do {
+          if (products[i].x != nullptr) block.add(products[i]);
+        } while (++i < end && products[i].out == out);
+        if (out >= 0) block.flush(write, out);
+      }
     }
   }
 
  private:
-  const SegmentedGerProblem& problem_;
-  WideDivisor::Result first_;
-  Compute<T> sums_[kCount] = {};
-};
-
-template <class T>
-class BlockOfElements {
- public:
   GLASS_DEVICE BlockOfElements(const SegmentedGerProblem& problem, const OuterPlan& plan, int64_t patch)
       : problem_(problem) {
     const auto [down, across] = plan.across.divide(patch);
@@ -90,7 +130,6 @@ class BlockOfElements {
     }
   }
 
- private:
   GLASS_DEVICE static Pack<T, kQuad> read(const T* vector, int64_t stride, int64_t first, int count) {
     vector += first * stride;
     if (count == kQuad && stride == 1 && misalignment(vector) % Pack<T, kQuad>::kWordBytes == 0)
@@ -177,22 +216,10 @@ __global__ void __launch_bounds__(kMaxThreads)
   }
   if (!__syncthreads_or(any)) return;
 
-#pragma unroll 1
-  for (uint32_t task = threadIdx.x;; task += blockDim.x) {
-    const auto [run, own] = plan.patches_per_block.divide(task);
-    const int64_t patch = part * plan.patches_per_block.value() + own;
-    int i = run * plan.run_length;
-    if (i >= count || patch >= plan.patches) return;
-    const int end = min(i + plan.run_length, count);
-    while (i < end) {
-      Elements elements(problem, plan, patch);
-      const int64_t out = products[i].out;
-      do {
-        if (products[i].x != nullptr) elements.add(products[i]);
-      } while (++i < end && products[i].out == out);
-      if (out >= 0) elements.flush(write, out);
-    }
-  }
+  const auto [layer, own] = plan.patches_per_block.divide(threadIdx.x);
+  const int64_t patch = part * plan.patches_per_block.value() + own;
+  if (static_cast<int>(layer) < plan.layers && patch < plan.patches)
+    Elements::compute(problem, plan, patch, {products, count, static_cast<int>(layer), plan.layers}, write);
 }
 
 // The kernels write along rows, so a column-major result is computed as its transpose.

@@ -30,7 +30,8 @@ inline bool suits_batched_kernel(const SegmentedGemvProblem& problem) {
          problem.segments <= INT32_MAX / problem.out.view.rows / batch.count;
 }
 
-inline SegmentedKernel choose_segmented_kernel(const SegmentedGemvProblem& problem) {
+inline SegmentedKernel choose_segmented_kernel(const SegmentedGemvProblem& problem,
+                                               const DeviceLimits& device) {
   if (problem.accumulate && problem.deterministic) return SegmentedKernel::Ordered;
   if (suits_batched_kernel(problem)) return SegmentedKernel::Batched;
   const View& A = problem.A.view;
@@ -41,7 +42,11 @@ inline SegmentedKernel choose_segmented_kernel(const SegmentedGemvProblem& probl
       problem.addressing == Addressing::Rows ? problem.A.limit : problem.A.limit / (A.rows * A.cols) + 1;
   constexpr int64_t kMinReuses = 8, kMinReusedBytes = 1024;
   const bool reused = problem.segments >= kMinReuses * matrices && A.rows * A.cols * bytes >= kMinReusedBytes;
-  if (!reused && suits_staging(A, bytes, moves_in_packs(A, problem.batch, bytes)))
+  // In packs, a gather of large matrices gains nothing over the direct kernels.
+  const bool in_packs = moves_in_packs(A, problem.batch, bytes);
+  if (!reused &&
+      (suits_staging(A, bytes, in_packs) ||
+       (!in_packs && suits_staging_when_many(A, bytes, problem.batch.count * problem.segments, device))))
     return SegmentedKernel::Staged;
   return direct_gemv_kernel(A) == GemvKernel::Rows ? SegmentedKernel::Rows : SegmentedKernel::Columns;
 }
@@ -117,7 +122,7 @@ inline StagedSegmentsPlan plan_staged_segments(const SegmentedGemvProblem& probl
                     : items >= 4 * per_sector ? per_sector
                                               : 1);
   plan.items_per_block = items;
-  plan.launch = {ceil_div<int64_t>(plan.items, items), kStagedThreads,
+  plan.launch = {ceil_div<int64_t>(plan.items, items), staged_gemv_threads(plan.A.tile),
                  place({&plan.A.tile, &plan.x.tile}, items, items * kTableBytes)};
   return plan;
 }
@@ -182,19 +187,20 @@ enum class Pass : uint8_t {
 inline constexpr int kProductBytes = 3 * sizeof(int64_t);
 
 // Products are taken in the order: result, segment, term. A thread adds up a run of them for as long as they
-// have one destination. A block takes several runs, or some of the patches of one.
+// have one destination. A block takes the same patches of several runs, and a thread one of those patches.
 struct OuterPlan {
   LaunchSize launch;
   Pass pass = Pass::All;
   Patch patch = Patch::Element;
   int64_t products = 0, patches = 0;
   int run_length = 1, products_per_block = 1;
+  int layers = 1;  // of threads, which take turns at the runs
   Divisor patches_per_block;
   WideDivisor blocks_per_run, across, segments, terms;
 };
 
 inline OuterPlan plan_outer(const SegmentedGerProblem& problem, Pass pass, const DeviceLimits& device) {
-  constexpr int64_t kMaxRunLength = 128, kMinRunForBlocks = 4, kMaxProducts = 1024, kPatchesPerThread = 8;
+  constexpr int64_t kMaxRunLength = 128, kMaxProducts = 1024;
   const View& out = problem.out.view;
   const int64_t elements = out.rows * out.cols;
   OuterPlan plan;
@@ -212,7 +218,7 @@ inline OuterPlan plan_outer(const SegmentedGerProblem& problem, Pass pass, const
   // There are wide atomics only for float32, from sm_90 on.
   const bool writes_quads = !problem.accumulate || pass == Pass::Owners ||
                             (problem.dtype != DType::Float64 && device.architecture >= 90);
-  if (plan.run_length >= kMinRunForBlocks) {
+  if (plan.run_length > 1) {
     plan.patch = Patch::Block;
   } else if (dense && elements % kQuad == 0 && writes_quads) {
     plan.patch = Patch::Quad;
@@ -223,17 +229,25 @@ inline OuterPlan plan_outer(const SegmentedGerProblem& problem, Pass pass, const
   plan.across = WideDivisor(plan.patch == Patch::Block ? blocks_across : out.cols);
 
   const int64_t runs = ceil_div<int64_t>(plan.products, plan.run_length);
-  const int64_t per_thread = std::clamp<int64_t>(runs * plan.patches / saturating_threads(device), 1,
-                                                 plan.run_length > 1    ? 1
-                                                 : pass == Pass::Others ? 8 * kPatchesPerThread
-                                                                        : kPatchesPerThread);
-  const int64_t tasks_per_block = per_thread * kMaxThreads;
-  const int64_t runs_per_block =
-      std::clamp<int64_t>(tasks_per_block / plan.patches, 1, kMaxProducts / plan.run_length);
-  plan.blocks_per_run = WideDivisor(ceil_div(plan.patches, tasks_per_block));
-  plan.patches_per_block = Divisor(std::min(plan.patches, tasks_per_block));
+  // A thread should write about 128 bytes, to pay for finding its patch.
+  const int64_t most_runs = plan.patch == Patch::Block  ? 1
+                            : pass == Pass::Others      ? 64
+                            : plan.patch == Patch::Quad ? 8
+                                                        : 32;
+  const int64_t per_thread =
+      std::clamp<int64_t>(runs * plan.patches / saturating_threads(device), 1, most_runs);
+  plan.blocks_per_run = WideDivisor(ceil_div<int64_t>(plan.patches, kMaxThreads));
+  // Blocks that share a product split it between cache lines.
+  const int64_t patches =
+      plan.patches <= kMaxThreads
+          ? plan.patches
+          : round_up<int64_t>(ceil_div(plan.patches, plan.blocks_per_run.value()), kWarpSize);
+  plan.patches_per_block = Divisor(patches);
+  plan.layers = static_cast<int>(kMaxThreads / patches);
+  const int64_t runs_per_block = std::min(plan.layers * per_thread, kMaxProducts / plan.run_length);
   plan.products_per_block = static_cast<int>(runs_per_block * plan.run_length);
-  plan.launch = {ceil_div(runs, runs_per_block) * plan.blocks_per_run.value(), kMaxThreads,
+  plan.launch = {ceil_div(runs, runs_per_block) * plan.blocks_per_run.value(),
+                 static_cast<int>(round_up<int64_t>(plan.layers * patches, kWarpSize)),
                  plan.products_per_block * kProductBytes};
   return plan;
 }

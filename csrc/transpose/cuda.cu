@@ -28,6 +28,10 @@ struct TransposeTile {
 
   Range<int> lines;  // negative in the halo
   int length;
+  // A line that is read in words starts as far into its first word as it does in the operand.
+  uint32_t first_indent = 0, indent_step = 0;
+
+  GLASS_DEVICE int indent(int line) const { return (first_indent + line * indent_step) % kWord; }
 
   // Lines that share a word of the result lie far apart, which leaves neighbouring words an odd pitch apart.
   GLASS_DEVICE T& operator()(int line, int element) const {
@@ -36,34 +40,48 @@ struct TransposeTile {
     return reinterpret_cast<T*>(shared_memory())[slot * kPitch + element];
   }
 
-  template <int kStep>
-  GLASS_DEVICE void load(const T* in, int64_t line_stride, int64_t element_stride) const {
-    constexpr int kAcross = kLength / kStep, kDown = kMaxThreads / kAcross;
-    const int element = threadIdx.x % kAcross * kStep;
+  GLASS_DEVICE void load_words(const T* in, int64_t line_stride) {
+    first_indent = reinterpret_cast<uintptr_t>(in) / sizeof(T);
+    indent_step = line_stride;
+    constexpr int kAcross = kLength / kWord, kDown = kMaxThreads / kAcross, kBytes = kWord * sizeof(T);
+    const int element = threadIdx.x % kAcross * kWord;
     int line = lines.begin + static_cast<int>(threadIdx.x) / kAcross;
+    // All of a thread's lines have one indent.
+    if (const int first = element - indent(line); first < length) {
+      const T* word = in + line * line_stride + first;
+#pragma unroll 4
+      for (; line < lines.end; line += kDown, word += kDown * line_stride)
+        copy_async_and_fetch_around<kBytes>(&(*this)(line, element), word);
+    }
+    // An indent pushes the end of a line into its padding.
+    for (line = lines.begin + static_cast<int>(threadIdx.x); kWord > 1 && line < lines.end;
+         line += kMaxThreads) {
+      if (const int first = kLength - indent(line); first < length)
+        copy_async<kBytes>(&(*this)(line, kLength), in + line * line_stride + first);
+    }
+  }
+
+  GLASS_DEVICE void load_elements(const T* in, int64_t line_stride, int64_t element_stride) const {
+    constexpr int kDown = kMaxThreads / kLength, kInFlight = sizeof(T) <= 4 ? 16 : 64 / sizeof(T);
+    const int element = threadIdx.x % kLength;
+    int line = lines.begin + static_cast<int>(threadIdx.x) / kLength;
     if (element >= length) return;
     in += line * line_stride + element * element_stride;
-    if constexpr (kStep == kWord) {
-#pragma unroll 4
-      for (; line < lines.end; line += kDown, in += kDown * line_stride)
-        copy_async<kStep * sizeof(T)>(&(*this)(line, element), in);
-    } else {
-      constexpr int kInFlight = 24;
 #pragma unroll 1
-      for (; line < lines.end; line += kInFlight * kDown) {
-        T values[kInFlight];
+    for (; line < lines.end; line += kInFlight * kDown) {
+      T values[kInFlight];
 #pragma unroll
-        for (int i = 0; i < kInFlight; ++i, in += kDown * line_stride)
-          values[i] = line + i * kDown < lines.end ? *in : T{};
+      for (int i = 0; i < kInFlight; ++i, in += kDown * line_stride)
+        values[i] = line + i * kDown < lines.end ? *in : T{};
 #pragma unroll
-        for (int i = 0; i < kInFlight; ++i) {
-          if (line + i * kDown < lines.end) (*this)(line + i * kDown, element) = values[i];
-        }
+      for (int i = 0; i < kInFlight; ++i) {
+        if (line + i * kDown < lines.end) (*this)(line + i * kDown, element) = values[i];
       }
     }
   }
 
-  // A whole tile without a halo. A thread reads a square of elements as words, and turns it in registers.
+  // A whole tile without a halo or indents. A thread reads a square of elements as words, and turns it in
+  // registers.
   GLASS_DEVICE void store_squares(T* out, int64_t row_stride) const {
     constexpr int kAcross = kLines / kWord, kDown = kMaxThreads / kAcross * kWord;
     const int line = threadIdx.x % kAcross * kWord, first = threadIdx.x / kAcross * kWord;
@@ -96,7 +114,7 @@ struct TransposeTile {
       bool inside[kWord];
 #pragma unroll
       for (int i = 0; i < kWord; ++i) {
-        sources[i] = &(*this)(line + i, first);
+        sources[i] = &(*this)(line + i, first + indent(line + i));
         inside[i] = lines.begin <= line + i && line + i < lines.end;
       }
       if (line + kWord <= lines.begin || line >= lines.end) continue;
@@ -131,18 +149,23 @@ __global__ void __launch_bounds__(kMaxThreads, 4)
   const auto [item, down] = plan.tiles_down.divide(item_and_down);
   const int64_t row = down * Tile::kLength, col = across * Tile::kLines;
   const View &in = problem.in, &out = problem.out;
-  const Tile tile{{col > 0 ? -plan.halo : 0, static_cast<int>(min(out.cols - col, int64_t{Tile::kLines}))},
-                  static_cast<int>(min(out.rows - row, int64_t{Tile::kLength}))};
+  Tile tile{{col > 0 ? -plan.halo : 0, static_cast<int>(min(out.cols - col, int64_t{Tile::kLines}))},
+            static_cast<int>(min(out.rows - row, int64_t{Tile::kLength}))};
 
   const T* source = in.item<T>(problem.batch, item) + row * in.row_stride + col * in.col_stride;
-  if (plan.reads_words) {
-    tile.template load<Tile::kWord>(source, in.col_stride, in.row_stride);
+  const int64_t offset = source - static_cast<const T*>(in.data);
+  const bool words_are_inside =
+      offset + tile.lines.begin * in.col_stride >= Tile::kWord - 1 &&
+      offset + (tile.lines.end - 1) * in.col_stride + tile.length + Tile::kWord - 1 <= plan.window_limit;
+  if (plan.reads_words || words_are_inside) {
+    tile.load_words(source, in.col_stride);
   } else {
-    tile.template load<1>(source, in.col_stride, in.row_stride);
+    tile.load_elements(source, in.col_stride, in.row_stride);
   }
   finish_staging();
   T* target = out.item<T>(problem.batch, item) + row * out.row_stride + col;
-  if (Tile::kWord > 1 && plan.halo == 0 && tile.lines.end == Tile::kLines && tile.length == Tile::kLength) {
+  if (Tile::kWord > 1 && plan.reads_words && plan.halo == 0 && tile.lines.end == Tile::kLines &&
+      tile.length == Tile::kLength) {
     tile.store_squares(target, out.row_stride);
   } else {
     tile.store(target, out.row_stride);

@@ -28,12 +28,14 @@ inline TransposeKernel choose_transpose_kernel(const TransposeProblem& problem) 
                                                       : TransposeKernel::Tiled;
 }
 
+// Blocks have twice the usual threads, so half as many fit, and shorter ones overlap better.
+inline constexpr int kStagedTransposeBytes = 12 * 1024;
+
 template <class Run>
 void for_each_slice(const TransposeProblem& problem, Run run) {
   const View& in = problem.in;
-  // Blocks have twice the usual threads, so half as many fit, and shorter ones overlap better.
-  constexpr int kSliceBytes = 12 * 1024;
-  const int64_t length = lines_per_slice(std::min(in.rows, in.cols) * problem.element_bytes, kSliceBytes);
+  const int64_t length =
+      lines_per_slice(std::min(in.rows, in.cols) * problem.element_bytes, kStagedTransposeBytes);
   for_each_slicing(problem, problem.element_bytes, in.rows > in.cols ? Axis::Rows : Axis::Columns, length,
                    {&TransposeProblem::in, &TransposeProblem::out}, {}, run);
 }
@@ -51,7 +53,8 @@ inline StagedTransposePlan plan_staged_transpose(const TransposeProblem& problem
   StagedTransposePlan plan;
   plan.in = plan_staging(problem.in, bytes, problem.batch, {/*lines=*/true}, Use::Overwritten);
   plan.out = plan_transfer(problem.out, problem.batch, plan.in.tile);
-  plan.items_per_block = items_per_block(problem.batch.count, plan.in.tile.matrix_bytes, device);
+  plan.items_per_block =
+      items_per_block(problem.batch.count, plan.in.tile.matrix_bytes, device, kStagedTransposeBytes);
   plan.launch = {ceil_div<int64_t>(problem.batch.count, plan.items_per_block), kMaxThreads,
                  place({&plan.in.tile}, plan.items_per_block)};
   return plan;
@@ -63,9 +66,10 @@ struct TileShape {
 };
 
 GLASS_HOST_DEVICE constexpr TileShape transpose_tile(int element_bytes) {
-  // Both sides of a tile move in runs of at least 256 bytes, save for 1-byte elements' 128.
+  // Memory is slower in runs of under 256 bytes. A tile of narrow elements stays small by reading half of
+  // one, and leaves the other half in the L2 cache for its neighbour.
   if (element_bytes == 1) return {256, 32};
-  if (element_bytes == 2) return {128, 64};
+  if (element_bytes == 2) return {128, 32};
   return element_bytes == 4 ? TileShape{64, 64} : element_bytes == 8 ? TileShape{64, 32} : TileShape{32, 32};
 }
 
@@ -84,6 +88,9 @@ struct TiledTransposePlan {
   WideDivisor tiles_across, tiles_down;  // of the result
   int halo = 0;
   bool reads_words = false;
+  // Otherwise dense lines are read as the aligned words that they touch, if those lie within this many
+  // elements.
+  int64_t window_limit = 0;
 };
 
 inline TiledTransposePlan plan_tiled_transpose(const TransposeProblem& problem) {
@@ -94,7 +101,10 @@ inline TiledTransposePlan plan_tiled_transpose(const TransposeProblem& problem) 
   plan.halo = rows_start_on_sectors(problem.out, problem.batch, bytes) ? 0 : transpose_halo(bytes);
   plan.tiles_across = WideDivisor(ceil_div<int64_t>(problem.out.cols + plan.halo, tile.lines));
   plan.tiles_down = WideDivisor(ceil_div<int64_t>(problem.out.rows, tile.words * word_bytes / bytes));
-  plan.reads_words = row_access_bytes(problem.in.transposed(), problem.batch, bytes) >= word_bytes;
+  if (problem.in.row_stride == 1) {
+    plan.reads_words = row_access_bytes(problem.in.transposed(), problem.batch, bytes) >= word_bytes;
+    plan.window_limit = reach(problem.in, problem.batch);
+  }
 
   plan.launch = {problem.batch.count * plan.tiles_across.value() * plan.tiles_down.value(), kMaxThreads,
                  (tile.lines + transpose_halo(bytes)) * (tile.words + 1) * word_bytes};

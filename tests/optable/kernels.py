@@ -76,8 +76,8 @@ def launch(case):
     return written
 
 
-def kernels_launched_by(cases):
-    """For each case in turn, the names of our kernels that it launches."""
+def kernels_launched_by(cases, pattern="glass::gpu"):
+    """For each case in turn, the names of the kernels that it launches: by default, ours."""
     with profile(activities=[ProfilerActivity.CUDA]) as recording:
         for case in cases:
             # Marks where the case begins: starting a profiler for each would take far longer.
@@ -88,6 +88,6 @@ def kernels_launched_by(cases):
     for event in sorted(recording.profiler.kineto_results.events(), key=lambda event: event.start_ns()):
         if "spin_kernel" in event.name():
             launched.append(set())
-        elif "glass::gpu" in event.name():
+        elif re.search(pattern, event.name()):
             launched[-1].add(event.name())
     return launched

@@ -184,7 +184,7 @@ void expect_factoring(const Setting& s, const LaunchSize& size, const FactorTeam
 }
 
 void plan_factorisations(const Setting& s) {
-  if (routing::cuda_factors_with_aten(s.m, s.dtype, s.device.shared_bytes_per_block)) return;
+  if (routing::cuda_factors_with_aten(s.m, s.count, s.dtype, s.device.shared_bytes_per_block)) return;
   const View A = s.dense(s.m, s.m, s.row_major), out = s.dense(s.m, s.m);
   const CholeskyPlan plan = plan_cholesky({s.dtype, s.batch(), A, out, {}}, s.device);
   expect_factoring(s, plan.launch, plan.teams);
@@ -193,9 +193,9 @@ void plan_factorisations(const Setting& s) {
                         "cholesky's gradient");
   }
   if (routing::fuses_factor_gradient(s.m, s.n, s.dtype, /*on_cuda=*/true)) {
-    s.expect_launchable(
-        plan_factor_gradient({s.dtype, s.batch(), A, s.matrix(), s.matrix(), out}, s.device).launch,
-        "a factor's gradient");
+    FactorGradientProblem problem{s.dtype, s.batch(), A, s.matrix(), s.matrix(), out};
+    if (routing::fuses_solve_gradients(s.m, s.n, s.dtype, /*on_cuda=*/true)) problem.solved = s.matrix();
+    s.expect_launchable(plan_factor_gradient(problem, s.device).launch, "a factor's gradient");
   }
 }
 
@@ -234,12 +234,12 @@ void plan_segments(const Setting& s) {
     problem.accumulate = true;
     if (const auto plan = plan_grouped(problem, s.device))
       s.expect_launchable(plan->launch, "grouped segments");
-    if (record("SegmentedKernel", choose_segmented_kernel(problem)) == SegmentedKernel::Staged) {
+    if (record("SegmentedKernel", choose_segmented_kernel(problem, s.device)) == SegmentedKernel::Staged) {
       s.expect_launchable(plan_staged_segments(problem, s.device).launch, "staged segments");
     }
     SegmentedGemvProblem batched = problem;
     batched.batch = s.batch();
-    if (record("SegmentedKernel", choose_segmented_kernel(batched)) == SegmentedKernel::Batched) {
+    if (record("SegmentedKernel", choose_segmented_kernel(batched, s.device)) == SegmentedKernel::Batched) {
       const BatchedSegmentsPlan plan = plan_batched_segments(batched, s.device);
       s.expect_launchable(plan.launch, "batched segments");
       s.expect(plan.tasks == plan.item_step.value() * s.count * s.m, "the batch leaves rows out");
@@ -254,7 +254,7 @@ void plan_segments(const Setting& s) {
     for (const Pass pass : {Pass::All, Pass::Owners, Pass::Others})
       s.expect_launchable(plan_outer(outer, pass, s.device).launch, "outer products");
     problem.deterministic = true;
-    record("SegmentedKernel", choose_segmented_kernel(problem));
+    record("SegmentedKernel", choose_segmented_kernel(problem, s.device));
     s.expect_launchable(plan_ordered(problem).launch, "ordered sums");
   }
 }
@@ -263,8 +263,8 @@ void plan_segments(const Setting& s) {
 
 int main() {
   constexpr DeviceLimits kT4{40, 64 << 10, 75}, kRtx3060{28, 99 << 10, 86}, kH100{132, 227 << 10, 90};
-  constexpr int64_t kExtents[] = {1,  2,  3,  4,  6,   8,   16,  19,   32,   47,   48,   63,
-                                  64, 65, 90, 94, 125, 128, 129, 1000, 3000, 4096, 70001};
+  constexpr int64_t kExtents[] = {1,  2,  3,   4,   6,   8,   16,  19,  32,  47,   48,   63,   64,   65,
+                                  90, 94, 125, 128, 129, 136, 167, 232, 238, 1000, 3000, 4096, 70001};
   for (const DeviceLimits& device : {kT4, kRtx3060, kH100}) {
     for (const DType dtype : {DType::Float32, DType::Float64, DType::BFloat16}) {
       for (const int64_t count : {1, 7, 300, 100'000}) {

@@ -18,6 +18,9 @@ from optable.repeats import crowds
 EDGE_ORDERS = (1, 3, 31, 33)
 # Elements in a case's operands. A larger case is picked only for a kernel that no other reaches.
 LARGEST_CHEAP_CASE = 300_000
+# cuBLAS's 16-bit products on Hopper, which compute-sanitizer 13.0 cannot follow even in a bare torch.bmm:
+# initcheck misses their stores, and racecheck crashes if it is told to watch other kernels only.
+UNTRACEABLE = "nvjet"
 
 
 class Pick(NamedTuple):
@@ -49,7 +52,7 @@ def _survey(op_and_dtype):
     crowded = list(crowds(op, dtype, "cuda"))
     sizes = [sample.numel for sample in _samples(op)] + [case.numel for case in crowded]
     plain = (Case(op, sample, dtype, "cuda") for sample in _samples(op))
-    launched = kernels_launched_by(itertools.chain(plain, crowded))
+    launched = kernels_launched_by(itertools.chain(plain, crowded), f"glass::gpu|{UNTRACEABLE}")
     torch.cuda.empty_cache()
     return list(zip(sizes, launched, strict=True))
 
@@ -63,6 +66,8 @@ def select(cases_per_kernel, processes):
     picks, by_kernel = set(), collections.defaultdict(list)
     for job, survey in zip(jobs, surveys, strict=True):
         for candidate, (size, kernels) in enumerate(survey):
+            if any(UNTRACEABLE in kernel for kernel in kernels):
+                continue
             sized = size, Pick(*job, candidate)
             if candidate < len(EDGE_ORDERS):
                 picks.add(sized)

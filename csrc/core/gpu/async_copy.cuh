@@ -17,6 +17,18 @@ GLASS_DEVICE void copy_async(void* shared, const void* global) {
   }
 }
 
+// The same, and the L2 cache fetches all of the aligned 256 bytes that these lie in.
+template <int kBytes>
+GLASS_DEVICE void copy_async_and_fetch_around(void* shared, const void* global) {
+#if __CUDA_ARCH__ >= 800
+  const auto target = static_cast<uint32_t>(__cvta_generic_to_shared(shared));
+  asm volatile("cp.async.ca.shared.global.L2::256B [%0], [%1], %2;" ::"r"(target), "l"(global), "n"(kBytes)
+               : "memory");
+#else
+  copy_async<kBytes>(shared, global);
+#endif
+}
+
 // The same with a say in how the caches keep the bytes, which CUDA's own interface does not give.
 template <int kBytes, bool kThroughL1>
 class CachingCopy {

@@ -15,7 +15,8 @@ inline constexpr int kWarpSize = 32;
 inline constexpr int kMaxThreads = 256;
 inline constexpr int kPackBytes = 16;  // the widest load or store
 inline constexpr int kSectorBytes = 32;
-inline constexpr int kPacksPerCacheLine = 8;
+inline constexpr int kCacheLineBytes = 128;
+inline constexpr int kPacksPerCacheLine = kCacheLineBytes / kPackBytes;
 inline constexpr int kQuad = 4;  // the elements in a row of a block that is multiplied in registers
 
 struct LaunchSize {
@@ -34,6 +35,16 @@ inline int common_alignment(std::initializer_list<int64_t> byte_counts) {
   int64_t bits = kPackBytes;
   for (const int64_t count : byte_counts) bits |= count;
   return static_cast<int>(bits & -bits);
+}
+
+// The elements from the first of a view's matrix to its last.
+inline int64_t reach(const View& view) {
+  return (view.rows - 1) * view.row_stride + (view.cols - 1) * view.col_stride + 1;
+}
+
+// The same for the whole batch.
+inline int64_t reach(const View& view, const Batch& batch) {
+  return batch.offset(batch.count - 1, view.batch_strides) + reach(view);
 }
 
 // The alignment in bytes that the first elements of all items have.

@@ -87,6 +87,22 @@ struct Pack {
     return pack;
   }
 
+  // For bytes that no thread reads again: they bypass the L1 cache, and the L2 fetches their neighbours.
+  GLASS_DEVICE static Pack stream(const T* source) {
+    static_assert(sizeof(Pack) == kPackBytes);
+#if __CUDA_ARCH__ >= 800
+    uint4 word;
+    asm volatile("ld.global.L1::no_allocate.L2::256B.v4.u32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(word.x), "=r"(word.y), "=r"(word.z), "=r"(word.w)
+                 : "l"(source));
+    Pack pack;
+    memcpy(static_cast<void*>(&pack), &word, sizeof(pack));
+    return pack;
+#else
+    return load(source);
+#endif
+  }
+
   // For elements that are not adjacent or not aligned.
   GLASS_DEVICE static Pack gather(const T* source, int64_t stride) {
     Pack pack;

@@ -159,8 +159,8 @@ inline Transfer plan_transfer(const View& view, const Batch& batch, const Tile& 
   transfer.chunks_per_item = Divisor(transfer.item_elements / transfer.chunk);
   // Past the L1 cache, short lines that land apart are fetched several times, and a broadcast queues at one
   // slice of the L2 cache.
-  transfer.through_l1 = (batch.count > 1 && view.batch_strides.of[0] == 0) ||
-                        local.cols * bytes < kPacksPerCacheLine * kPackBytes;
+  transfer.through_l1 =
+      (batch.count > 1 && view.batch_strides.of[0] == 0) || local.cols * bytes < kCacheLineBytes;
   return transfer;
 }
 
