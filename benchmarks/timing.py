@@ -45,6 +45,15 @@ def capturable(device: torch.device) -> Iterator[None]:
         yield
 
 
+def release_cached_memory(device: torch.device) -> None:
+    """A capture does this too, but memory is slower for a while afterwards, in proportion to what was freed."""
+    if device.type != "cuda":
+        return
+    reserved = torch.cuda.memory_reserved(device)
+    torch.cuda.empty_cache()
+    time.sleep((reserved - torch.cuda.memory_reserved(device)) / _RELEASED_BYTES_PER_S)
+
+
 def device_time(calls: Sequence[Call], device: torch.device) -> float:
     """The median time of one of ``calls``, which are run in turn; on CUDA, as replays of one graph.
 
@@ -54,7 +63,7 @@ def device_time(calls: Sequence[Call], device: torch.device) -> float:
     if device.type != "cuda" or estimate > _SLOWEST_CAPTURED_US:
         return _median_interval(calls, estimate, device)
 
-    _release_cached_memory(device)
+    release_cached_memory(device)
     graph = torch.cuda.CUDAGraph()
     try:
         with torch.cuda.graph(graph, stream=_side_stream(device)):
@@ -110,13 +119,6 @@ def copy_bandwidth(device: torch.device) -> float:
     # A GPU that was idle takes some tens of copies to reach its clocks.
     intervals = _intervals([copy] * (100 if device.type == "cuda" else 8), device)
     return 2 * size / statistics.median(intervals[len(intervals) // 2 :]) * 1e6
-
-
-def _release_cached_memory(device: torch.device) -> None:
-    """A capture does this too, but memory is slower for a while afterwards, in proportion to what was freed."""
-    reserved = torch.cuda.memory_reserved(device)
-    torch.cuda.empty_cache()
-    time.sleep((reserved - torch.cuda.memory_reserved(device)) / _RELEASED_BYTES_PER_S)
 
 
 def _median_interval(calls: Sequence[Call], estimate: float, device: torch.device) -> float:

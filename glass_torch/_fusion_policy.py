@@ -12,7 +12,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 # Inductor unrolls a sum of fewer than 8 terms. A longer one in a matrix product is several times slower.
 _CUDA_MATMUL_TERMS = 7
-_CUDA_MATMUL_EXTENT = 16
+_CUDA_MATMUL_EXTENT = 64
 _CUDA_GEMV_TERMS = 64
 # Beyond this, a matrix that many vectors share is better kept on chip, as cuBLAS and our kernels do.
 _CUDA_SHARED_EXTENT = 16

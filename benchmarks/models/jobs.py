@@ -73,7 +73,7 @@ def measure(job: Job) -> dict[str, float]:
         estimate = timing.host_time(call, job.device, calls=1, rounds=2)
         calls = max(round(_ROUND_US / estimate), 1)
         times[name] = timing.host_time(call, job.device, calls=calls, rounds=3)
-    torch.cuda.empty_cache()
+    timing.release_cached_memory(job.device)
     return times
 
 

@@ -7,6 +7,8 @@
 
 #include <algorithm>
 
+#include "binding/launch.h"
+
 namespace glass::binding {
 namespace {
 
@@ -51,6 +53,15 @@ bool is_plain(const Tensor& tensor) {
       (tensor.requires_grad() && c10::GradMode::is_enabled()) || tensor._fw_grad(0).defined();
   // Tracing counts as a subclass.
   return !is_recorded && !tensor.is_neg() && !tensor._is_zerotensor() && !at::isTensorSubclassLike(tensor);
+}
+
+bool suits_cuda_kernel(const Tensor& grad, const Tensor& first, const Tensor& second, int operand_rank) {
+  const auto suits = [&](const Tensor& operand) {
+    return is_plain(operand) && operand.scalar_type() == grad.scalar_type() &&
+           batch_shape(operand.sym_sizes(), operand_rank) == batch_shape(grad.sym_sizes(), kMatrix);
+  };
+  return uses_cuda_backend(grad.device()) && is_plain(grad) && grad.numel() > 0 && suits(first) &&
+         suits(second);
 }
 
 Tensor add_tangents(const Tensor& a, const Tensor& b) {

@@ -20,6 +20,10 @@ Tensor addend_tangent(const Tensor& tangent, double beta);
 // wraps it.
 bool is_plain(const Tensor& tensor);
 
+// Whether a rule may hand `grad`, which holds matrices, and two operands straight to a CUDA kernel: all three
+// are plain and have elements, and agree in dtype and batch shape.
+bool suits_cuda_kernel(const Tensor& grad, const Tensor& first, const Tensor& second, int operand_rank);
+
 // Either may be undefined.
 Tensor add_tangents(const Tensor& a, const Tensor& b);
 

@@ -57,8 +57,8 @@ GLASS_DEVICE void mirror_half_product(const SharedMatrix<T>& L, Access access, c
       }
     });
   }
-  with_access(access_to_transpose(access), [&](auto tag) {
   // All threads of an item count the same rows, so that they read the same elements of L together.
+  with_access(access_to_transpose(access), [&](auto tag) {
 #pragma unroll 1
     for (int top = 0; top < n; top += kQuad) {
       const int below = top + kQuad;
@@ -174,8 +174,8 @@ struct FactorColumn {
   }
 };
 
-template <class Stored>
-__global__ void __launch_bounds__(kMaxThreads, sizeof(Stored) == 8 ? 1 : 2)
+template <class Stored, bool kSolves>
+__global__ void __launch_bounds__(kMaxThreads, (sizeof(Stored) == 8 ? 1 : 2) * (kSolves ? 2 : 1))
     factor_gradient_kernel(const __grid_constant__ Batch batch,
                            const __grid_constant__ FactorGradientPlan plan) {
   using T = Compute<Stored>;
@@ -187,7 +187,7 @@ __global__ void __launch_bounds__(kMaxThreads, sizeof(Stored) == 8 ? 1 : 2)
   const SharedItems<T> results = reserve<T>(plan.out, run);
   finish_staging();
   const int n = plan.order.value();
-  if (plan.solved.data != nullptr) {
+  if constexpr (kSolves) {
 #pragma unroll 1
     for (uint32_t task = threadIdx.x; task < run.count * plan.sides.value(); task += blockDim.x) {
       const auto [item, side] = plan.sides.divide(task);
@@ -204,10 +204,10 @@ __global__ void __launch_bounds__(kMaxThreads, sizeof(Stored) == 8 ? 1 : 2)
     const auto [item, col] = plan.order.divide(task);
     const FactorColumn<T> column{
         Ls[item], Ps[item], Qs[item], results[item], n, plan.P.tile.cols, static_cast<int>(col)};
-    if (n > kMaxRegisterGradientOrder) {
+    if (!kSolves && n > kMaxRegisterGradientOrder) {
       column.compute_in_shared_memory();
     } else {
-      with_static_size<kMaxRegisterGradientOrder / kQuad>(
+      with_static_size<(kSolves ? kMaxSolvingGradientOrder : kMaxRegisterGradientOrder) / kQuad>(
           ceil_div(n, kQuad), [&](auto quads) { column.template compute_in_registers<quads * kQuad>(); });
     }
   }
@@ -228,7 +228,9 @@ void glass::run_on_cuda(const CholeskyGradientProblem& problem, CudaContext& con
 void glass::run_on_cuda(const FactorGradientProblem& problem, CudaContext& context) {
   const gpu::FactorGradientPlan plan = gpu::plan_factor_gradient(problem, context.device);
   gpu::with_stored_type(problem.dtype, [&](auto tag) {
-    gpu::launch(gpu::factor_gradient_kernel<typename decltype(tag)::type>, plan.launch, context,
-                problem.batch, plan);
+    using T = typename decltype(tag)::type;
+    gpu::launch(
+        problem.solved.data ? gpu::factor_gradient_kernel<T, true> : gpu::factor_gradient_kernel<T, false>,
+        plan.launch, context, problem.batch, plan);
   });
 }

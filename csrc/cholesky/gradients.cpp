@@ -130,14 +130,9 @@ Tensor factor_gradient(const Tensor& L, const Tensor& P, const Tensor& Q) {
 }
 
 std::optional<SolveGradients> find_solve_gradients(const Tensor& L, const Tensor& X, const Tensor& grad) {
-  if (!is_plain(L) || !is_plain(X) || !is_plain(grad) || !has_elements(grad) ||
-      grad.scalar_type() != L.scalar_type() ||
-      batch_shape(L.sym_sizes(), kMatrix) != batch_shape(grad.sym_sizes(), kMatrix))
-    return {};
+  if (!suits_cuda_kernel(grad, L, X, kMatrix)) return {};
   const Matrices factor(L, kMatrix), first(grad, kMatrix), second(X, kMatrix);
-  if (!routing::fuses_solve_gradients(factor.view.rows, first.view.cols, factor.dtype(),
-                                      uses_cuda_backend(L.device())))
-    return {};
+  if (!routing::fuses_solve_gradients(factor.view.rows, first.view.cols)) return {};
 
   SolveGradients gradients{new_result(grad.sym_sizes(), grad), new_result(L.sym_sizes(), L)};
   // Inside a torch.func transform even a new tensor is wrapped.

@@ -43,6 +43,8 @@ struct CholeskyGradientProblem {
 
 // Up to this order a thread keeps a column of the next problem's result in registers.
 inline constexpr int kMaxRegisterGradientOrder = 16;
+// Up to this one it can solve first.
+inline constexpr int kMaxSolvingGradientOrder = 8;
 
 // out = -tril((P @ Q.T + Q @ P.T) @ tril(L)). CUDA only. If there is a `solved`, P is first replaced by the
 // solution of L @ L.T @ X = P, which is also written there.

@@ -41,9 +41,9 @@ constexpr bool fuses_factor_gradient(int64_t order, int64_t columns, DType dtype
 
 // It can do the solve before it too, which saves reading the factor again. One thread has each right-hand
 // side, so a larger order would keep the others waiting.
-constexpr bool fuses_solve_gradients(int64_t order, int64_t columns, DType dtype, bool on_cuda) {
-  constexpr int64_t kLargestOrder = 8;
-  return order <= kLargestOrder && fuses_factor_gradient(order, columns, dtype, on_cuda);
+constexpr bool fuses_solve_gradients(int64_t order, int64_t columns) {
+  constexpr int64_t kMostColumns = 32;
+  return order <= kMaxSolvingGradientOrder && columns <= kMostColumns;
 }
 
 }  // namespace glass::routing

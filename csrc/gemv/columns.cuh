@@ -70,10 +70,11 @@ __global__ void __launch_bounds__(kTriangular ? kMaxThreads : kMaxColumnsThreads
           clip_to(shape.part, columns, is_upper(shape.part) ? first_row : row, row + (kPack - 1) * own_step);
     columns.begin += layer;
     const T* top = A + row * shape.row_stride;
-    if (in_packs) {
-      const auto load = [&](int64_t col) {
-        return load_matrix_pack<Source, kTriangular>(top + col * shape.col_stride);
-      };
+    if (in_packs && !kTriangular && shape.reads_once) {
+      const auto load = [&](int64_t col) { return Pack<T>::stream(top + col * shape.col_stride); };
+      add_columns<kTriangular, 4>(shape, x, columns, plan.depth, row, own_step, load, sums);
+    } else if (in_packs) {
+      const auto load = [&](int64_t col) { return Pack<T>::load(top + col * shape.col_stride); };
       add_columns<kTriangular, 4>(shape, x, columns, plan.depth, row, own_step, load, sums);
     } else {
       const auto load = [&](int64_t col) {

@@ -39,7 +39,6 @@ __global__ void __launch_bounds__(kMaxThreads)
 template <class T>
 struct BatchSource {
   using Element = T;
-  static constexpr bool kRepeatsMatrices = false;
   GemvProblem problem;
 
   GLASS_DEVICE GemvOperands<T> operands(uint32_t item) const {
@@ -61,7 +60,7 @@ void launch_staged(const GemvProblem& problem, CudaContext& context) {
 
 template <class T, bool kTriangular>
 void launch_gemv(const GemvProblem& problem, CudaContext& context) {
-  const GemvShape shape = gemv_shape(problem.batch.count, problem.A, problem.x, problem.part);
+  const GemvShape shape = gemv_shape(problem);
   const bool overwrites_x = problem.out.data == problem.x.data;
   switch (choose_gemv_kernel(problem, context.device)) {
     case GemvKernel::Brief:

@@ -2,7 +2,6 @@
 //
 // They are written over a source, which lets segments use them too. It has:
 //   Element                  the operands' type
-//   kRepeatsMatrices         whether many items may pick one matrix, which the L1 cache should then keep
 //   operands(item)           -> GemvOperands
 //   store(item, row, sum)    finishes one element of the result
 #pragma once
@@ -18,12 +17,6 @@ struct GemvOperands {
   const T* A;  // null if the item's product counts as 0
   const T* x;
 };
-
-// Fetching ahead would reach into the half of a triangle that is not wanted.
-template <class Source, bool kTriangular, class T>
-GLASS_DEVICE Pack<T> load_matrix_pack(const T* first) {
-  return kTriangular || Source::kRepeatsMatrices ? Pack<T>::load(first) : Pack<T>::stream(first);
-}
 
 // Takes a kernel's sums: straight to the source, or to a workspace from which a second launch finishes them.
 template <class Source>

@@ -20,7 +20,8 @@ enum class GemvKernel : uint8_t {
   Resident,      // small matrices in registers, each for many vectors
 };
 
-// A thread of the staged kernel sums a whole row, so longer rows would leave most of its block idle.
+// A thread of the staged kernel sums a whole row, so longer rows leave most of its block idle. That shows
+// until there are blocks enough to hide it.
 inline constexpr int64_t kMaxStagedColumns = 128;
 
 inline bool moves_in_packs(const View& A, const Batch& batch, int element_bytes) {
@@ -173,10 +174,18 @@ struct GemvShape {
   int64_t rows = 0, cols = 0;
   int64_t row_stride = 0, col_stride = 0, x_stride = 0;
   Triangle part = Triangle::Full;
+  bool reads_once = false;  // neighbouring items are known not to share a matrix
 };
 
-inline GemvShape gemv_shape(int64_t items, const View& A, const View& x, Triangle part = Triangle::Full) {
-  return {items, A.rows, A.cols, A.row_stride, A.col_stride, x.row_stride, part};
+inline GemvShape gemv_shape(int64_t items, const View& A, const View& x) {
+  return {items, A.rows, A.cols, A.row_stride, A.col_stride, x.row_stride};
+}
+
+inline GemvShape gemv_shape(const GemvProblem& problem) {
+  GemvShape shape = gemv_shape(problem.batch.count, problem.A, problem.x);
+  shape.part = problem.part;
+  shape.reads_once = problem.batch.count == 1 || problem.A.batch_strides.of[0] != 0;
+  return shape;
 }
 
 // When results are too few to fill the GPU, each sum is cut into parts that different blocks add up.
@@ -287,9 +296,10 @@ inline ColumnsPlan plan_columns(const GemvShape& shape, DType dtype, const Devic
   plan.teams_per_block = static_cast<int>(most_threads / team);
   plan.strips = WideDivisor(ceil_div(packs, width));
   const int64_t teams = shape.items * plan.strips.value();
-  // Half as many threads keep the memory busy if they load packs. That pays in 16 bits, where the parts weigh
-  // most.
-  const int weight = plan.in_packs && shape.part == Triangle::Full && size_of(dtype) == 2 ? 2 : 1;
+  // Half as many threads nearly keep the memory busy if they load packs. That pays where the parts weigh
+  // most: beside 16-bit elements, or a short kernel.
+  const bool weighs = size_of(dtype) == 2 || affordable < 32;
+  const int weight = plan.in_packs && shape.part == Triangle::Full && weighs ? 2 : 1;
   plan.split = split_columns(shape.cols, plan.depth, teams * team * weight, device);
   plan.tasks = teams * plan.split.parts.value();
   const int threads = plan.teams_per_block * team;

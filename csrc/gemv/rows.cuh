@@ -7,10 +7,8 @@
 namespace glass::gpu {
 
 // One thread's share of the sums of up to kRowsPerTeam rows.
-template <class Source, bool kTriangular>
+template <class T, bool kTriangular>
 struct RowSums {
-  using T = typename Source::Element;
-
   const GemvShape& shape;
   const T* rows[kRowsPerTeam];
   const T* x;
@@ -23,7 +21,7 @@ struct RowSums {
     for (int64_t col = begin; col < end; col += step) {
       Pack<T> a[kRowsPerTeam];
 #pragma unroll
-      for (int r = 0; r < kRowsPerTeam; ++r) a[r] = load_matrix_pack<Source, kTriangular>(rows[r] + col);
+      for (int r = 0; r < kRowsPerTeam; ++r) a[r] = Pack<T>::load(rows[r] + col);
       const auto xs =
           x_in_packs ? Pack<T>::load(x + col) : Pack<T>::gather(x + col * shape.x_stride, shape.x_stride);
 #pragma unroll
@@ -81,7 +79,7 @@ __global__ void __launch_bounds__(kMaxThreads, kTriangular || sizeof(typename So
       task < plan.tasks ? static_cast<int>(min(shape.rows - first_row, int64_t{kRowsPerTeam})) : 0;
   const auto [A, x] = row_count > 0 ? sink.source.operands(item) : GemvOperands<T>{};
 
-  RowSums<Source, kTriangular> own{shape, {}, x, first_row, {}};
+  RowSums<T, kTriangular> own{shape, {}, x, first_row, {}};
   if (A != nullptr) {
     // Rows past the end repeat the last one, which costs less than a test in the loop.
 #pragma unroll

@@ -47,13 +47,7 @@ Tensor ger(const Tensor& A, const Tensor& x, const Tensor& y, double alpha) {
 // Returns whether it could. No operator is called, so nothing may be tracing or differentiating this.
 bool find_both_gradients(const Call& call, const Tensor& grad, Derivatives& gradients) {
   const Tensor &x = call.tensor("x"), &y = call.tensor("y");
-  const auto suits = [&](const Tensor& vectors) {
-    return is_plain(vectors) && vectors.scalar_type() == grad.scalar_type() &&
-           batch_shape(vectors.sym_sizes(), kVector) == batch_shape(grad.sym_sizes(), kMatrix);
-  };
-  if (!uses_cuda_backend(grad.device()) || !is_plain(grad) || !suits(x) || !suits(y) ||
-      !grad.is_contiguous() || !has_elements(grad))
-    return false;
+  if (!suits_cuda_kernel(grad, x, y, kVector) || !grad.is_contiguous()) return false;
   const Matrices G(grad, kMatrix), left(x, kVector), right(y, kVector);
   if (!routing::fuses_ger_gradients(G.view, G.element_bytes)) return false;
 

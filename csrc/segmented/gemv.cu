@@ -12,7 +12,6 @@ namespace {
 template <class T>
 struct SegmentSource {
   using Element = T;
-  static constexpr bool kRepeatsMatrices = true;
   SegmentedGemvProblem problem;
   WideDivisor segments;
   ResultWriter<T> write;

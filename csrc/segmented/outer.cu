@@ -13,7 +13,7 @@ struct Product {
 };
 static_assert(sizeof(Product<float>) == kProductBytes);
 
-// A thread's share of its block's products: every `step`-th of them, or of their runs, from `first`.
+// A thread's share of its block's products: every `step`-th of them from `first`, or that one run.
 template <class T>
 struct Share {
   const Product<T>* products;
@@ -76,18 +76,14 @@ class BlockOfElements {
   GLASS_DEVICE static void compute(const SegmentedGerProblem& problem, const OuterPlan& plan, int64_t patch,
                                    const Share<T>& share, const ResultWriter<T>& write) {
     const Product<T>* products = share.products;
-#pragma unroll 1
-    for (int first = share.first * plan.run_length; first < share.count;
-         first += share.step * plan.run_length) {
-      const int end = min(first + plan.run_length, share.count);
-      for (int i = first; i < end;) {
-        BlockOfElements block(problem, plan, patch);
-        const int64_t out = products[i].out;
-        do {
-          if (products[i].x != nullptr) block.add(products[i]);
-        } while (++i < end && products[i].out == out);
-        if (out >= 0) block.flush(write, out);
-      }
+    const int first = share.first * plan.run_length, end = min(first + plan.run_length, share.count);
+    for (int i = first; i < end;) {
+      BlockOfElements block(problem, plan, patch);
+      const int64_t out = products[i].out;
+      do {
+        if (products[i].x != nullptr) block.add(products[i]);
+      } while (++i < end && products[i].out == out);
+      if (out >= 0) block.flush(write, out);
     }
   }
 

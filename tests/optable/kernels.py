@@ -34,6 +34,7 @@ STRATEGIES = [
     *(rf"ger_direct_kernel<float, {pack}>" for pack in (1, 4)),
     *(rf"solve_staged_kernel<\w+, {by_warps}>" for by_warps in FLAGS),
     *(rf"cholesky_solve_kernel<\w+, {by_warps}, {factors}>" for by_warps in FLAGS for factors in FLAGS),
+    *(rf"factor_gradient_kernel<\w+, {solves}>" for solves in FLAGS),
     *(rf"segmented_ordered_kernel<.*Segmented{problem}Problem>" for problem in ("Gemv", "Ger")),
 ]
 

@@ -77,7 +77,7 @@ Kernel record(const std::string& family, Kernel kernel) {
 
 void plan_gemv(const Setting& s) {
   const GemvProblem problem{s.dtype, s.batch(), s.matrix(), s.dense(s.n, 1), {}, s.dense(s.m, 1)};
-  const GemvShape shape = gemv_shape(s.count, problem.A, problem.x);
+  const GemvShape shape = gemv_shape(problem);
   const auto expect_direct = [&](const auto& plan, int most_threads) {
     s.expect_launchable(plan.launch, "direct gemv", most_threads);
     s.expect(plan.split.parts.value() * plan.split.cols_per_part >= s.n, "gemv leaves columns out");
@@ -194,7 +194,7 @@ void plan_factorisations(const Setting& s) {
   }
   if (routing::fuses_factor_gradient(s.m, s.n, s.dtype, /*on_cuda=*/true)) {
     FactorGradientProblem problem{s.dtype, s.batch(), A, s.matrix(), s.matrix(), out};
-    if (routing::fuses_solve_gradients(s.m, s.n, s.dtype, /*on_cuda=*/true)) problem.solved = s.matrix();
+    if (routing::fuses_solve_gradients(s.m, s.n)) problem.solved = s.matrix();
     s.expect_launchable(plan_factor_gradient(problem, s.device).launch, "a factor's gradient");
   }
 }
@@ -220,6 +220,17 @@ void plan_solves(const Setting& s) {
     expect_factoring(s, plan.solve.launch, plan.teams);
   });
   s.expect(solved == s.count * s.n, "the slices leave right-hand sides out");
+}
+
+void expect_outer(const Setting& s, const OuterPlan& plan) {
+  s.expect_launchable(plan.launch, "outer products");
+  const int64_t patches = plan.patches_per_block.value(), parts = plan.blocks_per_run.value();
+  s.expect(parts * patches >= plan.patches && plan.layers * patches <= plan.launch.threads,
+           "outer products leave patches out");
+  s.expect(plan.launch.blocks / parts * plan.products_per_block >= plan.products &&
+               (plan.patch == Patch::Block ? plan.products_per_block <= plan.layers * plan.run_length
+                                           : plan.run_length == 1),
+           "outer products leave products out");
 }
 
 void plan_segments(const Setting& s) {
@@ -252,7 +263,10 @@ void plan_segments(const Setting& s) {
     record("SegmentedKernel", choose_segmented_kernel(outer));
     outer.unset_matrices = matrices;
     for (const Pass pass : {Pass::All, Pass::Owners, Pass::Others})
-      s.expect_launchable(plan_outer(outer, pass, s.device).launch, "outer products");
+      expect_outer(s, plan_outer(outer, pass, s.device));
+    outer.segments = 3;
+    outer.batch = s.batch(static_cast<uint32_t>(s.count));
+    expect_outer(s, plan_outer(outer, Pass::All, s.device));
     problem.deterministic = true;
     record("SegmentedKernel", choose_segmented_kernel(problem, s.device));
     s.expect_launchable(plan_ordered(problem).launch, "ordered sums");

@@ -14,12 +14,13 @@ from optable.case import Case
 from optable.kernels import KERNEL_DTYPES, kernels_launched_by
 from optable.repeats import crowds
 
-# One short of and one past a whole warp or wide load. They are always run.
+# One short of and one past a whole warp or wide load. They are run whatever they reach.
 EDGE_ORDERS = (1, 3, 31, 33)
 # Elements in a case's operands. A larger case is picked only for a kernel that no other reaches.
 LARGEST_CHEAP_CASE = 300_000
 # cuBLAS's 16-bit products on Hopper, which compute-sanitizer 13.0 cannot follow even in a bare torch.bmm:
 # initcheck misses their stores, and racecheck crashes if it is told to watch other kernels only.
+# Cases that launch them are left out.
 UNTRACEABLE = "nvjet"
 
 
@@ -63,16 +64,18 @@ def select(cases_per_kernel, processes):
     with ProcessPoolExecutor(processes, multiprocessing.get_context("spawn")) as pool:
         surveys = list(pool.map(_survey, jobs))
 
-    picks, by_kernel = set(), collections.defaultdict(list)
+    picks, by_kernel, left_out = set(), collections.defaultdict(list), set()
     for job, survey in zip(jobs, surveys, strict=True):
         for candidate, (size, kernels) in enumerate(survey):
             if any(UNTRACEABLE in kernel for kernel in kernels):
+                left_out |= {kernel for kernel in kernels if UNTRACEABLE not in kernel}
                 continue
             sized = size, Pick(*job, candidate)
             if candidate < len(EDGE_ORDERS):
                 picks.add(sized)
             for kernel in kernels:
                 by_kernel[kernel].append(sized)
+    assert left_out <= by_kernel.keys(), f"only beside {UNTRACEABLE}: {left_out - by_kernel.keys()}"
     for reaching in map(sorted, by_kernel.values()):
         cheap = [(size, pick) for size, pick in reaching if size <= LARGEST_CHEAP_CASE] or reaching[:1]
         picks.update(cheap[len(cheap) * step // cases_per_kernel] for step in range(cases_per_kernel))
