@@ -296,10 +296,9 @@ inline ColumnsPlan plan_columns(const GemvShape& shape, DType dtype, const Devic
   plan.teams_per_block = static_cast<int>(most_threads / team);
   plan.strips = WideDivisor(ceil_div(packs, width));
   const int64_t teams = shape.items * plan.strips.value();
-  // Half as many threads nearly keep the memory busy if they load packs. That pays where the parts weigh
-  // most: beside 16-bit elements, or a short kernel.
-  const bool weighs = size_of(dtype) == 2 || affordable < 32;
-  const int weight = plan.in_packs && shape.part == Triangle::Full && weighs ? 2 : 1;
+  // Half as many threads nearly keep the memory busy if they load packs. That pays in 16 bits, where the
+  // parts weigh most.
+  const int weight = plan.in_packs && shape.part == Triangle::Full && size_of(dtype) == 2 ? 2 : 1;
   plan.split = split_columns(shape.cols, plan.depth, teams * team * weight, device);
   plan.tasks = teams * plan.split.parts.value();
   const int threads = plan.teams_per_block * team;

@@ -131,7 +131,7 @@ inline DirectGerPlan plan_direct_ger(const GerProblem& problem, int pack) {
       pack == 1 && problem.A.data != nullptr && problem.out.rows % ger_rows_per_thread(1) == 0 &&
       row_access_bytes(problem.A.transposed(), problem.batch, size_of(problem.dtype)) == kPackBytes;
   const int64_t groups = ceil_div<int64_t>(problem.out.rows, ger_rows_per_thread(pack));
-  // Otherwise each of a block's stores covers one band of whole rows.
+  // Otherwise each store of a block or two covers one band of whole rows.
   const int64_t bands =
       plan.a_in_packs ? groups : ceil_div(groups, ceil_div<int64_t>(kMaxThreads, plan.packs_per_row.value()));
   plan.row_step = WideDivisor(ceil_div(groups, bands));
@@ -139,7 +139,9 @@ inline DirectGerPlan plan_direct_ger(const GerProblem& problem, int pack) {
   plan.tasks = problem.batch.count * plan.row_groups.value() * plan.packs_per_row.value();
   plan.y_in_packs =
       row_access_bytes(problem.y.transposed(), problem.batch, size_of(problem.dtype)) == kPackBytes;
-  plan.launch = {ceil_div<int64_t>(plan.tasks, kMaxThreads), kMaxThreads, 0};
+  // A block's place is free only once its last thread has stored, so blocks that move many bytes are small.
+  const int threads = pack > 1 ? kMaxThreads / 2 : kMaxThreads;
+  plan.launch = {ceil_div<int64_t>(plan.tasks, threads), threads, 0};
   return plan;
 }
 

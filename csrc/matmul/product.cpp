@@ -114,7 +114,8 @@ void multiply(Product product) {
   if (batch.summed_rank() == 0) {
     if (has_vector_result(product)) {
       const bool on_cuda = uses_cuda_backend(product.out.device());
-      if (routing::is_matrix_product(A, batch.repeats(Product::kA), on_cuda)) {
+      if (routing::multiplies_vectors_with_aten(A, batch.repeats(Product::kA), product.A.element_bytes,
+                                                on_cuda)) {
         return multiply_with_aten(product, batch);
       }
       const int64_t vectors = batch.consecutive_repeats(Product::kA);

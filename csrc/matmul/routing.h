@@ -24,6 +24,30 @@ constexpr bool is_matrix_product(const View& matrix, int64_t sharing_vectors, bo
   return sharing_vectors >= thresholds.vectors && matrix.rows > thresholds.elements / matrix.cols;
 }
 
+// On CUDA, even a few vectors make one of a large matrix, which our kernels would fetch again for each.
+// Blocks that walk down its columns run close enough together to find it in the cache a few times.
+inline bool is_refetched_too_often(const View& matrix, int64_t sharing_vectors, int element_bytes) {
+  constexpr int64_t kFewestProducts = 1 << 24;
+  const int64_t fewest_vectors = matrix.is_row_major() || element_bytes == 2 ? 2 : 6;
+  return matrix.rows > 1 && sharing_vectors >= fewest_vectors &&
+         sharing_vectors < kSharedMatrixOnCuda.vectors &&
+         matrix.rows >= kFewestProducts / sharing_vectors / matrix.cols;
+}
+
+// So do very many vectors of a small matrix, if it is too long for a thread to take a whole row or column.
+constexpr bool is_long_and_much_shared(const View& matrix, int64_t sharing_vectors) {
+  constexpr int64_t kFewestVectors = 1 << 14, kLongExtent = 128;
+  return sharing_vectors >= kFewestVectors &&
+         (matrix.cols > kLongExtent || (matrix.rows >= kLongExtent && matrix.cols > 1));
+}
+
+inline bool multiplies_vectors_with_aten(const View& matrix, int64_t sharing_vectors, int element_bytes,
+                                         bool on_cuda) {
+  return is_matrix_product(matrix, sharing_vectors, on_cuda) ||
+         (on_cuda && (is_refetched_too_often(matrix, sharing_vectors, element_bytes) ||
+                      is_long_and_much_shared(matrix, sharing_vectors)));
+}
+
 // On CUDA, far more vectors make a smaller matrix one too, as the rows of a tall left factor. Our own
 // kernel's register tiles then beat the gemv kernel, which reads the matrix again for each vector.
 constexpr bool is_tall_product(const View& matrix, int64_t consecutive_sharing_vectors, bool on_cuda) {

@@ -114,6 +114,11 @@ GEMV = Operator(
         "shared": shared_matrix_samples(lambda n, turn: _gemv_variants(n, turn % 2)[turn % 6]),
         "shared_addend": [gemv(9, 14, beta=BETA).batched(2, 4100, A=(2, 1), y=(2, 1))],
         "shared_tall": [gemv(40, 8).batched(6501, A=())],
+        "shared_by_few": in_both_layouts([gemv(1100, 1030, alpha=ALPHA, beta=BETA).batched(15, A=())]),
+        "shared_and_long": [
+            gemv(1, 129, alpha=ALPHA, beta=BETA).batched(16_385, A=()),
+            gemv(128, 2, with_y=False).batched(16_385, A=()),
+        ],
         "a_few_shared": [
             gemv(8, 8, beta=BETA).batched(3, 1501, A=(3, 1), x=(1501,), y=(3, 1)),
             gemv(4, 12, alpha=ALPHA, transpose=True).batched(2, 1100, A=(2, 1)),

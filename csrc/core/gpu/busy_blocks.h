@@ -29,8 +29,10 @@ inline BlockShape fill_threads(const ItemWork& work, int most_threads, int64_t f
 // These kernels are bound by the instructions issued, of which each warp spends hundreds on staging whether
 // or not it has a task. So a block has few warps, and tasks that fill them.
 inline BlockShape shape_busy_block(int64_t count, const ItemWork& work, const DeviceLimits& device) {
-  // A factorisation's registers would not let a sixth block in. The driver keeps some memory for each.
-  const int resident_blocks = work.factors ? 5 : 6;
+  // A factorisation's registers would not let a sixth block in. Small items with a thread each still
+  // keep a seventh busy. The driver keeps some memory for each.
+  constexpr int kSmallItemBytes = 2048;
+  const int resident_blocks = work.factors ? 5 : work.tasks == 1 && work.bytes < kSmallItemBytes ? 7 : 6;
   constexpr int kReservedBytes = 896;
   const int budget = std::max(kStagedBytes, device.shared_bytes_per_block / resident_blocks - kReservedBytes);
   const int fitting = items_per_block(count, work.bytes, device, budget);
