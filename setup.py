@@ -66,7 +66,7 @@ def describe_extension(with_cuda: bool) -> Extension:
     device_type = "cuda" if with_cuda else "cpu"
     system_includes = [f"-isystem{path}" for path in cpp_extension.include_paths(device_type)]
     shim = ["-idirafter", os.path.abspath("csrc/binding/shim")]
-    user_flags = shlex.split(os.environ.get("CXXFLAGS", ""))
+    host_extras, nvcc_extras = (shlex.split(os.environ.get(name, "")) for name in ("CXXFLAGS", "NVCCFLAGS"))
     return Extension(
         "glass_torch._C",
         sources=find_files(["csrc"], ".cpp", ".cu") if with_cuda else find_files(["csrc"], ".cpp"),
@@ -75,7 +75,10 @@ def describe_extension(with_cuda: bool) -> Extension:
         define_macros=[("GLASS_WITH_CUDA", None)] if with_cuda else [],
         library_dirs=cpp_extension.library_paths(device_type),
         libraries=["c10", "torch_cpu", *(["c10_cuda", "torch_cuda", "cudart"] if with_cuda else [])],
-        extra_compile_args={"cxx": HOST_FLAGS + system_includes + shim + user_flags, "nvcc": NVCC_FLAGS},
+        extra_compile_args={
+            "cxx": HOST_FLAGS + system_includes + shim + host_extras,
+            "nvcc": NVCC_FLAGS + nvcc_extras,
+        },
         extra_link_args=LINK_FLAGS,
         language="c++",
     )

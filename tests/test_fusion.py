@@ -64,6 +64,7 @@ def test_what_is_lowered_on_a_gpu():
 
     assert is_lowered(lambda A, x: glass.gemv(A, x), (99, 32, 32), (99, 32))
     assert is_lowered(lambda A, B: glass.matmul(A, B), (99, 6, 6), (99, 6, 6))
+    assert is_lowered(lambda A, B: glass.matmul(A, B), (99, 64, 6), (99, 6, 64))
     assert is_lowered(lambda A: glass.transpose(A), (99, 6, 6))
     assert is_lowered(lambda A, x: glass.gemv(A.relu().mT, x), (9, 200, 200), (9, 200))
     assert not is_lowered(lambda A, x: glass.gemv(A.mT, x), (9, 200, 200), (9, 200))

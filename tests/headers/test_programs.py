@@ -9,9 +9,9 @@ PROGRAMS = sorted(path.stem for path in (HERE / "programs").glob("*.cu"))
 DEVICE_ONLY = {"stage"}
 
 
-def device_program(name):
-    command = [*cuda_compiler(), "--extended-lambda", "-lineinfo"]
-    return build(f"{name}.device", HERE / "programs" / f"{name}.cu", command)
+def device_program(name, kind="device", *flags):
+    command = [*cuda_compiler(), "--extended-lambda", "-lineinfo", *flags]
+    return build(f"{name}.{kind}", HERE / "programs" / f"{name}.cu", command)
 
 
 def assert_passes(*command):
@@ -26,11 +26,10 @@ def test_on_host(name):
 
 
 @needs_nvcc
-@pytest.mark.slow
 @pytest.mark.skipif(torch.cuda.is_available(), reason="test_on_device compiles it")
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_compiles_for_device(name):
-    assert device_program(name).is_file()
+    assert ".entry" in device_program(name, "ptx", "-ptx", "-Xcicc", "-O0").read_text()
 
 
 @needs_nvcc

@@ -1,7 +1,4 @@
-"""Compiles the header tests into build/headers/, once for each content of their sources.
-
-The cache key holds no path or timestamp, so programs built on one machine can be copied to another.
-"""
+"""Compiles the header tests into build/headers/, once for each content of their sources."""
 
 import fcntl
 import functools
