@@ -27,11 +27,11 @@ constexpr bool is_matrix_product(const View& matrix, int64_t sharing_vectors, bo
 // On CUDA, even a few vectors make one of a large matrix, which our kernels would fetch again for each.
 // Blocks that walk down its columns run close enough together to find it in the cache a few times.
 inline bool is_refetched_too_often(const View& matrix, int64_t sharing_vectors, int element_bytes) {
-  constexpr int64_t kFewestProducts = 1 << 24;
+  constexpr int64_t kFewestFetchedBytes = 64 << 20;
   const int64_t fewest_vectors = matrix.is_row_major() || element_bytes == 2 ? 2 : 6;
   return matrix.rows > 1 && sharing_vectors >= fewest_vectors &&
          sharing_vectors < kSharedMatrixOnCuda.vectors &&
-         matrix.rows >= kFewestProducts / sharing_vectors / matrix.cols;
+         matrix.rows >= kFewestFetchedBytes / element_bytes / sharing_vectors / matrix.cols;
 }
 
 // So do very many vectors of a small matrix, if it is too long for a thread to take a whole row or column.
