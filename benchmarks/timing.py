@@ -46,7 +46,7 @@ def capturable(device: torch.device) -> Iterator[None]:
 
 
 def release_cached_memory(device: torch.device) -> None:
-    """A capture does this too, but memory is slower for a while afterwards, in proportion to what was freed."""
+    """A capture does this too, but does not wait out the slow memory that follows a large release."""
     if device.type != "cuda":
         return
     reserved = torch.cuda.memory_reserved(device)
