@@ -21,7 +21,7 @@ class Example(NamedTuple):
     captured: bool = False
 
 
-# At the large batch the GPU takes longer than the host, in every variant. At the small one it is the reverse.
+# At the large batch the GPU takes longer than a fast host does. At the small one it is the reverse.
 EXAMPLES = {
     "kalman": Example(256, 2**19),
     "lqr": Example(256, 2**16, captured=True),
