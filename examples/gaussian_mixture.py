@@ -15,8 +15,8 @@ def with_glass(logits: Tensor, means: Tensor, factors: Tensor, points: Tensor) -
     L, log_weights = unpack(logits, factors)
     W = glass.trsm(L, torch.eye(DIMENSIONS, dtype=L.dtype, device=L.device))
     whitened = glass.gemv(W[:, None], points, glass.gemv(W, means, alpha=-1)[:, None])
-    distances = glass.gemv(whitened[..., None, :], whitened, alpha=-0.5).squeeze(-1)
-    return (log_weights[:, None] + distances).logsumexp(0)
+    exponents = glass.gemv(whitened[..., None, :], whitened, alpha=-0.5).squeeze(-1)
+    return (log_weights[:, None] + exponents).logsumexp(0)
 
 
 def with_torch(logits: Tensor, means: Tensor, factors: Tensor, points: Tensor) -> Tensor:

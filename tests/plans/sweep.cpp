@@ -194,8 +194,10 @@ void plan_factorisations(const Setting& s) {
   }
   if (routing::fuses_factor_gradient(s.m, s.n, s.dtype, /*on_cuda=*/true)) {
     FactorGradientProblem problem{s.dtype, s.batch(), A, s.matrix(), s.matrix(), out};
-    if (routing::fuses_solve_gradients(s.m, s.n)) problem.solved = s.matrix();
     s.expect_launchable(plan_factor_gradient(problem, s.device).launch, "a factor's gradient");
+    if (!routing::fuses_solve_gradients(s.m, s.n)) return;
+    problem.solved = s.matrix();
+    s.expect_launchable(plan_factor_gradient(problem, s.device).launch, "a solve's gradients");
   }
 }
 
