@@ -8,13 +8,53 @@ namespace glass::cpu {
 namespace {
 
 template <class Element>
-GLASS_INLINE void factor(Matrix<Element> A) {
+GLASS_INLINE void factor_by_elements(Matrix<Element> A) {
   detail::factor_cholesky(detail::ThreadScope{}, A.rows, A, [](int64_t, const Element&) {});
 }
 
 template <class C>
 void factor(const Interleaved<C>& A) {
-  with_lanes([](auto lanes) { factor(lanes); }, A);
+  with_lanes([](auto lanes) { factor_by_elements(lanes); }, A);
+}
+
+// Turns the next rows of a matrix into its factor's, given the factor of those `above`. Each has a lane of
+// `panel`, and `rows` is the same memory as a matrix. What lies right of the diagonal ends up meaningless.
+template <class C, class L>
+GLASS_INLINE void factor_panel(Matrix<C> above, Matrix<C> rows, Matrix<L> panel) {
+  const int64_t top = above.rows;
+  if (top > 0) substitute(above, Triangle::Lower, panel.row_block(0, top));
+  for (int64_t k = 0; k < rows.cols; ++k) {
+    if (k >= top) {
+      const C root = std::sqrt(rows(k - top, k));
+      panel(k, 0) = panel(k, 0) * L(1 / root);
+      rows(k - top, k) = root;
+    }
+    const L column = panel(k, 0);
+    for (int64_t j = std::max(k + 1, top); j < rows.cols; ++j)
+      panel(j, 0) = panel(j, 0) - column * L(rows(j - top, k));
+  }
+  // The spare lanes repeat the last row, and are stored over it, so they need its root too.
+  C* const last_root = &rows(rows.rows - 1, rows.cols - 1);
+  std::fill_n(last_root + 1, kLaneCount<C> - rows.rows, *last_root);
+}
+
+// May overwrite the upper triangle too.
+template <class C>
+void factor(const Matrix<C>& A) {
+  constexpr int64_t kSmallestPanelOrder = 24;  // below it, the copies cost more than the lanes save
+  if (A.rows < kSmallestPanelOrder) return factor_by_elements(A);
+  constexpr int kLanes = kLaneCount<C>;
+  View row{A.data, A.cols, 1, A.col_stride, 0, {}};
+  Group<C> group(row);
+  for (int64_t top = 0; top < A.rows; top += kLanes) {
+    const int64_t end = std::min(top + kLanes, A.rows);
+    const auto offsets = Group<C>::offsets_along(0, A.row_stride, top, end);
+    row.rows = end;
+    group.load(row, offsets);
+    const Matrix<C> rows{group.matrices().first_lane.data, end - top, end, 1, kLanes};
+    with_lanes([&](auto panel) { factor_panel(A.block({0, 0, top, top}), rows, panel); }, group.matrices());
+    group.store(row, offsets);
+  }
 }
 
 // LAPACK's info, read off the factor: a pivot is positive exactly when its root is.
@@ -80,14 +120,16 @@ template <class T>
 void factor_one_by_one(const CholeskyProblem& problem) {
   const int64_t order = problem.A.rows;
   constexpr Compute<T> kOne = 1;
-  const Scratch<Compute<T>> buffer(order * order);
-  for (uint32_t item = 0; item < problem.batch.count; ++item) {
-    const auto L = widen(matrix_of<T>(problem.A, problem.batch, item), buffer.data());
-    factor(L);
-    write(matrix_of<T>(problem.L, problem.batch, item),
-          {{&kOne, order, 0}, L.data, order, 0, {}, Triangle::Lower});
-    *problem.info.item<int32_t>(problem.batch, item) = first_bad_minor(L);
-  }
+  run_tasks(problem.batch.count, order * order, [&](int64_t begin, int64_t end) {
+    const Scratch<Compute<T>> buffer(order * order);
+    for (int64_t item = begin; item < end; ++item) {
+      const auto L = widen(matrix_of<T>(problem.A, problem.batch, item), buffer.data());
+      factor(L);
+      write(matrix_of<T>(problem.L, problem.batch, item),
+            {{&kOne, order, 0}, L.data, order, 0, {}, Triangle::Lower});
+      *problem.info.item<int32_t>(problem.batch, item) = first_bad_minor(L);
+    }
+  });
 }
 
 }  // namespace
@@ -96,7 +138,8 @@ void factor_one_by_one(const CholeskyProblem& problem) {
 void glass::run_on_cpu(const CholeskyProblem& problem) {
   cpu::with_element_type(problem.dtype, [&](auto tag) {
     using T = typename decltype(tag)::type;
-    if (problem.batch.count < cpu::kFewestLaneItems) return cpu::factor_one_by_one<T>(problem);
+    if (problem.batch.count < cpu::kFewestLaneItems || problem.A.rows > cpu::kMaxLaneOrder)
+      return cpu::factor_one_by_one<T>(problem);
     cpu::factor_across_items<T>(problem);
   });
 }

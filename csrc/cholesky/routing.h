@@ -9,13 +9,11 @@
 
 namespace glass::routing {
 
-// The CPU's factorisation takes any order. Across a batch it beats LAPACK for as long as a group of matrices
-// stays in the second-level cache, provided that few lanes idle.
-inline constexpr int64_t kLargestLaneFactorOrder = 128;
-inline constexpr int64_t kFewestLargeFactors = 8;
-
+// The CPU's factorisation takes any order, and beats LAPACK while a matrix stays in the second-level cache.
+// It threads only across a batch, so it keeps the larger of those only if there are several.
 constexpr bool cpu_factors_with_aten(int64_t order, int64_t distinct_matrices) {
-  return order > kLargestLaneFactorOrder || distinct_matrices < kFewestLargeFactors;
+  constexpr int64_t kLargestAlone = 256, kLargestInBatch = 512, kFewestInBatch = 4;
+  return order > (distinct_matrices < kFewestInBatch ? kLargestAlone : kLargestInBatch);
 }
 
 // The GPU's takes what fits in shared memory, padding included, with a thread for each row. It beats cuSOLVER

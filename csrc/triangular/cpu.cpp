@@ -5,9 +5,8 @@
 namespace glass::cpu {
 namespace {
 
-// The largest orders that are solved in lanes, for a matrix with one right-hand side and with several.
+// The largest order that is solved in lanes for a matrix with one right-hand side.
 constexpr int64_t kMaxLaneVectorOrder = 48;
-constexpr int64_t kMaxLaneOrder = 64;
 
 struct Substitution {
   Triangle part;
@@ -66,7 +65,8 @@ template <class T>
 void solve(const SolveProblem& problem) {
   const bool fills_lanes = problem.batch.count >= kFewestLaneItems || problem.B.cols > 1;
   const bool reuses_A = problem.B.cols > 1 || problem.batch.is_shared(problem.A.batch_strides);
-  if (fills_lanes && problem.A.rows <= (reuses_A ? kMaxLaneOrder : kMaxLaneVectorOrder)) {
+  if (problem.stages_large ||
+      (fills_lanes && problem.A.rows <= (reuses_A ? kMaxLaneOrder : kMaxLaneVectorOrder))) {
     solve_in_lanes<T>(problem, Substitution{problem.part});
   } else {
     solve_column_by_column<T>(problem);

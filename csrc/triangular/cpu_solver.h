@@ -11,6 +11,9 @@
 
 namespace glass::cpu {
 
+// The largest order of which a group's matrices stay in the cache together.
+inline constexpr int64_t kMaxLaneOrder = 64;
+
 // X = solve(part(A), X).
 template <class Element, class Unknown>
 GLASS_INLINE void substitute(Matrix<Element> A, Triangle part, Matrix<Unknown> X,
@@ -102,11 +105,7 @@ void solve_across_columns(const Problem& problem, const Method& method) {
 
   const auto column_offsets = [&](const View& view, int64_t item, int64_t group) {
     const int64_t item_offset = problem.batch.offset(static_cast<uint32_t>(item), view.batch_strides);
-    typename Group<T>::Offsets offsets;
-    for (int lane = 0; lane < kLanes; ++lane) {
-      offsets[lane] = item_offset + std::min(group * kLanes + lane, cols - 1) * view.col_stride;
-    }
-    return offsets;
+    return Group<T>::offsets_along(item_offset, view.col_stride, group * kLanes, cols);
   };
 
   run_tasks(problem.batch.count * groups, order * (order + kLanes), [&](int64_t begin, int64_t end) {
@@ -132,10 +131,11 @@ void solve_in_lanes(const Problem& problem, const Method& method) {
   constexpr int64_t kCachedElements = 640;
   const int64_t order = problem.A.rows, cols = problem.B.cols;
   const bool columns_fill_lanes = 2 * cols > kLaneCount<T>;
-  if (problem.batch.count < kFewestLaneItems ||
+  const bool is_shared = problem.batch.is_shared(problem.A.batch_strides);
+  if (problem.batch.count < kFewestLaneItems || (order > kMaxLaneOrder && !is_shared) ||
       (columns_fill_lanes && order * (order + cols) > kCachedElements)) {
     solve_across_columns<T>(problem, method);
-  } else if (problem.batch.is_shared(problem.A.batch_strides)) {
+  } else if (is_shared) {
     solve_across_sharing_items<T>(problem, method);
   } else {
     solve_across_items<T>(problem, method);

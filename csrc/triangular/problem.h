@@ -13,7 +13,7 @@ struct SolveProblem {
   Batch batch;
   View A, B, out;
   Triangle part = Triangle::Lower;
-  bool stages_large = false;  // see routing::stages_large_solve
+  bool stages_large = false;  // see routing::choose_solver
 };
 
 void run_on_cpu(const SolveProblem& problem);

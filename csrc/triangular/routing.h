@@ -39,6 +39,10 @@ constexpr bool stages_large_solve(int64_t order, int64_t all_columns, DType dtyp
              shared_bytes_per_block;
 }
 
+// A CPU does so in its second-level cache. LAPACK takes a batch's matrices in turn, and gains on it only with
+// those that are large enough to block and thread by themselves.
+inline constexpr int64_t kLargestCachedOrder = 256;
+
 // Each item stages its own triangle, unless the whole batch shares one. With few columns to pay for that,
 // items that share theirs are better solved as one wide system.
 constexpr bool would_restage_triangles(int64_t columns, int64_t items, int64_t sharing_items) {
@@ -59,8 +63,9 @@ template <class SharedBytes>
 constexpr Solver choose_solver(const Systems& systems, bool on_cuda, SharedBytes shared_bytes_per_block) {
   const auto& [order, columns, items, sharing_items, dtype] = systems;
   if (!wants_blocked_solver(order, columns, sharing_items, on_cuda)) return Solver::Own;
-  const bool stages = on_cuda && !would_restage_triangles(columns, items, sharing_items) &&
-                      stages_large_solve(order, items * columns, dtype, shared_bytes_per_block());
+  if (would_restage_triangles(columns, items, sharing_items)) return Solver::Aten;
+  const bool stages = on_cuda ? stages_large_solve(order, items * columns, dtype, shared_bytes_per_block())
+                              : order <= kLargestCachedOrder;
   return stages ? Solver::OwnWithLargeTriangles : Solver::Aten;
 }
 

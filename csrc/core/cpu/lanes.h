@@ -105,6 +105,14 @@ class Group {
   // The buffer takes the order of `view`'s memory, which makes that the fastest to copy.
   explicit Group(const View& view);
 
+  // For lanes that are the lines from `first` on, of `count` that lie `stride` apart from `origin`.
+  static Offsets offsets_along(int64_t origin, int64_t stride, int64_t first, int64_t count) {
+    Offsets offsets;
+    for (int lane = 0; lane < kLaneCount<T>; ++lane)
+      offsets[lane] = origin + std::min(first + lane, count - 1) * stride;
+    return offsets;
+  }
+
   const Interleaved<C>& matrices() const { return matrices_; }
 
   // Each lane's matrix is `view` moved on by its offset. Nothing is loaded from an absent operand.
