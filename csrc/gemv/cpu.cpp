@@ -173,6 +173,45 @@ void multiply_triangles(const GemvProblem& problem) {
   });
 }
 
+// Lines that nearly fill a vector overtake the lanes sooner, unless each item's x must first be widened.
+template <class T>
+bool suits_lanes(const View& A) {
+  constexpr int64_t kLongLine = 12;
+  const bool has_long_lines =
+      std::is_floating_point_v<T> && (A.is_row_major() ? A.cols : A.rows) >= kLongLine;
+  return A.rows * A.cols <= (has_long_lines ? kLongLine * kLongLine - 1 : kMaxLaneElements);
+}
+
+// One or two rows are too little work for a call each, yet need no interleaving if they fill vectors.
+bool suits_stacking(const GemvProblem& problem) {
+  constexpr int64_t kShortestOfOne = 4, kShortestOfTwo = 16;
+  const View& A = problem.A;
+  return problem.batch.rank == 1 && problem.batch.count >= kFewestLaneItems &&
+         problem.part == Triangle::Full && A.rows <= 2 &&
+         A.cols >= (A.rows == 1 ? kShortestOfOne : kShortestOfTwo) && A.cols <= kLongestSum &&
+         A.col_stride == 1 && problem.x.row_stride == 1;
+}
+
+// Takes the same row of many items at once. They are few enough to stay in the cache for the next row.
+template <class T>
+void multiply_stacked(const GemvProblem& problem) {
+  using C = Compute<T>;
+  constexpr int64_t kItems = 32;
+  run_tasks(problem.batch.count, problem.A.rows * problem.A.cols, [&](int64_t begin, int64_t end) {
+    C sums[kItems];
+    for (int64_t first = begin; first < end; first += kItems) {
+      const auto row = [&](const View& view, int64_t i) {
+        return stacked_rows<T>(view, problem.batch, i).row_block(first, std::min(kItems, end - first));
+      };
+      for (int64_t i = 0; i < problem.A.rows; ++i) {
+        dot_rows(row(problem.A, i), row(problem.x.transposed(), 0), sums);
+        write(row(problem.out, i).column(0), C(problem.alpha), sums, C(problem.beta),
+              row(problem.y, i).column(0));
+      }
+    }
+  });
+}
+
 template <class T>
 void gemv(const GemvProblem& problem) {
   using C = Compute<T>;
@@ -182,8 +221,10 @@ void gemv(const GemvProblem& problem) {
   if (problem.batch.count >= kLaneCount<T> && elements <= kMaxLaneSharedElements &&
       problem.batch.is_shared(problem.A.batch_strides)) {
     multiply_shared<T>(problem, kernel);
+  } else if (suits_stacking(problem)) {
+    multiply_stacked<T>(problem);
   } else if (problem.batch.count >= kFewestLaneItems &&
-             elements <= (full ? kMaxLaneElements : kMaxLaneTriangleElements)) {
+             (full ? suits_lanes<T>(problem.A) : elements <= kMaxLaneTriangleElements)) {
     multiply_groups<T>(problem.batch, problem.A, problem.x, problem.y, problem.out, kernel);
   } else if (full) {
     multiply_full<T>(problem);

@@ -1,5 +1,6 @@
 #include "core/cpu/lanes.h"
 #include "core/cpu/lines.h"
+#include "core/cpu/lookahead.h"
 #include "ger/problem.h"
 
 namespace glass::cpu {
@@ -26,11 +27,12 @@ struct LaneKernel {
 // `write` for an addend with contiguous columns, which is transposed a square at a time. It is not `out`, so
 // the last square in each direction may overlap the one before.
 template <int kSide, class T>
-GLASS_INLINE void write_in_squares(const Matrix<T> out, const ScaledRows<T> rows) {
+GLASS_INLINE void write_in_squares(const Matrix<T> out, const ScaledRows<T> rows, Lookahead lookahead) {
   for (int64_t next_row = 0; next_row < out.rows; next_row += kSide) {
     const int64_t i = std::min(next_row, out.rows - kSide);
     for (int64_t next_col = 0; next_col < out.cols; next_col += kSide) {
       const int64_t j = std::min(next_col, out.cols - kSide);
+      lookahead.advance(ceil_div<int64_t>(sizeof(T) * kSide * kSide, kCacheLineBytes));
       Vector<Compute<T>, kSide> square[kSide];
 #pragma GCC unroll 16
       for (int k = 0; k < kSide; ++k) square[k] = load<kSide>(&rows.addend(i, j + k));
@@ -61,8 +63,12 @@ GLASS_INLINE void update_tiles(const GerProblem& problem, const Tiling tiling, b
     const Matrix<T> out = matrix_of<T>(problem.out, problem.batch, item).block(tile);
     const ScaledRows<T> rows{{scales, x.size}, as_dense(y, buffer), 0, beta, A,
                              problem.keep,     tile.top - tile.left};
-    if (in_squares && std::min(tile.rows, tile.cols) >= kCount) return write_in_squares<kCount>(out, rows);
-    write_in_vectors<kCount>(out, rows);
+    if (!in_squares || std::min(tile.rows, tile.cols) < kCount) return write_in_vectors<kCount>(out, rows);
+    // The hardware does not foresee the order of the squares.
+    Lookahead lookahead;
+    if (tiling.count() == 1)
+      lookahead = {Tag<T>{}, problem.batch, item + 1, problem.A, problem.x, problem.out};
+    write_in_squares<kCount>(out, rows, lookahead);
   });
 }
 
@@ -87,21 +93,39 @@ void update_rows(const GerProblem& problem) {
 }
 
 // Items of one element make an elementwise product, whose lines run along the batch.
+template <int kCount, class T, class C>
+GLASS_INLINE void update_elements(const Line<T> out, C alpha, const C* x, const C* y, C beta,
+                                  const Line<T> A) {
+  fill<kCount>(out, 0, out.size, out.stride == 1 && A.stride == 1, [=](int64_t i, auto count, auto& result) {
+    result = alpha * load<count>(x + i) * load<count>(y + i);
+    if (A.data) result += beta * load<count>(count > 1 ? A.data + i : &A[i]);
+  });
+}
+
+// Items of one row are too little work for a call each, so many are updated as the rows of one matrix.
 template <class T>
-void update_elements(const GerProblem& problem) {
+void update_stacked(const GerProblem& problem) {
   using C = Compute<T>;
-  constexpr int64_t kLength = 512;
-  run_tasks(ceil_div<int64_t>(problem.batch.count, kLength), kLength, [&](int64_t begin, int64_t end) {
-    C products[kLength], buffer[kLength];
-    for (int64_t first = begin * kLength; first < end * kLength; first += kLength) {
-      const auto line = [&](const View& view) {
-        return Line<T>{static_cast<T*>(view.data), problem.batch.count, view.batch_strides.of[0]}.slice(
-            first, kLength);
+  const C alpha = C(problem.alpha), beta = C(problem.beta);
+  const int64_t cols = problem.out.cols, items = kMaxSide / cols;
+  run_tasks(ceil_div<int64_t>(problem.batch.count, items), items * cols, [&](int64_t begin, int64_t end) {
+    C scales[kMaxSide], buffer[kMaxSide];
+    for (int64_t first = begin * items; first < end * items; first += items) {
+      const auto rows = [&](const View& view) {
+        return stacked_rows<T>(view, problem.batch).row_block(first, items);
       };
-      const Line<T> out = line(problem.out);
-      const C *x = as_dense(line(problem.x), products), *y = as_dense(line(problem.y), buffer);
-      for (int64_t i = 0; i < out.size; ++i) products[i] = x[i] * y[i];
-      write(out, C(problem.alpha), products, C(problem.beta), line(problem.A));
+      const Matrix<T> out = rows(problem.out), A = rows(problem.A), y = rows(problem.y.transposed());
+      const C* x = as_dense(rows(problem.x).column(0), scales);
+      if (cols == 1) {
+        const C* values = as_dense(y.column(0), buffer);
+        with_vectors(out.rows * sizeof(C), [&](auto bytes) {
+          update_elements<bytes / sizeof(C)>(out.column(0), alpha, x, values, beta, A.column(0));
+        });
+      } else {
+        for (int64_t i = 0; i < out.rows; ++i) scales[i] = alpha * x[i];
+        const Matrix<C> values = with_dense_rows(y, buffer);
+        write(out, {{scales, out.rows}, values.data, values.row_stride, beta, A});
+      }
     }
   });
 }
@@ -109,10 +133,13 @@ void update_elements(const GerProblem& problem) {
 template <class T>
 void ger(const GerProblem& problem) {
   using C = Compute<T>;
-  const int64_t rows = problem.out.rows, cols = problem.out.cols;
-  if (rows * cols == 1 && problem.batch.rank == 1 && problem.keep == Triangle::Full) {
-    update_elements<T>(problem);
-  } else if (rows * cols <= (cols < kShortestRow ? kMaxLaneElements : kTinyElements) &&
+  const int64_t rows = problem.out.rows, cols = problem.out.cols, elements = rows * cols;
+  const bool stacks = problem.batch.rank == 1 && problem.keep == Triangle::Full &&
+                      std::min(rows, cols) == 1 &&
+                      (elements == 1 || (elements >= kNarrowCount<C> && elements <= kMaxLaneElements));
+  if (stacks) {
+    update_stacked<T>(rows == 1 ? problem : transposed(problem));
+  } else if (elements <= (cols < kShortestRow ? kMaxLaneElements : kTinyElements) &&
              problem.batch.count >= kFewestLaneItems) {
     const LaneKernel<C> kernel{problem.keep, C(problem.alpha), C(problem.beta)};
     multiply_groups<T>(problem.batch, problem.x, problem.y, problem.A, problem.out, kernel);

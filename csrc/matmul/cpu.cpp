@@ -132,7 +132,7 @@ class Multiplier {
     const Matrix<T> B = matrix_of<T>(problem_.B, problem_.batch, item);
     Lookahead lookahead(Tag<T>{}, problem_.batch, item + 1, problem_.A, problem_.B, problem_.out);
     if constexpr (std::is_same_v<T, C>) {
-      multiply_dense(A, B.col_stride == 1 ? B : widen(B, b_.data()), out, lookahead);
+      multiply_dense(A, with_dense_rows(B, b_.data()), out, lookahead);
     } else {
       multiply_dense(widen(A, a_.data()), widen(B, b_.data()), out, lookahead);
     }

@@ -1,6 +1,7 @@
 // Which products stay on our kernels, and in what form.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "matmul/problem.h"
@@ -74,10 +75,13 @@ constexpr bool reads_well_as_outer_products(const View& A, const View& B) {
 }
 
 // A batch that shares its left factor is one wide product only after its right factors and its results are
-// copied. cuBLAS is faster item by item, once an item fills its tiles.
+// copied. A BLAS is faster item by item, once an item fills its tiles.
 constexpr bool repeats_shared_factor(const View& out, bool on_cuda) {
-  constexpr int64_t kFewestColumns = 32;
-  return on_cuda && out.cols >= kFewestColumns;
+  constexpr int64_t kFewestColumnsOnCuda = 32, kFewestColumnsOnCpu = 16;
+  if (on_cuda) return out.cols >= kFewestColumnsOnCuda;
+  // A CPU's packs the factor again for each item, which a tall one needs more columns to repay.
+  constexpr int64_t kMostRowsPerColumn = 32;
+  return out.cols >= std::max(kFewestColumnsOnCpu, out.rows / kMostRowsPerColumn);
 }
 
 // cuBLAS splits a long sum among blocks when the result has too few tiles to fill the GPU, and PyTorch lets

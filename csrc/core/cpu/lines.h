@@ -30,6 +30,15 @@ GLASS_INLINE const Compute<T>* as_dense(Line<T> line, Compute<T>* buffer) {
   return buffer;
 }
 
+// The same for each row of a matrix.
+template <class T>
+GLASS_INLINE Matrix<Compute<T>> with_dense_rows(const Matrix<T>& matrix, Compute<T>* buffer) {
+  if constexpr (std::is_floating_point_v<T>) {
+    if (matrix.col_stride == 1) return matrix;
+  }
+  return widen(matrix, buffer);
+}
+
 // The last step of an operator: out(i, j) = scales[i] * values[i * values_stride + j] + beta * addend(i, j)
 // inside `keep`, and 0 outside it. `addend` may be absent, or `out` itself.
 template <class T>
@@ -50,13 +59,17 @@ void write(const Matrix<T>& out, const ScaledRows<T>& rows);
 template <int kCount, class T, class Body>
 GLASS_INLINE void fill(Line<T> out, int64_t begin, int64_t end, bool contiguous, const Body& compute) {
   if (contiguous && end - begin >= kCount) {
-    // The last vector overlaps the one before, so an update in place must read it first.
-    Vector<Compute<T>, kCount> last, next;
-    compute(end - kCount, Constant<kCount>{}, last);
-    for (int64_t i = begin; i < end - kCount; i += kCount) {
+    Vector<Compute<T>, kCount> next, last;
+    int64_t i = begin;
+    for (; end - i > int64_t{2} * kCount; i += kCount) {
       compute(i, Constant<kCount>{}, next);
       store<kCount>(out.data + i, next);
     }
+    // The last two vectors overlap, so an update in place must read both first. Reading the last any sooner
+    // would break the run that the hardware prefetches.
+    compute(i, Constant<kCount>{}, next);
+    compute(end - kCount, Constant<kCount>{}, last);
+    store<kCount>(out.data + i, next);
     return store<kCount>(out.data + end - kCount, last);
   }
 #pragma GCC unroll 1
@@ -71,7 +84,6 @@ GLASS_INLINE void fill(Line<T> out, int64_t begin, int64_t end, bool contiguous,
 template <int kCount, class T>
 GLASS_INLINE void write_in_vectors(const Matrix<T> out, const ScaledRows<T> rows) {
   const bool contiguous = out.col_stride == 1 && rows.addend.col_stride == 1;
-  constexpr int64_t kAhead = 2048 / sizeof(T);  // the hardware's own prefetch stops at each page
   for (int64_t i = 0; i < out.rows; ++i) {
     const Line<T> line{&out(i, 0), out.cols, out.col_stride}, addend = rows.addend.row(i);
     int64_t begin = 0, end = out.cols;
@@ -87,8 +99,6 @@ GLASS_INLINE void write_in_vectors(const Matrix<T> out, const ScaledRows<T> rows
     fill<kCount>(
         line, begin, end,
         contiguous, [&](int64_t j, auto count, auto& result) __attribute__((always_inline)) {
-          if (count > 1 && addend.data) prefetch(addend.data, j + kAhead);
-          if (count > 1) prefetch(line.data, j + kAhead);
           result = scale * load<count>(values + j);
           if (addend.data) result += rows.beta * load<count>(count > 1 ? addend.data + j : &addend[j]);
         });

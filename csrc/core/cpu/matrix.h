@@ -105,6 +105,13 @@ GLASS_INLINE Line<T> vector_of(const View& view, const Batch& batch, int64_t ite
   return matrix_of<T>(view, batch, item).column(0);
 }
 
+// Row `i` of every item, as the rows of one matrix. The batch must have one dimension.
+template <class T>
+Matrix<T> stacked_rows(const View& view, const Batch& batch, int64_t i = 0) {
+  return matrix_at<T>({view.data, batch.count, view.cols, view.batch_strides.of[0], view.col_stride, {}},
+                      i * view.row_stride);
+}
+
 // Uninitialised memory that starts on a cache line.
 template <class T>
 class Scratch {

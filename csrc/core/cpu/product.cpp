@@ -26,26 +26,32 @@ GLASS_INLINE V keep_last(const V& vector, int64_t kept) {
   return bit_cast<V>(bit_cast<Bits>(vector) & load_bits<Bits>(middle - sizeof(V) + kept * sizeof(C)));
 }
 
-// For contiguous rows of at least kCount elements: dot products, a few rows at a time.
-template <int kCount, class T, class C>
-GLASS_INLINE void multiply_rows(const Matrix<T> A, const C* x, C* sums) {
+// For contiguous rows of at least kCount elements: the dot product of each with vector_of(row), a few rows at
+// a time.
+template <int kCount, class T, class VectorOfRow, class C>
+GLASS_INLINE void multiply_rows(const Matrix<T> A, VectorOfRow vector_of, C* sums) {
   constexpr int kRows = 4, kSide = kNarrowCount<C>;
   const int64_t tail = A.cols % kCount, last = A.cols - kCount;
   const int64_t ahead = kRows * A.row_stride;  // the hardware is slow to pick up each new row
   for (int64_t first = 0; first < A.rows; first += kRows) {
     const T* rows[kRows];
-    for (int r = 0; r < kRows; ++r) rows[r] = &A(std::min(first + r, A.rows - 1), 0);
+    decltype(vector_of(0)) x[kRows];
+    for (int r = 0; r < kRows; ++r) {
+      const int64_t row = std::min(first + r, A.rows - 1);
+      rows[r] = &A(row, 0);
+      x[r] = vector_of(row);
+    }
 
     Vector<C, kCount> partial[kRows] = {};
     for (int64_t j = 0; j <= last; j += kCount) {
       for (int r = 0; r < kRows; ++r) {
         prefetch(rows[r] + j, ahead);
-        partial[r] += load<kCount>(rows[r] + j) * load<kCount>(x + j);
+        partial[r] += load<kCount>(rows[r] + j) * load<kCount>(x[r] + j);
       }
     }
     if (tail > 0) {
       for (int r = 0; r < kRows; ++r) {
-        partial[r] += keep_last<C>(load<kCount>(rows[r] + last) * load<kCount>(x + last), tail);
+        partial[r] += keep_last<C>(load<kCount>(rows[r] + last) * load<kCount>(x[r] + last), tail);
       }
     }
 
@@ -119,7 +125,10 @@ void multiply_block(const Matrix<T>& A, const Compute<T>* x, Compute<T>* sums) {
   if (std::is_same_v<T, C> && has_contiguous_rows(A) && A.cols < kColumnsAtOnce) {
     multiply_short_rows<kColumnsAtOnce>(A, x, sums);
   } else if (A.col_stride == 1 && A.cols >= kNarrowCount<C>) {
-    with_vectors(A.cols * sizeof(C), [&](auto bytes) { multiply_rows<bytes / sizeof(C)>(A, x, sums); });
+    with_vectors(A.cols * sizeof(C), [&](auto bytes) {
+      multiply_rows<bytes / sizeof(C)>(
+          A, [x](int64_t) { return x; }, sums);
+    });
   } else if (A.row_stride == 1 && A.rows >= kNarrowCount<C>) {
     with_vectors(A.rows * sizeof(C), [&](auto bytes) { multiply_columns<bytes / sizeof(C)>(A, x, sums); });
   } else if (A.cols >= kColumnsAtOnce) {
@@ -129,9 +138,21 @@ void multiply_block(const Matrix<T>& A, const Compute<T>* x, Compute<T>* sums) {
   }
 }
 
+template <class T>
+void dot_rows(const Matrix<T>& A, const Matrix<T>& X, Compute<T>* sums) {
+  using C = Compute<T>;
+  const auto row_of_X = [X](int64_t i) { return &X(i, 0); };
+  with_vectors(A.cols * sizeof(C), [&](auto bytes) { multiply_rows<bytes / sizeof(C)>(A, row_of_X, sums); });
+}
+
 template void multiply_block(const Matrix<float>&, const float*, float*);
 template void multiply_block(const Matrix<double>&, const double*, double*);
 template void multiply_block(const Matrix<Half>&, const float*, float*);
 template void multiply_block(const Matrix<BFloat16>&, const float*, float*);
+
+template void dot_rows(const Matrix<float>&, const Matrix<float>&, float*);
+template void dot_rows(const Matrix<double>&, const Matrix<double>&, double*);
+template void dot_rows(const Matrix<Half>&, const Matrix<Half>&, float*);
+template void dot_rows(const Matrix<BFloat16>&, const Matrix<BFloat16>&, float*);
 
 }  // namespace glass::cpu

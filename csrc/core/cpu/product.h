@@ -22,6 +22,10 @@ GLASS_INLINE void multiply_scalars(const Matrix<T> A, Line<X> x, Compute<T>* sum
 template <class T>
 void multiply_block(const Matrix<T>& A, const Compute<T>* x, Compute<T>* sums);
 
+// sums[i] = A[i] . X[i], for contiguous rows that fill a narrow vector.
+template <class T>
+void dot_rows(const Matrix<T>& A, const Matrix<T>& X, Compute<T>* sums);
+
 template <class T>
 GLASS_INLINE bool has_contiguous_rows(const Matrix<T>& A) {
   return A.col_stride == 1 && A.cols > 1;
