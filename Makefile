@@ -30,7 +30,7 @@ HOST_SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
 # An impossible allocation must fail as it does without ASan, because the tests expect PyTorch's error.
 ASAN_ENV = LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
            ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 GLASS_TEST_MARGIN=0 CUDA_VISIBLE_DEVICES=
-ASAN_TESTS := $(patsubst %,tests/test_%.py,errors generated gradient_values in_place limits transpose)
+ASAN_TESTS := $(patsubst %,tests/test_%.py,cpu_backend errors generated gradient_values in_place limits transpose)
 
 .PHONY: help build demo test search sanitize asan bench lint tidy format clean
 

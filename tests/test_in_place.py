@@ -5,30 +5,8 @@ import torch
 from optable import WITH_TWINS
 from optable.case import Case, differentiate
 from optable.harness import DTYPES, cases, for_each, over
-from optable.layouts import LAYOUTS, whole_buffer
-
-# Finite, so that adding to it shows.
-GUARD = -3.0
-
-
-def writable(op, samples):
-    """Those whose target is given, and has the result's shape."""
-    return [
-        sample
-        for sample in samples
-        if op.target in sample.operands and sample.operands[op.target].batch == sample.batch
-    ]
-
-
-def check_in_place(case):
-    op, arguments = case.op, case.arguments()
-    target = arguments[op.target] = case.place(op.target, arguments[op.target], GUARD)
-    version = target._version
-    assert op.in_place(**arguments) is target, "the target was not returned"
-    assert target._version > version, "the version counter was not bumped"
-    case.bounds.check(target, "target")
-    target.fill_(GUARD)
-    assert (whole_buffer(target) == GUARD).all(), "memory around the target was written"
+from optable.in_place import check_in_place, writable
+from optable.layouts import LAYOUTS
 
 
 @over("dtype", [torch.float32, torch.bfloat16])

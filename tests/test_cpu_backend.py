@@ -1,0 +1,114 @@
+"""What only the CPU backend has: its own thresholds, several vector widths, and PyTorch's threads."""
+
+import contextlib
+import os
+import subprocess
+import sys
+
+import pytest
+import torch
+from optable import OPERATORS
+from optable.bounds import assert_same_bits
+from optable.case import Case
+from optable.harness import DTYPES, cases, for_each, over
+from optable.in_place import check_in_place, writable
+from optable.products import ALPHA, BETA, GEMV, GER, MATMUL, gemv, ger, matmul
+from optable.row import in_both_layouts
+from optable.triangular import CHOLESKY_EX, SOLVE_SPD, TRSM, TRSV, triangular_systems
+
+# On both sides of each threshold. No batch is a whole number of groups.
+EDGES = {
+    GEMV: in_both_layouts(
+        gemv(m, n, with_y=n % 2 == 0, alpha=ALPHA, beta=BETA).batched(67)
+        for m, n in [
+            (1, 3),
+            (1, 4),
+            (1, 21),
+            (1, 256),
+            (1, 257),
+            (2, 15),
+            (2, 16),
+            (2, 77),
+            (11, 13),
+            (12, 12),
+        ]
+    )
+    + [gemv(m, 40).batched(67, **{name: ()}) for m in (1, 2) for name in ("x", "y")],
+    GER: [
+        ger(*shape, with_matrix=n != 37, alpha=ALPHA).batched(count)
+        for n, count in [(1, 2053), (2, 67), (3, 67), (4, 601), (37, 67), (256, 9), (257, 9)]
+        for shape in ((1, n), (n, 1))
+    ]
+    + [ger(1, n).batched(67, **{name: ()}) for n in (1, 19) for name in ("A", "x", "y")],
+    MATMUL: [matmul(m, 9, n).batched(3, A=()) for m, n in [(70, 15), (70, 16), (600, 17), (600, 18)]],
+    TRSV: [TRSV.variant(n, n).batched(19, A=()) for n in (65, 256, 257)],
+    TRSM: [
+        triangular_systems(n, k)[(n + k) % 16].batched(count, A=own)
+        for n, k in [(65, 3), (131, 9), (256, 17), (257, 3)]
+        for count, own in [(1, ()), (5, (5,)), (5, ())]
+    ],
+    CHOLESKY_EX: [
+        CHOLESKY_EX.variant(n, turn).batched(count)
+        for turn, (n, count) in enumerate(
+            [(23, 1), (24, 1), (25, 3), (32, 2), (47, 3), (64, 5), (65, 5), (256, 1), (257, 1), (257, 4)]
+        )
+    ],
+    SOLVE_SPD: [SOLVE_SPD.variant(n).batched(5, A=()) for n in (23, 24, 41, 64, 65)],
+}
+
+
+@over("dtype", DTYPES)
+@over("op", EDGES)
+def test_edges(op, dtype):
+    for_each(cases(op, EDGES[op], dtype, "cpu"), Case.check_forward)
+    if op.target:
+        for_each(cases(op, writable(op, EDGES[op]), dtype, "cpu"), check_in_place)
+
+
+@over("n", [512, 513])
+def test_the_largest_factors(n):
+    Case(CHOLESKY_EX, CHOLESKY_EX.variant(n).batched(4), torch.float32, "cpu").check_forward()
+
+
+def check_every_operator():
+    for op in OPERATORS:
+        samples = op.groups["few_medium"][::3] + op.groups["hundreds"][::2] + EDGES.get(op, [])[::2]
+        for turn, dtype in enumerate(DTYPES):
+            for_each(cases(op, samples[turn % 2 :: 2], dtype, "cpu"), Case.check_forward)
+
+
+@pytest.mark.slow
+@over("capability", ["default", "avx2"])
+def test_narrower_vectors(capability):
+    """The width is chosen once in a process."""
+    environment = os.environ | {"ATEN_CPU_CAPABILITY": capability, "PYTHONPATH": os.pathsep.join(sys.path)}
+    code = "import test_cpu_backend; test_cpu_backend.check_every_operator()"
+    subprocess.run([sys.executable, "-c", code], env=environment, cwd=os.path.dirname(__file__), check=True)
+
+
+@contextlib.contextmanager
+def threads(count):
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+@over("op", OPERATORS)
+def test_the_number_of_threads_changes_no_bit(op):
+    def check(case):
+        arguments = case.arguments()
+        with threads(1):
+            alone = op(**arguments)
+        with threads(3):
+            assert_same_bits(op(**arguments), alone, "result")
+
+    # PyTorch makes no such promise, so nothing here is large enough to go to it.
+    samples = [op.variant(n).batched(count) for n, count in [(1, 70_001), (3, 9001), (19, 401), (64, 37)]]
+    if op is not MATMUL:
+        samples += op.groups.get("skinny", []) + op.groups.get("collisions", [])
+    if op in (TRSM, CHOLESKY_EX):
+        samples.append(op.variant(130).batched(7))
+    for_each(cases(op, samples, torch.float32, "cpu"), check)
