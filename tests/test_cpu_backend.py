@@ -1,6 +1,7 @@
 """What only the CPU backend has: its own thresholds, several vector widths, and PyTorch's threads."""
 
-import contextlib
+import itertools
+import math
 import os
 import subprocess
 import sys
@@ -15,6 +16,8 @@ from optable.in_place import check_in_place, writable
 from optable.products import ALPHA, BETA, GEMV, GER, MATMUL, gemv, ger, matmul
 from optable.row import in_both_layouts
 from optable.triangular import CHOLESKY_EX, SOLVE_SPD, TRSM, TRSV, triangular_systems
+
+import glass_torch
 
 # On both sides of each threshold. No batch is a whole number of groups.
 EDGES = {
@@ -70,6 +73,27 @@ def test_the_largest_factors(n):
     Case(CHOLESKY_EX, CHOLESKY_EX.variant(n).batched(4), torch.float32, "cpu").check_forward()
 
 
+@over("dtype", [torch.float32, torch.float64])
+def test_small_terms_add_up_beside_a_large_one(dtype):
+    """Each is under half of 1's last place, and so is lost if it is subtracted alone."""
+    roundoff = torch.finfo(dtype).eps / 2
+    small = 0.49 * roundoff
+
+    def check(shape):
+        n, count = shape
+        ones = torch.ones(count, n, 3, dtype=dtype)
+        identity = torch.eye(n, dtype=dtype)
+        below = ones.new_ones(count, n, n).tril(-1)
+        # To first order, the last row has n - 1 small terms in both.
+        solution = glass_torch.trsm(identity + small * below, ones)
+        factor = glass_torch.cholesky(identity + math.sqrt(small) * (below + below.mT))
+        for name, last in (("trsm", solution[:, -1]), ("cholesky", factor[:, -1, -1] ** 2)):
+            error = (1 - last.double() - (n - 1) * small).abs().max() / roundoff
+            assert error <= 8 + math.sqrt(n) / 4, f"{name} is off by {error:.0f} roundings"
+
+    for_each(((48, 1), (64, 3), (64, 40), (128, 5), (256, 1)), check)
+
+
 def check_every_operator():
     for op in OPERATORS:
         samples = op.groups["few_medium"][::3] + op.groups["hundreds"][::2] + EDGES.get(op, [])[::2]
@@ -77,38 +101,48 @@ def check_every_operator():
             for_each(cases(op, samples[turn % 2 :: 2], dtype, "cpu"), Case.check_forward)
 
 
+def run_in_new_process(check, **variables):
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)} | variables
+    code = f"import test_cpu_backend; test_cpu_backend.{check.__name__}()"
+    subprocess.run([sys.executable, "-c", code], env=environment, cwd=os.path.dirname(__file__), check=True)
+
+
 @pytest.mark.slow
 @over("capability", ["default", "avx2"])
 def test_narrower_vectors(capability):
     """The width is chosen once in a process."""
-    environment = os.environ | {"ATEN_CPU_CAPABILITY": capability, "PYTHONPATH": os.pathsep.join(sys.path)}
-    code = "import test_cpu_backend; test_cpu_backend.check_every_operator()"
-    subprocess.run([sys.executable, "-c", code], env=environment, cwd=os.path.dirname(__file__), check=True)
+    run_in_new_process(check_every_operator, ATEN_CPU_CAPABILITY=capability)
 
 
-@contextlib.contextmanager
-def threads(count):
-    before = torch.get_num_threads()
-    torch.set_num_threads(count)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
-
-
-@over("op", OPERATORS)
-def test_the_number_of_threads_changes_no_bit(op):
-    def check(case):
-        arguments = case.arguments()
-        with threads(1):
-            alone = op(**arguments)
-        with threads(3):
-            assert_same_bits(op(**arguments), alone, "result")
-
-    # PyTorch makes no such promise, so nothing here is large enough to go to it.
+def threaded_samples(op):
+    """None is large enough to go to PyTorch, whose results do depend on the number of threads."""
     samples = [op.variant(n).batched(count) for n, count in [(1, 70_001), (3, 9001), (19, 401), (64, 37)]]
     if op is not MATMUL:
         samples += op.groups.get("skinny", []) + op.groups.get("collisions", [])
     if op in (TRSM, CHOLESKY_EX):
         samples.append(op.variant(130).batched(7))
-    for_each(cases(op, samples, torch.float32, "cpu"), check)
+    thin = [(1, 4, 20_003), (1, 64, 1543), (2, 16, 3079)]
+    if op is GEMV:
+        samples += [gemv(m, n, alpha=0.3, beta=0.7).batched(count) for m, n, count in thin]
+    if op is GER:
+        samples += [ger(m, n, alpha=0.3).batched(count) for m, n, count in thin]
+    return samples
+
+
+def check_thread_counts():
+    def check(case):
+        arguments = case.arguments()
+        torch.set_num_threads(1)
+        alone = case.op(**arguments)
+        for count in (2, 3):
+            torch.set_num_threads(count)
+            assert_same_bits(case.op(**arguments), alone, "result")
+
+    for op, dtype in itertools.product(OPERATORS, (torch.float32, torch.float64)):
+        for_each(cases(op, threaded_samples(op), dtype, "cpu"), check)
+
+
+@pytest.mark.slow
+def test_the_number_of_threads_changes_no_bit():
+    """After torch.set_num_threads, MKL's batched LU can hang, and other tests' references need it."""
+    run_in_new_process(check_thread_counts)

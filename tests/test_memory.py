@@ -4,7 +4,7 @@ import itertools
 
 import torch
 from optable.case import Case, differentiate
-from optable.harness import for_each, over
+from optable.harness import for_each, matmul_precision, over
 from optable.products import GEMV, MATMUL, gemv, matmul
 from optable.segments import GEMV_INDEXED, GEMV_SEGMENTED, indexed, segmented
 from optable.triangular import CHOLESKY_SOLVE, SOLVE_SPD, TRMV, TRSM, TRSV
@@ -72,6 +72,14 @@ def test_expanded_matrices(name, device):
         assert_frugal(lambda: case.op(**arguments), case, case.op(**arguments))
 
     for_each(shared_matrix_cases(name, torch.bfloat16, device), check)
+
+
+@over("precision", ["highest", "high", "medium"])
+def test_a_shared_factor_of_wide_products(precision, device):
+    case = Case(MATMUL, matmul(512, 512, 16, with_addend=False).batched(100, A=()), torch.float32, device)
+    arguments = case.arguments(poison=False)
+    with matmul_precision(precision):
+        assert_frugal(lambda: MATMUL(**arguments), case, MATMUL(**arguments))
 
 
 @over("dtype", [torch.float32, torch.bfloat16])

@@ -12,7 +12,7 @@ import glass_torch
 ALLOWED_RATIO = 4
 CONDITIONS = {torch.float32: (1e2, 1e6), torch.float64: (1e6, 1e13)}
 # (order, batch): the worst of many items is compared, because one item's residual is a matter of luck.
-SHAPES = ((3, 400), (6, 200), (12, 64), (32, 16), (64, 8), (100, 4))
+SHAPES = ((3, 400), (6, 200), (12, 64), (32, 16), (64, 8), (100, 4), (200, 2))
 
 
 @functools.cache

@@ -6,7 +6,7 @@ import pytest
 import torch
 from optable import NON_BLOCKING, OPERATORS
 from optable.case import Case, differentiate
-from optable.harness import DTYPES, cases, for_each, over, over_groups
+from optable.harness import DTYPES, cases, for_each, matmul_precision, over, over_groups
 
 
 @over("dtype", DTYPES)
@@ -65,10 +65,8 @@ def test_lazily_negated_operands(op, device):
 
 @pytest.fixture
 def tf32_allowed():
-    before = torch.get_float32_matmul_precision()
-    torch.set_float32_matmul_precision("high")
-    yield
-    torch.set_float32_matmul_precision(before)
+    with matmul_precision("high"):
+        yield
 
 
 @pytest.mark.cuda

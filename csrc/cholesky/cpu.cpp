@@ -23,16 +23,22 @@ template <class C, class L>
 GLASS_INLINE void factor_panel(Matrix<C> above, Matrix<C> rows, Matrix<L> panel) {
   const int64_t top = above.rows;
   if (top > 0) substitute(above, Triangle::Lower, panel.row_block(0, top));
-  for (int64_t k = 0; k < rows.cols; ++k) {
-    if (k >= top) {
-      const C root = std::sqrt(rows(k - top, k));
-      panel(k, 0) = panel(k, 0) * L(1 / root);
-      rows(k - top, k) = root;
+  const auto finish_columns = [&](int64_t left, auto count) {
+    L values[count];
+    subtract_known(rows.row_block(left - top, count), panel.column(0), left, values);
+    for (int c = 0; c < count; ++c) {
+      const int64_t j = left + c;
+      for (int k = 0; k < c; ++k) values[c] = values[c] - values[k] * L(rows(j - top, left + k));
+      panel(j, 0) = values[c];
+      const C root = std::sqrt(rows(j - top, j));
+      panel(j, 0) = values[c] = values[c] * L(1 / root);
+      rows(j - top, j) = root;
     }
-    const L column = panel(k, 0);
-    for (int64_t j = std::max(k + 1, top); j < rows.cols; ++j)
-      panel(j, 0) = panel(j, 0) - column * L(rows(j - top, k));
-  }
+  };
+  constexpr int kColumns = 4;
+  int64_t left = top;
+  for (; left + kColumns <= rows.cols; left += kColumns) finish_columns(left, Constant<kColumns>{});
+  for (; left < rows.cols; ++left) finish_columns(left, Constant<1>{});
   // The spare lanes repeat the last row, and are stored over it, so they need its root too.
   C* const last_root = &rows(rows.rows - 1, rows.cols - 1);
   std::fill_n(last_root + 1, kLaneCount<C> - rows.rows, *last_root);
@@ -44,16 +50,16 @@ void factor(const Matrix<C>& A) {
   constexpr int64_t kSmallestPanelOrder = 24;  // below it, the copies cost more than the lanes save
   if (A.rows < kSmallestPanelOrder) return factor_by_elements(A);
   constexpr int kLanes = kLaneCount<C>;
-  View row{A.data, A.cols, 1, A.col_stride, 0, {}};
-  Group<C> group(row);
+  // A lane's item is the first `length` elements of a row, as a column vector.
+  const auto row_start = [&](int64_t length) { return View{A.data, length, 1, A.col_stride, 0, {}}; };
+  Group<C> group(row_start(A.cols));
   for (int64_t top = 0; top < A.rows; top += kLanes) {
     const int64_t end = std::min(top + kLanes, A.rows);
     const auto offsets = Group<C>::offsets_along(0, A.row_stride, top, end);
-    row.rows = end;
-    group.load(row, offsets);
+    group.load(row_start(end), offsets);
     const Matrix<C> rows{group.matrices().first_lane.data, end - top, end, 1, kLanes};
     with_lanes([&](auto panel) { factor_panel(A.block({0, 0, top, top}), rows, panel); }, group.matrices());
-    group.store(row, offsets);
+    group.store(row_start(end), offsets);
   }
 }
 
@@ -117,7 +123,7 @@ void factor_across_items(const CholeskyProblem& problem) {
 }
 
 template <class T>
-void factor_one_by_one(const CholeskyProblem& problem) {
+void factor_item_by_item(const CholeskyProblem& problem) {
   const int64_t order = problem.A.rows;
   constexpr Compute<T> kOne = 1;
   run_tasks(problem.batch.count, order * order, [&](int64_t begin, int64_t end) {
@@ -139,7 +145,7 @@ void glass::run_on_cpu(const CholeskyProblem& problem) {
   cpu::with_element_type(problem.dtype, [&](auto tag) {
     using T = typename decltype(tag)::type;
     if (problem.batch.count < cpu::kFewestLaneItems || problem.A.rows > cpu::kMaxLaneOrder)
-      return cpu::factor_one_by_one<T>(problem);
+      return cpu::factor_item_by_item<T>(problem);
     cpu::factor_across_items<T>(problem);
   });
 }

@@ -10,7 +10,7 @@ namespace {
 constexpr int64_t kShortestRow = 6;
 constexpr int64_t kMaxLaneElements = 256;
 constexpr int64_t kTinyElements = 40;
-constexpr int64_t kMaxSide = 4096;  // of a tile
+constexpr int64_t kMaxSide = 4096;  // of a tile, and the most elements in a stack of items
 
 template <class C>
 struct LaneKernel {

@@ -14,11 +14,20 @@ namespace {
 // Outermost first.
 using Axes = c10::SmallVector<Axis, 4>;
 
+// PyTorch gives it float32 products once it may lower their precision, and copies a repeated factor for it.
+bool cpu_may_use_onednn() {
+  const auto precision =
+      at::globalContext().float32Precision(at::Float32Backend::MKLDNN, at::Float32Op::MATMUL);
+  return precision == at::Float32Precision::BF16 || precision == at::Float32Precision::TF32;
+}
+
 struct Roles {
   Roles(const Product& product, const BatchAxes& batch_axes) {
     const bool shares_A = batch_axes.rank() == 1 && batch_axes.summed_rank() == 0 &&
                           batch_axes[0].strides[Product::kA] == 0 && batch_axes[0].strides[Product::kB] != 0;
-    repeats_A = shares_A && routing::repeats_shared_factor(product.out.view, product.out.device().is_cuda());
+    const bool on_cuda = product.out.device().is_cuda();
+    repeats_A = shares_A && routing::repeats_shared_factor(product.out.view, on_cuda) &&
+                (on_cuda || !cpu_may_use_onednn());
     if (repeats_A) {
       batch.push_back(batch_axes[0]);
     } else {

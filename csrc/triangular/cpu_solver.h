@@ -14,6 +14,19 @@ namespace glass::cpu {
 // The largest order of which a group's matrices stay in the cache together.
 inline constexpr int64_t kMaxLaneOrder = 64;
 
+// values[r] = x(top + r) - the dot product of row r of `rows` with the elements of x above `top`. Several
+// rows advance together, as each sum is one chain of dependent steps. It is subtracted whole, because its
+// terms may each be too small to change the element.
+template <int kRows, class Element, class Unknown>
+GLASS_INLINE void subtract_known(Matrix<Element> rows, Line<Unknown> x, int64_t top,
+                                 Unknown (&values)[kRows]) {
+  for (int r = 0; r < kRows; ++r) values[r] = Unknown(0);
+  for (int64_t j = 0; j < top; ++j) {
+    for (int r = 0; r < kRows; ++r) values[r] = values[r] + Unknown(rows(r, j)) * x[j];
+  }
+  for (int r = 0; r < kRows; ++r) values[r] = x[top + r] - values[r];
+}
+
 // X = solve(part(A), X).
 template <class Element, class Unknown>
 GLASS_INLINE void substitute(Matrix<Element> A, Triangle part, Matrix<Unknown> X,
@@ -22,7 +35,6 @@ GLASS_INLINE void substitute(Matrix<Element> A, Triangle part, Matrix<Unknown> X
     A = A.reversed();
     X = X.rows_reversed();
   }
-  // A row's sum is one chain of dependent steps, so several rows advance together.
   constexpr int kRows = 4;
   const int64_t odd_rows = X.rows % kRows;
   detail::substitute_columns(detail::ThreadScope{}, odd_rows, X.cols, A, X, is_strict(part));
@@ -30,10 +42,7 @@ GLASS_INLINE void substitute(Matrix<Element> A, Triangle part, Matrix<Unknown> X
     if (lookahead) lookahead->advance(kRows);
     for (int64_t column = 0; column < X.cols; ++column) {
       Unknown values[kRows];
-      for (int r = 0; r < kRows; ++r) values[r] = X(top + r, column);
-      for (int64_t j = 0; j < top; ++j) {
-        for (int r = 0; r < kRows; ++r) values[r] = values[r] - Unknown(A(top + r, j)) * X(j, column);
-      }
+      subtract_known(A.row_block(top, kRows), X.column(column), top, values);
 #pragma GCC unroll 4
       for (int r = 0; r < kRows; ++r) {
         for (int j = 0; j < r; ++j) values[r] = values[r] - Unknown(A(top + r, top + j)) * values[j];

@@ -39,8 +39,8 @@ constexpr bool stages_large_solve(int64_t order, int64_t all_columns, DType dtyp
              shared_bytes_per_block;
 }
 
-// A CPU does so in its second-level cache. LAPACK takes a batch's matrices in turn, and gains on it only with
-// those that are large enough to block and thread by themselves.
+// A CPU holds a triangle up to this order in its second-level cache. LAPACK takes a batch's matrices in turn,
+// and wins only with those that are large enough to block and thread by themselves.
 inline constexpr int64_t kLargestCachedOrder = 256;
 
 // Each item stages its own triangle, unless the whole batch shares one. With few columns to pay for that,

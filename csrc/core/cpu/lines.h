@@ -65,8 +65,8 @@ GLASS_INLINE void fill(Line<T> out, int64_t begin, int64_t end, bool contiguous,
       compute(i, Constant<kCount>{}, next);
       store<kCount>(out.data + i, next);
     }
-    // The last two vectors overlap, so an update in place must read both first. Reading the last any sooner
-    // would break the run that the hardware prefetches.
+    // The last two vectors may overlap, so an update in place must read both first. Reading the last any
+    // sooner would break the run that the hardware prefetches.
     compute(i, Constant<kCount>{}, next);
     compute(end - kCount, Constant<kCount>{}, last);
     store<kCount>(out.data + i, next);
