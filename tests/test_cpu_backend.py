@@ -47,7 +47,7 @@ EDGES = {
     TRSV: [TRSV.variant(n, n).batched(19, A=()) for n in (65, 256, 257)],
     TRSM: [
         triangular_systems(n, k)[(n + k) % 16].batched(count, A=own)
-        for n, k in [(65, 3), (131, 9), (256, 17), (257, 3)]
+        for n, k in [(65, 3), (131, 9), (134, 61), (134, 123), (256, 17), (257, 3), (257, 64)]
         for count, own in [(1, ()), (5, (5,)), (5, ())]
     ],
     CHOLESKY_EX: [

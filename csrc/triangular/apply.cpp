@@ -55,8 +55,9 @@ void solve_with_aten(const Tensor& A, Triangle part, const Tensor& B, const Tens
   const int64_t order = A.size(-1), columns = out.size(-1);
   const Tensor triangles = A.to(compute_type(A)).reshape({-1, order, order});
   const int64_t matrices = triangles.size(0);
-  const bool is_dense = out.is_contiguous() || out.mT().is_contiguous();
-  if (is_dense && out.numel() == matrices * order * columns) {
+  const bool suits_solver = out.mT().is_contiguous() ||
+                            (out.is_contiguous() && routing::aten_solves_rows_well(columns, out.is_cuda()));
+  if (suits_solver && out.numel() == matrices * order * columns) {
     const bool widens = out.dtype() != triangles.dtype();
     const Tensor work = widens ? at::empty_like(out, triangles.options()) : out;
     if (B.const_data_ptr() != work.const_data_ptr()) work.copy_(B);

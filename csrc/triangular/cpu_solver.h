@@ -27,6 +27,12 @@ GLASS_INLINE void subtract_known(Matrix<Element> rows, Line<Unknown> x, int64_t 
   for (int r = 0; r < kRows; ++r) values[r] = x[top + r] - values[r];
 }
 
+// Lanes that are one vector need more rows to keep both of a core's multipliers busy.
+template <class Unknown>
+inline constexpr int kRowsAtOnce = 4;
+template <class C>
+inline constexpr int kRowsAtOnce<Lanes<C, kCacheLineBytes>> = 8;
+
 // X = solve(part(A), X).
 template <class Element, class Unknown>
 GLASS_INLINE void substitute(Matrix<Element> A, Triangle part, Matrix<Unknown> X,
@@ -35,22 +41,27 @@ GLASS_INLINE void substitute(Matrix<Element> A, Triangle part, Matrix<Unknown> X
     A = A.reversed();
     X = X.rows_reversed();
   }
-  constexpr int kRows = 4;
-  const int64_t odd_rows = X.rows % kRows;
-  detail::substitute_columns(detail::ThreadScope{}, odd_rows, X.cols, A, X, is_strict(part));
-  for (int64_t top = odd_rows; top < X.rows; top += kRows) {
+  const auto solve_rows = [&](int64_t top, auto count) __attribute__((always_inline)) {
+    constexpr int kRows = count;
     if (lookahead) lookahead->advance(kRows);
     for (int64_t column = 0; column < X.cols; ++column) {
       Unknown values[kRows];
       subtract_known(A.row_block(top, kRows), X.column(column), top, values);
-#pragma GCC unroll 4
+#pragma GCC unroll 8
       for (int r = 0; r < kRows; ++r) {
         for (int j = 0; j < r; ++j) values[r] = values[r] - Unknown(A(top + r, top + j)) * values[j];
         if (!is_strict(part)) values[r] = values[r] / Unknown(A(top + r, top + r));
         X(top + r, column) = values[r];
       }
     }
+  };
+  constexpr int kFewest = 4, kMost = kRowsAtOnce<Unknown>;
+  int64_t top = X.rows % kFewest;
+  detail::substitute_columns(detail::ThreadScope{}, top, X.cols, A, X, is_strict(part));
+  if constexpr (kMost > kFewest) {
+    for (; (X.rows - top) % kMost != 0; top += kFewest) solve_rows(top, Constant<kFewest>{});
   }
+  for (; top < X.rows; top += kMost) solve_rows(top, Constant<kMost>{});
 }
 
 // Each lane is an item.

@@ -39,9 +39,12 @@ constexpr bool stages_large_solve(int64_t order, int64_t all_columns, DType dtyp
              shared_bytes_per_block;
 }
 
-// A CPU holds a triangle up to this order in its second-level cache. LAPACK takes a batch's matrices in turn,
-// and wins only with those that are large enough to block and thread by themselves.
-inline constexpr int64_t kLargestCachedOrder = 256;
+// A CPU holds the triangle in its second-level cache. LAPACK takes a batch's matrices in turn, and wins only
+// with systems that are large enough to block and thread by themselves.
+constexpr bool caches_large_solve(int64_t order, int64_t columns, DType dtype) {
+  constexpr int64_t kLargestOrder = 256, kMostBytesOfSolution = 64 << 10;
+  return order <= kLargestOrder && columns <= kMostBytesOfSolution / (order * size_of(compute_dtype(dtype)));
+}
 
 // Each item stages its own triangle, unless the whole batch shares one. With few columns to pay for that,
 // items that share theirs are better solved as one wide system.
@@ -65,12 +68,18 @@ constexpr Solver choose_solver(const Systems& systems, bool on_cuda, SharedBytes
   if (!wants_blocked_solver(order, columns, sharing_items, on_cuda)) return Solver::Own;
   if (would_restage_triangles(columns, items, sharing_items)) return Solver::Aten;
   const bool stages = on_cuda ? stages_large_solve(order, items * columns, dtype, shared_bytes_per_block())
-                              : order <= kLargestCachedOrder;
+                              : caches_large_solve(order, columns, dtype);
   return stages ? Solver::OwnWithLargeTriangles : Solver::Aten;
 }
 
 constexpr bool folds_sharing_items(int64_t order, bool on_cuda) {
   return order >= solve_thresholds(on_cuda).order_to_fold && order <= kLargestResidentOrder;
+}
+
+// A CPU's BLAS vectorises a row-major solution along its rows, so short ones are better transposed first.
+constexpr bool aten_solves_rows_well(int64_t columns, bool on_cuda) {
+  constexpr int64_t kFewestColumnsOnCpu = 64;
+  return on_cuda || columns >= kFewestColumnsOnCpu;
 }
 
 // PyTorch 2.11's batched solve on CUDA is silently wrong beyond half a million right-hand sides, so no call
