@@ -15,7 +15,7 @@ from optable.harness import DTYPES, cases, for_each, over
 from optable.in_place import check_in_place, writable
 from optable.products import ALPHA, BETA, GEMV, GER, MATMUL, gemv, ger, matmul
 from optable.row import in_both_layouts
-from optable.triangular import CHOLESKY_EX, SOLVE_SPD, TRSM, TRSV, triangular_systems
+from optable.triangular import CHOLESKY_EX, SOLVE_SPD, TRMV, TRSM, TRSV, triangular_systems
 
 import glass_torch
 
@@ -36,7 +36,9 @@ EDGES = {
             (12, 12),
         ]
     )
-    + [gemv(m, 40).batched(67, **{name: ()}) for m in (1, 2) for name in ("x", "y")],
+    + [gemv(m, 40).batched(67, **{name: ()}) for m in (1, 2) for name in ("x", "y")]
+    + [gemv(5, 7).batched(count, A=()) for count in (1024, 1025)],
+    TRMV: [TRMV.variant(n, n + count).batched(count, A=()) for n in (1, 2, 5, 64) for count in (1024, 1025)],
     GER: [
         ger(*shape, with_matrix=n != 37, alpha=ALPHA).batched(count)
         for n, count in [(1, 2053), (2, 67), (3, 67), (4, 601), (37, 67), (256, 9), (257, 9)]

@@ -8,21 +8,20 @@
 
 namespace glass::routing {
 
+// Fewer vectors leave most of a BLAS tile empty.
+inline constexpr int64_t kFewestProductVectors = 16;
+
 // A matrix that many vectors share makes a matrix product, which a BLAS runs out of registers.
-struct SharedMatrixThresholds {
-  int64_t elements;  // up to this many, re-reading the matrix from cache costs less than a call into ATen
-  int64_t vectors;   // fewer leave most of a BLAS tile empty
-  int64_t vectors_at_any_size;  // more repay that call however small the matrix is
-};
+constexpr bool is_matrix_product(const View& matrix, int64_t sharing_vectors) {
+  constexpr int64_t kMostCachedElements = 512;  // re-reading these costs less than a call into ATen
+  return sharing_vectors >= kFewestProductVectors && matrix.rows > kMostCachedElements / matrix.cols;
+}
 
-inline constexpr SharedMatrixThresholds kSharedMatrixOnCpu{512, 16, 1024};
-inline constexpr SharedMatrixThresholds kSharedMatrixOnCuda{512, 16, INT64_MAX};
-
-constexpr bool is_matrix_product(const View& matrix, int64_t sharing_vectors, bool on_cuda) {
-  const SharedMatrixThresholds thresholds = on_cuda ? kSharedMatrixOnCuda : kSharedMatrixOnCpu;
-  // A BLAS takes a single row to its gemv, whose rounding depends on the thread count.
-  if (matrix.rows > 1 && sharing_vectors > thresholds.vectors_at_any_size) return true;
-  return sharing_vectors >= thresholds.vectors && matrix.rows > thresholds.elements / matrix.cols;
+// On the CPU, many more repay that call however small the matrix is, unless they must be widened for it. A
+// BLAS would take a single row to its gemv, whose rounding depends on the thread count.
+constexpr bool is_small_product_on_cpu(const View& matrix, int64_t sharing_vectors, int element_bytes) {
+  constexpr int64_t kMostVectors = 1024;
+  return matrix.rows > 1 && element_bytes > 2 && sharing_vectors > kMostVectors;
 }
 
 // On CUDA, even a few vectors make one of a large matrix, which our kernels would fetch again for each.
@@ -30,8 +29,7 @@ constexpr bool is_matrix_product(const View& matrix, int64_t sharing_vectors, bo
 inline bool is_refetched_too_often(const View& matrix, int64_t sharing_vectors, int element_bytes) {
   constexpr int64_t kFewestFetchedBytes = 64 << 20;
   const int64_t fewest_vectors = matrix.is_row_major() || element_bytes == 2 ? 2 : 6;
-  return matrix.rows > 1 && sharing_vectors >= fewest_vectors &&
-         sharing_vectors < kSharedMatrixOnCuda.vectors &&
+  return matrix.rows > 1 && sharing_vectors >= fewest_vectors && sharing_vectors < kFewestProductVectors &&
          matrix.rows >= kFewestFetchedBytes / element_bytes / sharing_vectors / matrix.cols;
 }
 
@@ -44,9 +42,10 @@ constexpr bool is_long_and_much_shared(const View& matrix, int64_t sharing_vecto
 
 inline bool multiplies_vectors_with_aten(const View& matrix, int64_t sharing_vectors, int element_bytes,
                                          bool on_cuda) {
-  return is_matrix_product(matrix, sharing_vectors, on_cuda) ||
-         (on_cuda && (is_refetched_too_often(matrix, sharing_vectors, element_bytes) ||
-                      is_long_and_much_shared(matrix, sharing_vectors)));
+  if (is_matrix_product(matrix, sharing_vectors)) return true;
+  if (!on_cuda) return is_small_product_on_cpu(matrix, sharing_vectors, element_bytes);
+  return is_refetched_too_often(matrix, sharing_vectors, element_bytes) ||
+         is_long_and_much_shared(matrix, sharing_vectors);
 }
 
 // On CUDA, far more vectors make a smaller matrix one too, as the rows of a tall left factor. Our own

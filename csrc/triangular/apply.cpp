@@ -82,6 +82,15 @@ void solve_with_aten(const Tensor& A, Triangle part, const Tensor& B, const Tens
   target.copy_(work);
 }
 
+bool suits_masked_copy(const Matrices& A, const BatchAxes& batch) {
+  if (A.view.rows > routing::kLargestResidentOrder)
+    return routing::is_matrix_product(A.view, batch.repeats(kA));
+  // A small triangle is worth a copy only for very many vectors.
+  if (uses_cuda_backend(A.device()))
+    return routing::is_tall_product(A.view, batch.consecutive_repeats(kA), /*on_cuda=*/true);
+  return routing::is_small_product_on_cpu(A.view, batch.repeats(kA), size_of(A.dtype()));
+}
+
 void multiply_masked_copy(const Tensor& A, Triangle part, const Matrices& x, const Matrices& out) {
   const Tensor dense = masked(A, part);
   if (is_strict(part)) dense.diagonal(0, -2, -1).fill_(1);
@@ -114,13 +123,7 @@ void solve_triangle(const Matrices& A, Triangle part, Matrices B, Matrices out) 
 
 void multiply_triangle(const Matrices& A, Triangle part, const Matrices& x, const Matrices& out) {
   const BatchAxes batch({&A, &x, &out});
-  const bool on_cuda = uses_cuda_backend(out.device());
-  // A small triangle is worth a copy only for very many vectors.
-  if (A.view.rows > routing::kLargestResidentOrder
-          ? routing::is_matrix_product(A.view, batch.repeats(kA), on_cuda)
-          : routing::is_tall_product(A.view, batch.consecutive_repeats(kA), on_cuda)) {
-    return multiply_masked_copy(A.distinct(), part, x, out);
-  }
+  if (suits_masked_copy(A, batch)) return multiply_masked_copy(A.distinct(), part, x, out);
   GemvProblem problem{out.dtype(), {}, A.view, x.view, {}, out.view, /*alpha=*/1, /*beta=*/0, part};
   launch(problem, out.device(), batch, {&problem.A, &problem.x, &problem.out});
 }
