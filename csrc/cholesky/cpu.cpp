@@ -29,7 +29,7 @@ GLASS_INLINE void factor_panel(Matrix<C> above, Matrix<C> rows, Matrix<L> panel)
     for (int c = 0; c < count; ++c) {
       const int64_t j = left + c;
       for (int k = 0; k < c; ++k) values[c] = values[c] - values[k] * L(rows(j - top, left + k));
-      panel(j, 0) = values[c];
+      panel(j, 0) = values[c];  // so that `rows` can read the pivot from its lane
       const C root = std::sqrt(rows(j - top, j));
       panel(j, 0) = values[c] = values[c] * L(1 / root);
       rows(j - top, j) = root;

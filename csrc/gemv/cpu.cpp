@@ -197,12 +197,11 @@ template <class T>
 void multiply_stacked(const GemvProblem& problem) {
   using C = Compute<T>;
   constexpr int64_t kItems = 32;
-  const int64_t blocks = ceil_div<int64_t>(problem.batch.count, kItems);
-  run_tasks(blocks, kItems * problem.A.rows * problem.A.cols, [&](int64_t begin, int64_t end) {
+  run_blocks(problem.batch.count, kItems, problem.A.rows * problem.A.cols, [&](int64_t begin, int64_t end) {
     C sums[kItems];
-    for (int64_t block = begin; block < end; ++block) {
+    for (int64_t first = begin; first < end; first += kItems) {
       const auto row = [&](const View& view, int64_t i) {
-        return stacked_rows<T>(view, problem.batch, i).row_block(block * kItems, kItems);
+        return stacked_rows<T>(view, problem.batch, i).row_block(first, kItems);
       };
       for (int64_t i = 0; i < problem.A.rows; ++i) {
         dot_rows(row(problem.A, i), row(problem.x.transposed(), 0), sums);

@@ -108,9 +108,9 @@ void update_stacked(const GerProblem& problem) {
   using C = Compute<T>;
   const C alpha = C(problem.alpha), beta = C(problem.beta);
   const int64_t cols = problem.out.cols, items = kMaxSide / cols;
-  run_tasks(ceil_div<int64_t>(problem.batch.count, items), items * cols, [&](int64_t begin, int64_t end) {
+  run_blocks(problem.batch.count, items, cols, [&](int64_t begin, int64_t end) {
     C scales[kMaxSide], buffer[kMaxSide];
-    for (int64_t first = begin * items; first < end * items; first += items) {
+    for (int64_t first = begin; first < end; first += items) {
       const auto rows = [&](const View& view) {
         return stacked_rows<T>(view, problem.batch).row_block(first, items);
       };

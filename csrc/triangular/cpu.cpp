@@ -35,8 +35,8 @@ void solve_by_parts(const Matrix<T>& A, Triangle part, C* x) {
   } else {
     constexpr int64_t kShortestColumn = 1024;
     const int64_t height = std::min(rows_per_task(rectangle), kShortestColumn);
-    run_tasks(ceil_div(rectangle.rows, height), height * rectangle.cols, [&](int64_t begin, int64_t end) {
-      for (int64_t first = begin * height; first < end * height; first += height) {
+    run_blocks(rectangle.rows, height, rectangle.cols, [&](int64_t begin, int64_t end) {
+      for (int64_t first = begin; first < end; first += height) {
         add_product(-1, rectangle.row_block(first, height), solved, unsolved + first);
       }
     });

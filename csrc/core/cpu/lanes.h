@@ -132,10 +132,7 @@ class Group {
 // Runs body(begin, end) over the batch's items, which each cost `work`, cutting only between groups.
 template <class T, class Body>
 void run_groups(const Batch& batch, int64_t work, const Body& body) {
-  constexpr int64_t kLanes = kLaneCount<T>;
-  run_tasks(ceil_div<int64_t>(batch.count, kLanes), work * kLanes, [&](int64_t begin, int64_t end) {
-    body(begin * kLanes, std::min<int64_t>(end * kLanes, batch.count));
-  });
+  run_blocks(batch.count, kLaneCount<T>, work, body);
 }
 
 // The last step of a product: out = alpha * product(i, j) + beta * addend inside `keep`, and 0 outside it.

@@ -24,6 +24,13 @@ void run_tasks(int64_t count, int64_t work, const Body& body) {
   parallel_for(count, grain, [&body](int64_t begin, int64_t end) { body(begin, end); });
 }
 
+// run_tasks, cutting only at multiples of `block`, so that each block holds the same items on any threads.
+template <class Body>
+void run_blocks(int64_t count, int64_t block, int64_t work, const Body& body) {
+  run_tasks(ceil_div(count, block), work * block,
+            [&](int64_t begin, int64_t end) { body(begin * block, std::min(end * block, count)); });
+}
+
 // run_tasks for items whose bodies each run up to `parts` tasks of their own. Only the outer of two nested
 // loops is threaded, so a few large items are taken in turn.
 template <class Body>
