@@ -9,7 +9,7 @@ import sys
 import pytest
 import torch
 from optable import OPERATORS
-from optable.bounds import assert_same_bits
+from optable.bounds import PRODUCT, assert_same_bits, unit_roundoff
 from optable.case import Case
 from optable.harness import DTYPES, cases, for_each, over
 from optable.in_place import check_in_place, writable
@@ -78,8 +78,7 @@ def test_the_largest_factors(n):
 @over("dtype", [torch.float32, torch.float64])
 def test_small_terms_add_up_beside_a_large_one(dtype):
     """Each is under half of 1's last place, and so is lost if it is subtracted alone."""
-    roundoff = torch.finfo(dtype).eps / 2
-    small = 0.49 * roundoff
+    small = 0.49 * unit_roundoff(dtype)
 
     def check(shape):
         n, count = shape
@@ -90,8 +89,8 @@ def test_small_terms_add_up_beside_a_large_one(dtype):
         solution = glass_torch.trsm(identity + small * below, ones)
         factor = glass_torch.cholesky(identity + math.sqrt(small) * (below + below.mT))
         for name, last in (("trsm", solution[:, -1]), ("cholesky", factor[:, -1, -1] ** 2)):
-            error = (1 - last.double() - (n - 1) * small).abs().max() / roundoff
-            assert error <= 8 + math.sqrt(n) / 4, f"{name} is off by {error:.0f} roundings"
+            error = (1 - last.double() - (n - 1) * small).abs().max()
+            assert error <= PRODUCT.relative_error(dtype, n), f"{name} is off by {error:.3g}"
 
     for_each(((48, 1), (64, 3), (64, 40), (128, 5), (256, 1)), check)
 

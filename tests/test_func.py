@@ -6,7 +6,7 @@ import pytest
 import torch
 from optable import OPERATORS, WITH_TWINS
 from optable.case import Case, expanding
-from optable.harness import cases, for_each, over
+from optable.harness import cases, for_each, over, temporarily
 from torch import func
 
 import glass_torch
@@ -14,10 +14,9 @@ import glass_torch
 
 @pytest.fixture(autouse=True)
 def no_vmap_fallback():
-    before = torch._C._functorch._is_vmap_fallback_enabled()
-    torch._C._functorch._set_vmap_fallback_enabled(False)
-    yield
-    torch._C._functorch._set_vmap_fallback_enabled(before)
+    functorch = torch._C._functorch
+    with temporarily(functorch._is_vmap_fallback_enabled, functorch._set_vmap_fallback_enabled, False):
+        yield
 
 
 def assert_close(actual, expected):

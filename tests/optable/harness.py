@@ -40,20 +40,21 @@ def for_each(items, check):
 
 
 @contextlib.contextmanager
+def temporarily(read, write, value):
+    """Holds one of the process's settings at `value`."""
+    before = read()
+    write(value)
+    try:
+        yield
+    finally:
+        write(before)
+
+
 def deterministic_algorithms(enabled=True):
-    before = torch.are_deterministic_algorithms_enabled()
-    torch.use_deterministic_algorithms(enabled)
-    try:
-        yield
-    finally:
-        torch.use_deterministic_algorithms(before)
+    return temporarily(
+        torch.are_deterministic_algorithms_enabled, torch.use_deterministic_algorithms, enabled
+    )
 
 
-@contextlib.contextmanager
 def matmul_precision(precision):
-    before = torch.get_float32_matmul_precision()
-    torch.set_float32_matmul_precision(precision)
-    try:
-        yield
-    finally:
-        torch.set_float32_matmul_precision(before)
+    return temporarily(torch.get_float32_matmul_precision, torch.set_float32_matmul_precision, precision)
