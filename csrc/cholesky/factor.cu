@@ -23,7 +23,7 @@ __global__ void __launch_bounds__(kMaxThreads, sizeof(Stored) == 8 ? 2 : 3)
   const int n = plan.A.tile.rows;
   const SharedItems<T> A = stage_widened<Stored>(plan.A, batch, run);
   finish_staging();
-  factor_staged</*kAnyLayout=*/true>(A, plan.access, n, run.count, plan.teams);
+  factor_staged(A, n, run.count, plan.teams);
   for (int item = threadIdx.x; item < run.count; item += blockDim.x) {
     *info.item<int32_t>(batch, run.first + item) =
         first_failed_minor(n, [&](int i) { return A[item](i, i); });

@@ -88,40 +88,32 @@ GLASS_DEVICE void factor_rows(const SharedMatrix<T>& A, int n, int top) {
   }
 }
 
-// Overwrites `count` staged matrices with their lower factors, zeros above included, and ends on a barrier.
-template <int kRows, bool kAnyLayout, class T>
-GLASS_DEVICE void factor_by_rows(const SharedItems<T>& A, Access access, int n, int count,
-                                 const Divisor& items_at_once) {
-  const auto [rank, own_item] = items_at_once.divide(threadIdx.x);
-  const auto factor = [&, rank = rank, own_item = own_item](auto tag) {
+template <int kRows, class T>
+GLASS_DEVICE void factor_by_rows(const SharedItems<T>& A, int n, int count, const FactorTeams& teams) {
+  const auto [rank, own_item] = teams.items_at_once.divide(threadIdx.x);
+  with_access(teams.access, [&, rank = rank, own_item = own_item](auto tag) {
 #pragma unroll 1
-    for (int first = 0; first < count; first += items_at_once.value()) {
+    for (int first = 0; first < count; first += teams.items_at_once.value()) {
       const int item = first + own_item;
       factor_rows<tag.value, kRows>(A[item], n, item < count ? rank * kRows : n);
     }
-  };
-  if (access == Access::RowQuads) return factor(AccessTag<Access::RowQuads>{});
-  if constexpr (kAnyLayout) {
-    if (access == Access::ColumnQuads) return factor(AccessTag<Access::ColumnQuads>{});
-  }
-  factor(AccessTag<Access::Elements>{});
+  });
 }
 
-// Without `kAnyLayout` there is less code, and a column-major matrix is read one element at a time.
-template <bool kAnyLayout, class T>
-GLASS_DEVICE void factor_staged(const SharedItems<T>& A, Access access, int n, int count,
-                                const FactorTeams& teams) {
+// Overwrites `count` staged matrices with their lower factors, zeros above included, and ends on a barrier.
+template <class T>
+GLASS_DEVICE void factor_staged(const SharedItems<T>& A, int n, int count, const FactorTeams& teams) {
   if (n <= kMaxOrderByThread) {
     with_static_size<kMaxOrderByThread>(n, [&](auto size) {
 #pragma unroll 1
       for (int item = threadIdx.x; item < count; item += blockDim.x) factor_by_thread<size>(A[item]);
     });
   } else if (teams.rows == 1) {
-    factor_by_rows<1, kAnyLayout>(A, access, n, count, teams.items_at_once);
+    factor_by_rows<1>(A, n, count, teams);
   } else if (teams.rows == 2) {
-    factor_by_rows<2, kAnyLayout>(A, access, n, count, teams.items_at_once);
+    factor_by_rows<2>(A, n, count, teams);
   } else {
-    factor_by_rows<4, kAnyLayout>(A, access, n, count, teams.items_at_once);
+    factor_by_rows<4>(A, n, count, teams);
   }
   __syncthreads();
 }

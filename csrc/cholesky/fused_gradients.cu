@@ -44,7 +44,7 @@ GLASS_DEVICE void mirror_half_product(const SharedMatrix<T>& L, Access access, c
                                       int n, int col) {
   const auto finish = [&](int row, T sum) { G(col, row) = G(row, col) = sum / 2; };
   if (n <= kMaxTinyOrder) {
-    return with_static_size<kMaxTinyOrder>(n, [&](auto size) {
+    return with_static_size<kMaxTinyOrder, kMaxGradientOrderByThread + 1>(n, [&](auto size) {
       T column[size];
 #pragma unroll
       for (int row = 0; row < int{size}; ++row) column[row] = row >= col ? G(row, col) : T(0);
@@ -202,8 +202,13 @@ __global__ void __launch_bounds__(kMaxThreads, (sizeof(Stored) == 8 ? 1 : 2) * (
 #pragma unroll 1
   for (uint32_t task = threadIdx.x; task < run.count * plan.order.value(); task += blockDim.x) {
     const auto [item, col] = plan.order.divide(task);
-    const FactorColumn<T> column{
-        Ls[item], Ps[item], Qs[item], results[item], n, plan.P.tile.cols, static_cast<int>(col)};
+    const FactorColumn<T> column{Ls[item],
+                                 Ps[item],
+                                 Qs[item],
+                                 results[item],
+                                 n,
+                                 static_cast<int>(plan.sides.value()),
+                                 static_cast<int>(col)};
     if (!kSolves && n > kMaxRegisterGradientOrder) {
       column.compute_in_shared_memory();
     } else {

@@ -18,8 +18,7 @@ __global__ void __launch_bounds__(kMaxThreads, sizeof(Stored) == 8              
   SharedItems<T> L = stage_widened<Stored>(solve.A, batch, run);
   const SharedItems<T> X = stage_widened<Stored>(solve.X, batch, run);
   finish_staging();
-  if constexpr (kFactors)
-    factor_staged</*kAnyLayout=*/false>(L, solve.access, solve.A.tile.rows, run.count, plan.teams);
+  if constexpr (kFactors) factor_staged(L, solve.A.tile.rows, run.count, plan.teams);
 
   Access access = solve.access;
 #pragma unroll 1

@@ -35,18 +35,16 @@ inline bool suits_staging(const View& A, int element_bytes, bool in_packs) {
 }
 
 // With blocks enough for the whole GPU it pays for larger matrices too, if a multiprocessor holds three at
-// once. A triangle leaves half of its tile empty, and needs more.
+// once. A triangle leaves half of its tile empty, and needs more: most if its rows are whole fetches, which
+// suit the direct kernel.
 inline bool suits_staging_when_many(const View& A, int element_bytes, int64_t items,
                                     const DeviceLimits& device, Triangle part = Triangle::Full) {
   constexpr int kReservedBytes = 2048;
-  const int limit = device.shared_bytes_per_block / (part == Triangle::Full ? 3 : 5) - kReservedBytes;
+  const bool whole_fetches = A.is_row_major() && A.cols * element_bytes % kFetchBytes == 0;
+  const int blocks = part == Triangle::Full ? 3 : whole_fetches ? 5 : 4;
+  const int limit = device.shared_bytes_per_block / blocks - kReservedBytes;
   return items >= 2 * device.multiprocessors && A.cols <= 2 * kMaxStagedColumns &&
          (A.rows + 1) * A.cols * element_bytes <= limit;
-}
-
-// Few blocks with a large matrix fit on a multiprocessor, so each needs more threads to copy it.
-inline int staged_gemv_threads(const Tile& A) {
-  return A.bytes_per_item() > kStagedBytes ? kMaxThreads : kStagedThreads;
 }
 
 inline GemvKernel direct_gemv_kernel(const View& A) {
@@ -124,7 +122,7 @@ inline StagedGemvPlan plan_staged_gemv(const GemvProblem& problem, const DeviceL
   const int item_bytes =
       std::max(plan.A.tile.bytes_per_item(), plan.A.tile.rows * bytes) + plan.x.tile.bytes_per_item();
   plan.items_per_block = items_per_block(batch.count, item_bytes, device);
-  plan.launch = {ceil_div<int64_t>(batch.count, plan.items_per_block), staged_gemv_threads(plan.A.tile),
+  plan.launch = {ceil_div<int64_t>(batch.count, plan.items_per_block), streaming_threads(plan.A.tile),
                  place({&plan.A.tile, &plan.x.tile}, plan.items_per_block)};
   return plan;
 }
@@ -269,9 +267,13 @@ inline ColumnsPlan plan_columns(const GemvShape& shape, DType dtype, const Devic
   const int64_t deepest = std::max<int64_t>(1, shape.cols / cols_per_thread);
   // A team that takes whole columns reads one stretch of memory. Those of a triangle would leave half idle.
   // Strips that are not aligned would also share sectors.
-  constexpr int64_t kStripPacks = 16;
-  const int64_t most_whole_packs = plan.in_packs ? 64 : 128;
-  const int64_t strip = packs <= most_whole_packs && shape.part == Triangle::Full ? packs : kStripPacks;
+  constexpr int64_t kStripPacks = 16, kMostAlignedPacks = 64;
+  const int64_t most_whole_packs = (plan.in_packs ? 1 : 2) * kMostAlignedPacks;
+  int64_t strip = packs <= most_whole_packs && shape.part == Triangle::Full ? packs : kStripPacks;
+  // But too few of the widest teams would have to split their sums.
+  constexpr int64_t kWideStripPacks = 40;
+  if (strip > kMostAlignedPacks && shape.items * kMaxThreads < saturating_threads(device))
+    strip = kWideStripPacks;
   const int64_t widest =
       std::max<int64_t>(plenty ? strip : kPacksPerCacheLine, kMaxThreads / next_power_of_two(deepest));
   const int64_t strips = ceil_div(packs, widest);
@@ -282,8 +284,11 @@ inline ColumnsPlan plan_columns(const GemvShape& shape, DType dtype, const Devic
   const int64_t share =
       round_up<int64_t>(ceil_div<int64_t>(shape.items * packs, device.multiprocessors), kPacksPerCacheLine);
   const int64_t blocks = shape.items * ceil_div(packs, share);
+  // Beside short blocks that launch weighs more, and half as many of them will do.
+  constexpr int64_t kShortBlockPacks = 24 << 10;
+  const int64_t fewest_blocks = (share * shape.cols <= kShortBlockPacks ? 2 : 4) * device.multiprocessors / 5;
   if (shape.part == Triangle::Full && share <= kWarpSize && deepest >= kMaxColumnsThreads / share &&
-      blocks <= device.multiprocessors && 5 * blocks >= 4 * device.multiprocessors) {
+      blocks <= device.multiprocessors && blocks > fewest_blocks) {
     width = share;
     // A multiple of a pack of layers, which the kernel can fold.
     most_threads = kMaxColumnsThreads / (width * pack) * (width * pack);

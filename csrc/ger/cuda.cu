@@ -82,9 +82,12 @@ __global__ void __launch_bounds__(kMaxThreads)
   const Update<T> update(problem);
   Elements values[kRows] = {};
   if (kPack == 1 && plan.a_in_packs) {
-    const auto column = Pack<T, kRows>::load(corner(problem.A, row, col));
 #pragma unroll
-    for (int r = 0; r < kRows; ++r) values[r][0] = column[r];
+    for (int top = 0; top + kPackSize<T> <= kRows && top < rows; top += kPackSize<T>) {
+      const auto column = Pack<T>::load(corner(problem.A, row, col) + top);
+#pragma unroll
+      for (int r = 0; r < kPackSize<T>; ++r) values[top + r][0] = column[r];
+    }
   } else if (update.has_addend) {
     const T* A = corner(problem.A, row, col);
 #pragma unroll
@@ -116,6 +119,41 @@ __global__ void __launch_bounds__(kMaxThreads)
   }
 }
 
+// The kCount elements of a dense result from `first` on.
+template <class T, int kCount>
+GLASS_DEVICE void update_dense_run(const GerProblem& problem, const DenseGerPlan& plan, int64_t first) {
+  using Elements = Pack<T, kCount>;
+  const Update<T> update(problem);
+  Elements values =
+      update.has_addend ? Elements::load(static_cast<const T*>(problem.A.data) + first) : Elements{};
+  const auto [line, first_col] = plan.cols.divide(first);
+  const auto [item, first_row] = plan.rows.divide(line);
+  const int64_t x_step = problem.x.batch_strides.of[0], y_step = problem.y.batch_strides.of[0];
+  const T* x = static_cast<const T*>(problem.x.data) + item * x_step;
+  const T* y = static_cast<const T*>(problem.y.data) + item * y_step;
+  auto row = static_cast<int>(first_row), col = static_cast<int>(first_col);
+  T left[kCount], right[kCount];
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) {
+    left[i] = x[row], right[i] = y[col];
+    if (++col == static_cast<int>(problem.out.cols)) col = 0, ++row;
+    if (row == static_cast<int>(problem.out.rows)) row = 0, x += x_step, y += y_step;
+  }
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) values[i] = update(values[i], left[i], right[i], true);
+  values.store(static_cast<T*>(problem.out.data) + first);
+}
+
+template <class T>
+__global__ void __launch_bounds__(kMaxThreads)
+    ger_dense_kernel(const __grid_constant__ GerProblem problem, const __grid_constant__ DenseGerPlan plan) {
+  follow_previous_kernel();
+  int64_t first = (int64_t{blockIdx.x} * blockDim.x + threadIdx.x) * kPackSize<T>;
+  if (first + kPackSize<T> <= plan.elements) return update_dense_run<T, kPackSize<T>>(problem, plan, first);
+#pragma unroll 1
+  for (; first < plan.elements; ++first) update_dense_run<T, 1>(problem, plan, first);
+}
+
 template <class T>
 void launch_staged(const GerProblem& problem, CudaContext& context) {
   const StagedGerPlan plan = plan_staged_ger(problem, context.device);
@@ -133,6 +171,10 @@ void launch_ger(const GerProblem& problem, CudaContext& context) {
   switch (choose_ger_kernel(problem, context.device)) {
     case GerKernel::Brief:
       return launch_brief_product(brief_product(problem), problem.dtype, context);
+    case GerKernel::Dense: {
+      const DenseGerPlan plan = plan_dense_ger(problem);
+      return launch(ger_dense_kernel<T>, plan.launch, context, problem, plan);
+    }
     case GerKernel::Staged:
       return launch_staged<T>(problem, context);
     case GerKernel::StagedSlices:

@@ -11,6 +11,7 @@
 namespace glass::gpu {
 
 enum class GerKernel : uint8_t {
+  Dense,         // a result without gaps, a thread for each pack of it, wherever its rows end
   Staged,        // small matrices, built in shared memory and written out in packs
   StagedSlices,  // the same for a tall matrix with short rows, cut into slices
   Packs,         // straight to global memory, a thread for a pack of each of a few rows
@@ -36,8 +37,10 @@ inline constexpr int64_t kMaxStagedRowBytes = 8 * kFetchBytes;
 inline std::optional<GerKernel> staged_ger_kernel(const GerProblem& problem, int64_t longest_sliced_row) {
   const int64_t row_bytes = problem.out.cols * size_of(problem.dtype);
   const int64_t matrix_bytes = problem.out.rows * row_bytes;
-  // In single elements, a few long rows would leave too few bytes in flight.
-  if (row_bytes <= kMaxStagedRowBytes ? matrix_bytes <= 2 * kStagedBytes
+  // The direct kernels are slower with a column-major A. In single elements, a few long rows would leave them
+  // too few bytes in flight.
+  const int most_bytes = (problem.A.data != nullptr && !problem.A.is_row_major() ? 3 : 2) * kStagedBytes;
+  if (row_bytes <= kMaxStagedRowBytes ? matrix_bytes <= most_bytes
                                       : is_flat(problem) && matrix_bytes <= kStagedBytes)
     return GerKernel::Staged;
   if (row_bytes <= longest_sliced_row && problem.keep == Triangle::Full) return GerKernel::StagedSlices;
@@ -56,9 +59,21 @@ inline bool suits_packs(const GerProblem& problem) {
          (is_flat(problem) && row_bytes >= kCacheLineBytes);
 }
 
-inline GerKernel choose_ger_kernel(const GerProblem& problem, const DeviceLimits& device) {
-  constexpr int64_t kMaxBriefElements = 768;
-  if (is_brief(problem.batch, problem.out, kMaxBriefElements, device)) return GerKernel::Brief;
+inline bool allows_dense_kernel(const GerProblem& problem) {
+  const Batch& batch = problem.batch;
+  const auto is_one_aligned_run = [&](const View& view) {
+    return view.data == nullptr ||
+           (is_packed_by_rows(view, batch) && reinterpret_cast<uintptr_t>(view.data) % kPackBytes == 0);
+  };
+  const auto is_dense = [](const View& vector) {
+    return vector.rows <= INT32_MAX && (vector.rows == 1 || vector.row_stride == 1);
+  };
+  return batch.rank == 1 && problem.keep == Triangle::Full && is_one_aligned_run(problem.out) &&
+         is_one_aligned_run(problem.A) && is_dense(problem.x) && is_dense(problem.y);
+}
+
+// The best of the kernels that take any layout.
+inline GerKernel general_ger_kernel(const GerProblem& problem) {
   const GerKernel direct = suits_packs(problem) ? GerKernel::Packs : GerKernel::Elements;
   // With nothing to read but the vectors, a thread of the direct kernels is too short-lived to fill the
   // memory, which shows once there are many waves. Staging 16-bit elements takes twice the instructions.
@@ -69,6 +84,23 @@ inline GerKernel choose_ger_kernel(const GerProblem& problem, const DeviceLimits
     return staged_ger_kernel(problem, kMaxStagedRowBytes).value_or(direct);
   if (direct == GerKernel::Packs) return direct;
   return staged_ger_kernel(problem, kMaxStagedRowBytes / 2 - 1).value_or(direct);
+}
+
+// GerKernel::Dense loads two vector elements for each of the result's. The wait for A hides that, except in
+// 16 bits, where it wins only if the others move single elements or have little more matrix than vectors.
+inline bool prefers_dense_kernel(const GerProblem& problem, GerKernel other) {
+  const bool has_addend = problem.A.data != nullptr;
+  if (size_of(problem.dtype) > 2) return has_addend && other != GerKernel::Packs;
+  const View& out = problem.out;
+  return other == GerKernel::Elements ||
+         (has_addend && (out.rows == 1 || out.rows * out.cols < kQuad * kQuad));
+}
+
+inline GerKernel choose_ger_kernel(const GerProblem& problem, const DeviceLimits& device) {
+  constexpr int64_t kMaxBriefElements = 768;
+  if (is_brief(problem.batch, problem.out, kMaxBriefElements, device)) return GerKernel::Brief;
+  const GerKernel general = general_ger_kernel(problem);
+  return allows_dense_kernel(problem) && prefers_dense_kernel(problem, general) ? GerKernel::Dense : general;
 }
 
 inline BriefProduct brief_product(const GerProblem& problem) {
@@ -109,7 +141,7 @@ inline StagedGerPlan plan_staged_ger(const GerProblem& problem, const DeviceLimi
   const int item_bytes =
       plan.x.tile.bytes_per_item() + plan.y.tile.bytes_per_item() + plan.result.tile.bytes_per_item();
   plan.items_per_block = items_per_block(batch.count, item_bytes, device);
-  plan.launch = {ceil_div<int64_t>(batch.count, plan.items_per_block), kStagedThreads,
+  plan.launch = {ceil_div<int64_t>(batch.count, plan.items_per_block), streaming_threads(plan.result.tile),
                  place({&plan.x.tile, &plan.y.tile, &plan.result.tile}, plan.items_per_block)};
   return plan;
 }
@@ -128,7 +160,7 @@ inline DirectGerPlan plan_direct_ger(const GerProblem& problem, int pack) {
   DirectGerPlan plan;
   plan.packs_per_row = WideDivisor(problem.out.cols / pack);
   plan.a_in_packs =
-      pack == 1 && problem.A.data != nullptr && problem.out.rows % ger_rows_per_thread(1) == 0 &&
+      pack == 1 && problem.A.data != nullptr &&
       row_access_bytes(problem.A.transposed(), problem.batch, size_of(problem.dtype)) == kPackBytes;
   const int64_t groups = ceil_div<int64_t>(problem.out.rows, ger_rows_per_thread(pack));
   // Otherwise each store of a block or two covers one band of whole rows.
@@ -143,6 +175,22 @@ inline DirectGerPlan plan_direct_ger(const GerProblem& problem, int pack) {
   const int threads = pack > 1 ? kMaxThreads / 2 : kMaxThreads;
   plan.launch = {ceil_div<int64_t>(plan.tasks, threads), threads, 0};
   return plan;
+}
+
+struct DenseGerPlan {
+  LaunchSize launch;
+  int64_t elements = 0;
+  WideDivisor rows, cols;
+};
+
+inline DenseGerPlan plan_dense_ger(const GerProblem& problem) {
+  const int64_t elements = problem.batch.count * problem.out.rows * problem.out.cols;
+  const int64_t packs = ceil_div<int64_t>(elements, kPackBytes / size_of(problem.dtype));
+  constexpr int kThreads = kMaxThreads / 2;
+  return {{ceil_div<int64_t>(packs, kThreads), kThreads, 0},
+          elements,
+          WideDivisor(problem.out.rows),
+          WideDivisor(problem.out.cols)};
 }
 
 struct GerGradientsPlan {

@@ -43,6 +43,11 @@ struct Roles {
     (axis.summed ? summed : in_A && in_B ? batch : in_A ? rows : in_B ? cols : repeated).push_back(axis);
   }
 
+  bool has_column_major_result() const {
+    return !rows.empty() && !cols.empty() &&
+           rows.back().strides[Product::kOut] < cols.back().strides[Product::kOut];
+  }
+
   Axes batch, rows, cols, summed;
   Axes repeated;   // neither factor varies along these
   bool repeats_A;  // for each of the batch, with a stride of 0
@@ -101,6 +106,12 @@ struct Factors {
   double alpha;
 };
 
+// In the layout of the result that it is rounded into. A few vectors are then its rows, where as columns
+// they would be too short to align, and cuBLAS would take up to three times as long.
+Tensor float32_product(const Tensor& A, const Tensor& B, bool column_major) {
+  return column_major ? at::bmm(B.mT(), A.mT(), at::kFloat).mT() : at::bmm(A, B, at::kFloat);
+}
+
 }  // namespace
 
 void multiply_with_aten(const Product& product, const BatchAxes& batch) {
@@ -129,7 +140,7 @@ void multiply_with_aten(const Product& product, const BatchAxes& batch) {
       out.view(shape).baddbmm_(A, B, product.beta, alpha);
     }
   } else {
-    Tensor sum = factors.is_16_bit() ? at::bmm(A, B, /*out_dtype=*/at::kFloat) : at::bmm(A, B);
+    Tensor sum = factors.is_16_bit() ? float32_product(A, B, roles.has_column_major_result()) : at::bmm(A, B);
     sum = sum.view(out.sizes().slice(roles.repeated.size()));
     if (alpha != 1) sum.mul_(alpha);
     out.copy_(C.defined() ? sum.add(C.to(sum.scalar_type()), product.beta) : sum);

@@ -50,17 +50,19 @@ struct Factors {
   }
 };
 
-// Threads read different lines of different items. A vector's are all read together, and stay a flat copy.
-inline Padding matmul_padding(const View& view) {
+// Threads read different lines, and of many different items if a result takes only a few threads. A vector's
+// are all read together, and stay a flat copy.
+inline Padding matmul_padding(const MatmulProblem& problem, const View& view) {
+  constexpr int64_t kLargestSmallResult = 4 * kQuad * kQuad;
   const bool is_matrix = view.rows > 1 && view.cols > 1;
-  return {is_matrix, is_matrix};
+  return {is_matrix, is_matrix && problem.out.rows * problem.out.cols <= kLargestSmallResult};
 }
 
 inline Factors plan_factors(const MatmulProblem& problem) {
   const int bytes = size_of(problem.dtype);
   Factors factors;
-  factors.A = plan_staging(problem.A, bytes, problem.batch, matmul_padding(problem.A));
-  factors.B = plan_staging(problem.B, bytes, problem.batch, matmul_padding(problem.B));
+  factors.A = plan_staging(problem.A, bytes, problem.batch, matmul_padding(problem, problem.A));
+  factors.B = plan_staging(problem.B, bytes, problem.batch, matmul_padding(problem, problem.B));
   factors.choose_access();
   return factors;
 }
@@ -139,7 +141,8 @@ inline StagedMatmulPlan plan_staged_matmul(const MatmulProblem& problem, MatmulK
                               by_warps ? kMmaExtent : kQuad);
   plan.results = batch_of_results(problem.batch);
   const View& first_value = problem.C.data ? problem.C : problem.out;
-  plan.result = plan_staging(first_value, bytes, plan.results, matmul_padding(first_value), Use::Overwritten);
+  plan.result =
+      plan_staging(first_value, bytes, plan.results, matmul_padding(problem, first_value), Use::Overwritten);
   plan.out = plan_transfer(problem.out, plan.results, plan.result.tile);
   plan.result_in_quads = access_to(plan.result.tile) == Access::RowQuads;
 

@@ -122,7 +122,7 @@ inline StagedSegmentsPlan plan_staged_segments(const SegmentedGemvProblem& probl
                     : items >= 4 * per_sector ? per_sector
                                               : 1);
   plan.items_per_block = items;
-  plan.launch = {ceil_div<int64_t>(plan.items, items), staged_gemv_threads(plan.A.tile),
+  plan.launch = {ceil_div<int64_t>(plan.items, items), streaming_threads(plan.A.tile),
                  place({&plan.A.tile, &plan.x.tile}, items, items * kTableBytes)};
   return plan;
 }

@@ -67,22 +67,40 @@ struct StagedSolvePlan {
 struct SolveTask {
   int64_t factoring_threads = 0;  // for each item, if it factors A first
   bool both_sides = false;
+  bool pads_to_quads = false;
 };
+
+// Neighbouring threads take neighbouring columns, or in a warp's solve neighbouring rows.
+template <class Problem>
+Padding solution_padding(const Problem& problem, bool by_warps, bool both_sides) {
+  const View& X = problem.out;
+  const bool steps_by_lines = by_warps == X.is_row_major();
+  const bool transposes = problem.B.is_row_major() != X.is_row_major();
+  Padding padding;
+  padding.lines = steps_by_lines || both_sides || transposes;
+  padding.items = !by_warps && X.cols < kWarpSize / 2;
+  // A long column is read so often that its four-way conflicts cost more than copying single elements.
+  padding.odd = !by_warps && steps_by_lines && !padding.items && problem.dtype == DType::Float32 &&
+                X.rows > kWarpSize && X.rows % kQuad == 0;
+  return padding;
+}
 
 template <class Problem>
 StagedSolvePlan plan_staged_solve(const Problem& problem, Triangle part, const DeviceLimits& device,
                                   const SolveTask& task = {}) {
-  const auto [factoring_threads, both_sides] = task;
+  const auto [factoring_threads, both_sides, pads_to_quads] = task;
   const bool factors = factoring_threads > 0;
   const Use a_use = factors ? Use::Overwritten : Use::Read;
   const Batch& batch = problem.batch;
   StagedSolvePlan plan;
   plan.by_warps = !both_sides && solves_by_warps(problem, device);
-  const Padding a_padding{plan.by_warps || factors, !plan.by_warps || factors};
+  const Padding a_padding{plan.by_warps || factors, !plan.by_warps || factors, pads_to_quads};
   plan.A = plan_widened_staging(problem.A, problem.dtype, batch, a_padding, a_use, part);
-  const bool x_row_major = problem.B.is_row_major();
-  const Padding x_padding{both_sides || plan.by_warps == x_row_major, !plan.by_warps};
-  plan.X = plan_widened_staging(problem.B, problem.dtype, batch, x_padding, Use::Overwritten);
+  // Laid out as the result is, which is by rows unless the solve is from the right.
+  const Tile x_tile =
+      lay_out(problem.out, plan.A.tile.element_bytes, solution_padding(problem, plan.by_warps, both_sides),
+              /*shared_by_batch=*/false);
+  plan.X = mirror_alignment(x_tile, plan_converting_transfer(problem.B, problem.dtype, batch, x_tile));
   plan.out = plan_converting_transfer(problem.out, problem.dtype, batch, plan.X.tile);
   plan.access = access_to(plan.A.tile);
   plan.cols = Divisor(problem.B.cols);

@@ -122,6 +122,7 @@ void plan_update(const Setting& s, const View& A) {
   const GerKernel kernel = record("GerKernel", choose_ger_kernel(problem, s.device));
   if (kernel == GerKernel::Brief)
     return s.expect_brief(brief_product(problem), s.count * s.m * s.n, "brief ger");
+  if (kernel == GerKernel::Dense) return s.expect_launchable(plan_dense_ger(problem).launch, "dense ger");
   if (kernel == GerKernel::Staged) return expect_staged(problem);
   if (kernel == GerKernel::StagedSlices) return for_each_slice(problem, expect_staged);
   s.expect_launchable(
@@ -279,8 +280,8 @@ void plan_segments(const Setting& s) {
 
 int main() {
   constexpr DeviceLimits kT4{40, 64 << 10, 75}, kRtx3060{28, 99 << 10, 86}, kH100{132, 227 << 10, 90};
-  constexpr int64_t kExtents[] = {1,  2,  3,   4,   6,   8,   16,  19,  32,  47,   48,   63,   64,   65,
-                                  90, 94, 125, 128, 129, 136, 167, 232, 238, 1000, 3000, 4096, 70001};
+  constexpr int64_t kExtents[] = {1,  2,  3,   4,   6,   8,   16,  19,  32,  47,  48,   63,   64,   65,
+                                  90, 94, 125, 128, 129, 136, 167, 232, 235, 238, 1000, 3000, 4096, 70001};
   for (const DeviceLimits& device : {kT4, kRtx3060, kH100}) {
     for (const DType dtype : {DType::Float32, DType::Float64, DType::BFloat16}) {
       for (const int64_t count : {1, 7, 300, 100'000}) {

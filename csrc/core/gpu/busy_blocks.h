@@ -56,11 +56,12 @@ inline BlockShape shape_busy_block(int64_t count, const ItemWork& work, const De
 }
 
 // Such a block has no loads in flight for most of its life, and too few others fit beside it to keep the
-// memory busy. So it also fetches the operands of a block that will start soon, unless only a triangle is
-// wanted.
-inline void plan_lookahead(Transfer& transfer, const Batch& batch, int items, const DeviceLimits& device) {
+// memory busy. So it also fetches the operands of a block that will start soon. That fetches whole matrices,
+// so a triangle is left alone unless the caller can afford the rest.
+inline void plan_lookahead(Transfer& transfer, const Batch& batch, int items, const DeviceLimits& device,
+                           bool affords_whole = false) {
   const int64_t ahead = int64_t{items} * device.multiprocessors;
-  if (transfer.packed && transfer.part == Triangle::Full && ahead < batch.count)
+  if (transfer.packed && (affords_whole || transfer.part == Triangle::Full) && ahead < batch.count)
     transfer.lookahead = static_cast<uint32_t>(ahead);
 }
 

@@ -72,9 +72,11 @@ GLASS_DEVICE void for_each_chunk(const Transfer& transfer, T* tile, int count, I
         is_upper(transfer.part) ? min(element + transfer.chunk, transfer.lines) : transfer.lines};
   };
 
+  // It steps through the items or through the lines, whichever gives it more steps.
   constexpr int kMinItemsToStep = 4;
-  if (const int fitting = transfer.chunks_per_item.divide(blockDim.x).quotient;
-      fitting > 0 || count >= kMinItemsToStep) {
+  const bool many_items = count >= kMinItemsToStep &&
+                          (transfer.lines == 1 || count * blockDim.x >= transfer.chunks_per_item.value());
+  if (const int fitting = transfer.chunks_per_item.divide(blockDim.x).quotient; fitting > 0 || many_items) {
     // A thread moves the same chunk of several items.
     const int items_at_once = max(fitting, 1);
     const int shared_step = items_at_once * transfer.item_pitch;

@@ -85,10 +85,14 @@ struct Staged {
 };
 
 // Which pitches neighbouring threads step by. Those are kept an odd number of packs long, which makes pack
-// accesses conflict-free and bounds the conflicts of scalar ones at four.
+// accesses conflict-free and bounds the conflicts of scalar ones at four. Any padding gives up the flat copy,
+// so items are worth it only if a warp works on several at once.
 struct Padding {
   bool lines = false;
   bool items = false;
+  bool quads = false;  // leaves room to round both extents up to whole quads
+  // Instead, lines an odd number of elements apart: no conflicts at all, but no copies in packs.
+  bool odd = false;
 };
 
 inline Tile lay_out(const View& view, int element_bytes, Padding padding, bool shared_by_batch) {
@@ -103,11 +107,18 @@ inline Tile lay_out(const View& view, int element_bytes, Padding padding, bool s
   tile.cols = static_cast<int>(by_line.cols);
   tile.element_bytes = element_bytes;
   tile.col_pitch = 1;
-  tile.row_pitch = padded(tile.cols, padding.lines);
-  const int pitch = padded(tile.rows * tile.row_pitch, padding.items);
+  const int multiple = padding.quads ? kQuad : 1;
+  tile.row_pitch = padding.odd ? tile.cols | 1 : padded(round_up(tile.cols, multiple), padding.lines);
+  const int pitch = padded(round_up(tile.rows, multiple) * tile.row_pitch, padding.items && !padding.odd);
   tile.item_pitch = shared_by_batch ? 0 : pitch;
   tile.matrix_bytes = pitch * element_bytes;
   return row_major ? tile : tile.transposed();
+}
+
+// Whether the whole batch is one run without gaps, row after row.
+inline bool is_packed_by_rows(const View& view, const Batch& batch) {
+  return (view.cols == 1 || view.col_stride == 1) && (view.rows == 1 || view.row_stride == view.cols) &&
+         batch.has_uniform_stride(view.batch_strides, view.rows * view.cols);
 }
 
 // Lines up to this long are copied whole: memory is fetched in pieces of this size anyway.
@@ -131,9 +142,7 @@ inline Transfer plan_transfer(const View& view, const Batch& batch, const Tile& 
   const bool dense = dense_lines && (global.rows == 1 ||
                                      (global.row_stride == global.cols && local.row_pitch == local.cols));
   transfer.item_elements = local.rows * local.cols;
-  transfer.packed = (global.cols == 1 || global.col_stride == 1) &&
-                    (global.rows == 1 || global.row_stride == global.cols) &&
-                    batch.has_uniform_stride(view.batch_strides, transfer.item_elements);
+  transfer.packed = is_packed_by_rows(global, batch);
   transfer.flat = dense && (tile.item_pitch == 0 || tile.item_pitch == transfer.item_elements) &&
                   batch.has_uniform_stride(view.batch_strides, tile.item_pitch);
 
@@ -228,6 +237,12 @@ inline int items_per_block(int64_t count, int bytes_per_item, const DeviceLimits
   const int64_t fitting = budget / std::max(bytes_per_item, 4);
   const int64_t spread = ceil_div<int64_t>(count, 2 * device.multiprocessors);
   return static_cast<int>(in_whole_sectors(std::max<int64_t>(1, std::min(fitting, spread))));
+}
+
+// For a kernel that only streams. Few blocks with a large matrix fit on a multiprocessor, so each needs more
+// threads to copy it.
+inline int streaming_threads(const Tile& matrix) {
+  return matrix.bytes_per_item() > kStagedBytes ? kMaxThreads : kStagedThreads;
 }
 
 // Enough threads for `tasks`, and never so few that staging is slow.
