@@ -51,6 +51,8 @@ PASSES = ("forward", "forward and backward")
 # Against float64, over the largest element. A wrong formula is off by far more, and so is TF32.
 _TOLERANCE = 1e-4
 _ROUND_US = 10_000
+# A round starts with an idle GPU, which waits for the host until the first call's kernels are queued.
+_FEWEST_CALLS = 5
 
 
 class Job(NamedTuple):
@@ -71,7 +73,7 @@ def measure(job: Job) -> dict[str, float]:
     times = {}
     for name, call in zip(PASSES, _passes(job), strict=True):
         estimate = timing.host_time(call, job.device, calls=1, rounds=2)
-        calls = max(round(_ROUND_US / estimate), 1)
+        calls = max(round(_ROUND_US / estimate), _FEWEST_CALLS)
         times[name] = timing.host_time(call, job.device, calls=calls, rounds=3)
     timing.release_cached_memory(job.device)
     return times

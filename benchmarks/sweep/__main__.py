@@ -6,7 +6,7 @@ One thing is varied at a time, from square row-major float32 operands with a bat
   batch       powers of ten from 1 to 10^7, as far as 16 times --megabytes
   layout      a column-major matrix
   misaligned  operands that start off a 16-byte boundary
-  shared      one matrix for the whole batch
+  shared      one matrix for the whole batch, and in gemv a large one for a few vectors
   flags       upper, transpose and unitriangular
   dtype       every other dtype
 

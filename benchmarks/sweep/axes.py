@@ -1,5 +1,6 @@
 """The points of the sweep. Each axis varies one thing about the plain case: square, float32, row-major."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
@@ -11,6 +12,7 @@ _ORDERS = (*range(1, 131), 160, 192, 255, 256, 257, 384, 512, 1000)
 # Tiny, odd, a warp wide, and too large to be held on chip.
 _FEW_ORDERS = (3, 6, 19, 32, 100)
 _RECTANGLES = ((1, 64), (2, 7), (3, 1000), (4, 16), (6, 23), (12, 100), (37, 64), (16, 4096))
+_FEW_VECTORS = (2, 15, 100)
 _BATCHES = tuple(10**power for power in range(8))
 
 # A point may be this many times the usual size, to reach a large batch.
@@ -71,6 +73,14 @@ def _batches(points: Points) -> Iterator[Case]:
         yield from (replace(usual, batch=batch) for batch in _BATCHES if batch <= largest)
 
 
+def _shared(points: Points) -> Iterator[Case]:
+    yield from points.with_variants("shared")
+    if points.operator in ("gemv", "gemv_t"):
+        n = round(math.sqrt(points.size / 8) / 8) * 8
+        for dtype in ("f32", "bf16"):
+            yield from (Case(points.operator, dtype, batch, (n, n), ("shared",)) for batch in _FEW_VECTORS)
+
+
 def _dtypes(points: Points) -> Iterator[Case]:
     for name, dtype in DTYPES.items():
         if name != "f32" and (dtype.is_floating_point or points.operator == "transpose"):
@@ -83,7 +93,7 @@ AXES: dict[str, Callable[[Points], Iterator[Case]]] = {
     "batch": _batches,
     "layout": lambda points: points.with_variants("column_major"),
     "misaligned": lambda points: points.with_variants("misaligned"),
-    "shared": lambda points: points.with_variants("shared"),
+    "shared": _shared,
     # For gemv, transpose=True is swept in full as gemv_t.
     "flags": lambda points: points.with_variants(*() if "gemv" in points.operator else TRIANGLE_FLAGS),
     "dtype": _dtypes,
