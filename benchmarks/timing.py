@@ -20,6 +20,7 @@ _SLOWEST_CAPTURED_US = 1_000
 # Beside a call this slow, the time that the host takes to launch it is small.
 _SLOWEST_QUEUED_US = 500
 _QUEUED_ROUNDS = 3
+_SLOWEST_REPEATED_US = 5_000
 # Twice a GPU's clock rate or so, which leaves the host a margin.
 _HOLD_CYCLES_PER_US = 4_000
 _RELEASED_BYTES_PER_S = 1e11
@@ -81,7 +82,11 @@ def quick_time(calls: Sequence[Call], device: torch.device) -> float:
     busy while a round of calls is queued, and then runs them without waiting for the host.
     """
     estimate = min(_intervals(calls[-2:], device))
-    if device.type != "cuda" or estimate > _SLOWEST_QUEUED_US:
+    if device.type != "cuda":
+        # The first pass finds the caches as whatever ran before left them.
+        repeats = estimate < _SLOWEST_REPEATED_US
+        return statistics.median(_intervals([*calls, *calls], device)[len(calls) :]) if repeats else estimate
+    if estimate > _SLOWEST_QUEUED_US:
         return estimate
 
     start = time.perf_counter()

@@ -51,7 +51,8 @@ EDGES = {
         triangular_systems(n, k)[(n + k) % 16].batched(count, A=own)
         for n, k in [(65, 3), (131, 9), (134, 61), (134, 123), (256, 17), (257, 3), (257, 64)]
         for count, own in [(1, ()), (5, (5,)), (5, ())]
-    ],
+    ]
+    + [triangular_systems(128, k)[k % 16].batched(4) for k in (256, 257, 512, 513)],
     CHOLESKY_EX: [
         CHOLESKY_EX.variant(n, turn).batched(count)
         for turn, (n, count) in enumerate(

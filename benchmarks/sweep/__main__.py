@@ -12,8 +12,9 @@ One thing is varied at a time, from square row-major float32 operands with a bat
 
 Each result is checked first. The timing is quicker and coarser than that of python -m benchmarks. On CUDA it
 is the median of three rounds over 4 to 16 sets of operands, queued ahead of the GPU rather than captured,
-so it includes the gap between launches. A call that takes over 0.5 ms, as eager ones often do, and any call
-on a CPU, is the faster of two single calls. Confirm a point with python -m benchmarks --case.
+so it includes the gap between launches. On a CPU it is the median of a second pass over the sets. A call that
+takes over 0.5 ms (5 ms on a CPU), as eager ones often do, is the faster of two single calls.
+Confirm a point with python -m benchmarks --case.
 """
 
 import argparse

@@ -25,17 +25,18 @@ GLASS_INLINE void copy_elements(Matrix<Word> in, Matrix<Word> out) {
 }
 
 // For contiguous columns in `in`. The last square in each direction overlaps the one before.
-template <class Word>
+template <int kSide, class Word>
 GLASS_INLINE void copy_squares(const Matrix<Word> in, const Matrix<Word> out) {
-  constexpr int kSide = kNarrowCount<Word>;
   using V = Vector<Word, kSide>;
   for (int64_t next_row = 0; next_row < in.rows; next_row += kSide) {
     const int64_t i = std::min(next_row, in.rows - kSide);
     for (int64_t next_col = 0; next_col < in.cols; next_col += kSide) {
       const int64_t j = std::min(next_col, in.cols - kSide);
       V square[kSide];
+#pragma GCC unroll 16
       for (int k = 0; k < kSide; ++k) square[k] = load_bits<V>(in.data + (j + k) * in.col_stride + i);
       transpose_square(square);
+#pragma GCC unroll 16
       for (int k = 0; k < kSide; ++k) store_bits(out.data + (i + k) * out.row_stride + j, square[k]);
     }
   }
@@ -44,7 +45,13 @@ GLASS_INLINE void copy_squares(const Matrix<Word> in, const Matrix<Word> out) {
 template <class Word>
 GLASS_INLINE void copy_tile(const Matrix<Word>& in, const Matrix<Word>& out) {
   if constexpr (kNarrowCount < Word >> 1) {
-    if (in.row_stride == 1 && std::min(in.rows, in.cols) >= kNarrowCount<Word>) return copy_squares(in, out);
+    if (const int64_t side = std::min(in.rows, in.cols); in.row_stride == 1 && side >= kNarrowCount<Word>) {
+      // Wider vectors, or more of them to a square, cost more in shuffles than they save.
+      constexpr int kMostBytes = sizeof(Word) >= 4 ? 2 * kNarrowBytes : kNarrowBytes;
+      return with_vectors(std::min<int64_t>(side * sizeof(Word), kMostBytes), [&](auto bytes) {
+        copy_squares<std::min<int>(bytes, kMostBytes) / sizeof(Word)>(in, out);
+      });
+    }
   }
   if (in.col_stride == 1 && in.cols * sizeof(Word) >= kCacheLineBytes) {
     for (int64_t i = 0; i < in.rows; ++i) std::memcpy(&out(i, 0), &in(i, 0), in.cols * sizeof(Word));

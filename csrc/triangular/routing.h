@@ -40,10 +40,12 @@ constexpr bool stages_large_solve(int64_t order, int64_t all_columns, DType dtyp
 }
 
 // A CPU holds the triangle in its second-level cache. LAPACK takes a batch's matrices in turn, and wins only
-// with systems that are large enough to block and thread by themselves.
-constexpr bool caches_large_solve(int64_t order, int64_t columns, DType dtype) {
-  constexpr int64_t kLargestOrder = 256, kMostBytesOfSolution = 64 << 10;
-  return order <= kLargestOrder && columns <= kMostBytesOfSolution / (order * size_of(compute_dtype(dtype)));
+// with systems that are large enough to block and thread by themselves: larger still, if there are several.
+constexpr bool caches_large_solve(int64_t order, int64_t columns, int64_t matrices, DType dtype) {
+  constexpr int64_t kLargestOrder = 256, kFewestInBatch = 4;
+  const int64_t most_bytes_of_solution = matrices < kFewestInBatch ? 64 << 10 : 256 << 10;
+  return order <= kLargestOrder &&
+         columns <= most_bytes_of_solution / (order * size_of(compute_dtype(dtype)));
 }
 
 // Each item stages its own triangle, unless the whole batch shares one. With few columns to pay for that,
@@ -68,7 +70,7 @@ constexpr Solver choose_solver(const Systems& systems, bool on_cuda, SharedBytes
   if (!wants_blocked_solver(order, columns, sharing_items, on_cuda)) return Solver::Own;
   if (would_restage_triangles(columns, items, sharing_items)) return Solver::Aten;
   const bool stages = on_cuda ? stages_large_solve(order, items * columns, dtype, shared_bytes_per_block())
-                              : caches_large_solve(order, columns, dtype);
+                              : caches_large_solve(order, columns, items / sharing_items, dtype);
   return stages ? Solver::OwnWithLargeTriangles : Solver::Aten;
 }
 
