@@ -46,7 +46,8 @@ EDGES = {
     ]
     + [ger(1, n).batched(67, **{name: ()}) for n in (1, 19) for name in ("A", "x", "y")],
     MATMUL: [matmul(m, 9, n).batched(3, A=()) for m, n in [(70, 15), (70, 16), (600, 17), (600, 18)]],
-    TRSV: [TRSV.variant(n, n).batched(19, A=()) for n in (65, 256, 257)],
+    TRSV: [TRSV.variant(n, n).batched(19, A=()) for n in (65, 256, 257)]
+    + [TRSV.variant(n, n).batched(count) for n in (48, 49, 64) for count in (31, 67)],
     TRSM: [
         triangular_systems(n, k)[(n + k) % 16].batched(count, A=own)
         for n, k in [(65, 3), (131, 9), (134, 61), (134, 123), (256, 17), (257, 3), (257, 64)]

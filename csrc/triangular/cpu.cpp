@@ -5,7 +5,8 @@
 namespace glass::cpu {
 namespace {
 
-// The largest order that is solved in lanes for a matrix with one right-hand side.
+// The largest order that is solved in lanes for a few matrices with one right-hand side, which leave lanes
+// empty.
 constexpr int64_t kMaxLaneVectorOrder = 48;
 
 struct Substitution {
@@ -65,8 +66,10 @@ template <class T>
 void solve(const SolveProblem& problem) {
   const bool fills_lanes = problem.batch.count >= kFewestLaneItems || problem.B.cols > 1;
   const bool reuses_A = problem.B.cols > 1 || problem.batch.is_shared(problem.A.batch_strides);
+  const bool has_many_groups = problem.batch.count >= 4 * kLaneCount<T>;
   if (problem.stages_large ||
-      (fills_lanes && problem.A.rows <= (reuses_A ? kMaxLaneOrder : kMaxLaneVectorOrder))) {
+      (fills_lanes &&
+       problem.A.rows <= (reuses_A || has_many_groups ? kMaxLaneOrder : kMaxLaneVectorOrder))) {
     solve_in_lanes<T>(problem, Substitution{problem.part});
   } else {
     solve_column_by_column<T>(problem);

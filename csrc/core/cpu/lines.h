@@ -84,7 +84,8 @@ GLASS_INLINE void fill(Line<T> out, int64_t begin, int64_t end, bool contiguous,
 template <int kCount, class T>
 GLASS_INLINE void write_in_vectors(const Matrix<T> out, const ScaledRows<T> rows) {
   const bool contiguous = out.col_stride == 1 && rows.addend.col_stride == 1;
-  constexpr int64_t kAhead = 2048 / sizeof(T);  // the hardware's own prefetch stops at each page
+  constexpr int64_t kAhead = 2048 / sizeof(T);
+  const bool prefetches = kPrefetchesStreams;
   for (int64_t i = 0; i < out.rows; ++i) {
     const Line<T> line{&out(i, 0), out.cols, out.col_stride}, addend = rows.addend.row(i);
     int64_t begin = 0, end = out.cols;
@@ -100,8 +101,10 @@ GLASS_INLINE void write_in_vectors(const Matrix<T> out, const ScaledRows<T> rows
     fill<kCount>(
         line, begin, end,
         contiguous, [&](int64_t j, auto count, auto& result) __attribute__((always_inline)) {
-          if (count > 1 && addend.data) prefetch(addend.data, j + kAhead);
-          if (count > 1) prefetch(line.data, j + kAhead);
+          if (count > 1 && prefetches) {
+            if (addend.data) prefetch(addend.data, j + kAhead);
+            prefetch(line.data, j + kAhead);
+          }
           result = scale * load<count>(values + j);
           if (addend.data) result += rows.beta * load<count>(count > 1 ? addend.data + j : &addend[j]);
         });

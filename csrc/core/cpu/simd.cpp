@@ -23,9 +23,19 @@ int find_widest_bytes() {
   return has_avx512 && cap != "avx2" ? 64 : 32;
 }
 
+bool is_intel() {
+  __builtin_cpu_init();
+  return __builtin_cpu_is("intel");
+}
+
 }  // namespace
 
 const int kWidestBytes = find_widest_bytes();
+const bool kPrefetchesStreams = is_intel();
+
+#else
+
+const bool kPrefetchesStreams = false;
 
 #endif
 

@@ -75,6 +75,10 @@ GLASS_INLINE void prefetch(const T* address, int64_t elements_ahead) {
   __builtin_prefetch(reinterpret_cast<const void*>(ahead));  // NOLINT(performance-no-int-to-ptr)
 }
 
+// Whether to give such hints for a plain run of memory too. Intel's cores stop their own at each page, and
+// gain a tenth. AMD's lose as much.
+extern const bool kPrefetchesStreams;
+
 // Within each run of kRun lanes, alternates units of kUnit lanes from the same half of a and of b.
 template <size_t kUnit, size_t kRun, size_t kHalf, class V, size_t... kLane>
 GLASS_INLINE V zip(const V& a, const V& b, std::index_sequence<kLane...>) {
