@@ -16,6 +16,13 @@ ifndef PYTHON
 endif
 ENVIRONMENT := $(if $(filter $(VENV)/bin/python,$(PYTHON)),$(VENV)/.complete)
 
+# The tests and benchmarks start many processes. Where bytecode may not be written beside its source, as in
+# many containers, each would spend seconds compiling PyTorch again.
+ifdef PYTHONDONTWRITEBYTECODE
+  export PYTHONDONTWRITEBYTECODE :=
+  export PYTHONPYCACHEPREFIX ?= $(CURDIR)/build/pycache
+endif
+
 # One test worker a core, so none starts a pool of its own. Two threads still exercise the threaded CPU loops.
 THREADS = 2
 PARALLEL_ENV = OMP_NUM_THREADS=$(THREADS) OMP_WAIT_POLICY=passive TORCHINDUCTOR_COMPILE_THREADS=1
