@@ -37,11 +37,13 @@ inline constexpr int64_t kMaxStagedRowBytes = 8 * kFetchBytes;
 inline std::optional<GerKernel> staged_ger_kernel(const GerProblem& problem, int64_t longest_sliced_row) {
   const int64_t row_bytes = problem.out.cols * size_of(problem.dtype);
   const int64_t matrix_bytes = problem.out.rows * row_bytes;
-  // The direct kernels are slower with a column-major A. In single elements, a few long rows would leave them
-  // too few bytes in flight.
-  const int most_bytes = (problem.A.data != nullptr && !problem.A.is_row_major() ? 3 : 2) * kStagedBytes;
-  if (row_bytes <= kMaxStagedRowBytes ? matrix_bytes <= most_bytes
-                                      : is_flat(problem) && matrix_bytes <= kStagedBytes)
+  // A column-major A slows the direct kernels, so it may take, with x, as much as any GPU's block has.
+  const bool by_columns = problem.A.data != nullptr && !problem.A.is_row_major();
+  const bool fits =
+      matrix_bytes <= 2 * kStagedBytes ||
+      (by_columns && matrix_bytes + problem.out.rows * size_of(problem.dtype) <= 3 * kStagedBytes);
+  // In single elements, a few long rows would leave too few bytes in flight.
+  if (row_bytes <= kMaxStagedRowBytes ? fits : is_flat(problem) && matrix_bytes <= kStagedBytes)
     return GerKernel::Staged;
   if (row_bytes <= longest_sliced_row && problem.keep == Triangle::Full) return GerKernel::StagedSlices;
   return std::nullopt;

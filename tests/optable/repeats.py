@@ -21,6 +21,10 @@ CROWDS = [
     (100, 601),
     (130, 601),
     (257, 151),
+    # Factored in padded tiles, by threads that have several rows.
+    (18, 9001),
+    (19, 9001),
+    (30, 4501),
 ]
 
 

@@ -113,9 +113,9 @@ void plan_gemv_by_two_matrices(const Setting& s) {
   s.expect(plan.launch.blocks / 2 * plan.vectors_per_block >= s.count, "gemv leaves vectors out");
 }
 
-void plan_update(const Setting& s, const View& A) {
+void plan_update(const Setting& s, const View& A, const View& out) {
   const GerProblem problem =
-      with_row_major_result({s.dtype, s.batch(), A, s.dense(s.m, 1), s.dense(s.n, 1), s.matrix()});
+      with_row_major_result({s.dtype, s.batch(), A, s.dense(s.m, 1), s.dense(s.n, 1), out});
   const auto expect_staged = [&](const GerProblem& part) {
     s.expect_launchable(plan_staged_ger(part, s.device).launch, "staged ger");
   };
@@ -131,8 +131,9 @@ void plan_update(const Setting& s, const View& A) {
 }
 
 void plan_ger(const Setting& s) {
-  plan_update(s, s.matrix());
-  plan_update(s, View{});
+  plan_update(s, s.matrix(), s.matrix());
+  plan_update(s, View{}, s.matrix());
+  if (!s.row_major) plan_update(s, s.matrix(), s.dense(s.m, s.n));
   if (routing::fuses_ger_gradients(s.dense(s.m, s.n), size_of(s.dtype))) {
     const View x = s.dense(s.m, 1), y = s.dense(s.n, 1);
     s.expect_launchable(
@@ -216,6 +217,12 @@ void plan_solves(const Setting& s) {
   int64_t solved = 0;
   for_each_stageable(problem, s.device, [&](const SolveProblem& part) {
     s.expect_launchable(plan_staged_solve(part, part.part, s.device).launch, "staged solve");
+    if (!s.row_major) {
+      SolveProblem from_the_right = part;
+      from_the_right.out = part.B;
+      s.expect_launchable(plan_staged_solve(from_the_right, part.part, s.device).launch,
+                          "solve from the right");
+    }
     solved += part.batch.count * part.B.cols;
     if (s.m > kMaxCholeskyOrder) return;
     const CholeskySolvePlan plan =
