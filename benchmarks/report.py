@@ -50,7 +50,7 @@ def render(run: Run, chart: str) -> str:
 def _shortfalls(run: Run) -> Iterator[str]:
     """The targets that are missed, and where each peer keeps up."""
     if missed := [(result, over) for result in run.results if (over := result.over_target or 0) > 1]:
-        cases = (f"`{result.case}` by {100 * (over - 1):.2g}%" for result, over in missed)
+        cases = (f"`{result.case}` by {over - 1:.{1 if over >= 1.001 else 2}%}" for result, over in missed)
         yield f"Targets missed: {', '.join(cases)}."
     for peer in PEERS:
         speedups = [(result, ratio) for result in run.results if (ratio := result.speedup(peer))]
