@@ -158,8 +158,8 @@ def _factorisation(name, **row):
             "triangles": in_both_layouts(
                 sample.batched(9) for n in (5, 20, 22, 40, 51, 70) for sample in variants(n)
             ),
-            # The largest that fit an H100's shared memory, in float64 and, with padding, in float32.
-            "on_chip": in_both_layouts(variants(n)[n % 2].batched(2) for n in (167, 235)),
+            # The largest that fit an H100's shared memory, in float64, padded float32 and 16 bits.
+            "on_chip": in_both_layouts(variants(n)[n % 2].batched(2) for n in (167, 235, 238)),
             "empty": [variants(0)[0].batched(2), variants(0)[1]],
         },
         unread=_outside_triangle("A"),
