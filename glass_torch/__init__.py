@@ -3,7 +3,7 @@
 from importlib import import_module as _import_module
 
 from glass_torch import _compiler, _import_hooks
-from glass_torch._accelerate import accelerate
+from glass_torch._accelerate import accelerate, disable, enable
 from glass_torch._library import BuildInfo, build_info, get_include
 from glass_torch._ops import (
     cholesky,
@@ -40,6 +40,8 @@ __all__ = [
     "cholesky",
     "cholesky_ex",
     "cholesky_solve",
+    "disable",
+    "enable",
     "gemv",
     "gemv_",
     "gemv_indexed",

@@ -1,57 +1,99 @@
-"""Applies the rewrites to eager code."""
+"""Switches rerouting on for a block, a function or the whole process."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any
+import functools
+import inspect
+import types
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
+from typing import Any, TypeVar, cast
 
-import torch
-from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
+from torch.compiler import is_dynamo_compiling
 
-from glass_torch._rewrites import RULES, Judge, log_declined, rewrite
+from glass_torch import _reroute
 
-_JUDGE = Judge()
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
-@contextmanager
-def accelerate() -> Iterator[None]:
-    """Sends PyTorch's small batched products, solves and factorisations to glass, where that is faster.
+def enable() -> None:
+    """Does what :class:`accelerate` does, for every thread of the process, until :func:`disable`."""
+    _reroute.set_on_everywhere(True)
 
-    Use it as ``with accelerate():`` or as the decorator ``@accelerate()``. It nests, applies to the current
-    thread only, and adds a little host time to every PyTorch call inside it. The logger
+
+def disable() -> None:
+    """Undoes :func:`enable`. It has no effect on an :class:`accelerate` block."""
+    _reroute.set_on_everywhere(False)
+
+
+class accelerate:
+    """Sends PyTorch's small products, solves and factorisations to glass, where that is faster.
+
+    Use it as ``with accelerate():`` or as the decorator ``@accelerate()``. It nests, and holds for the current
+    thread, for a backward pass started inside it, and for the backward pass of whatever ran inside it. A
+    decorated generator or coroutine is accelerated while it runs, and its caller is not. The logger
     ``glass_torch.rewrites`` says what was rerouted. For compiled code use ``torch.compile(backend="glass")``.
     """
-    if torch.compiler.is_compiling() or any(
-        type(mode) is _Rerouting for mode in _get_current_function_mode_stack()
-    ):
-        yield
-    else:
-        with _Rerouting():
-            yield
+
+    # Dynamo cannot trace the switch, and a graph does not depend on it.
+    def __enter__(self) -> None:
+        if not is_dynamo_compiling():
+            _reroute.enter_block()
+
+    def __exit__(self, *exception: object) -> None:
+        if not is_dynamo_compiling():
+            _reroute.leave_block()
+
+    def __call__(self, function: _Function) -> _Function:
+        def call(*args: Any, **kwargs: Any) -> Any:
+            # With no block around it, the function may have graph breaks.
+            if is_dynamo_compiling():
+                return function(*args, **kwargs)
+            with self:
+                return function(*args, **kwargs)
+
+        def generate(*args: Any, **kwargs: Any) -> Any:
+            return (yield from _step_through(function(*args, **kwargs)))
+
+        async def wait(*args: Any, **kwargs: Any) -> Any:
+            return await _await(function(*args, **kwargs))
+
+        async def generate_and_wait(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
+            generator = function(*args, **kwargs)
+            step = generator.asend(None)
+            while True:
+                try:
+                    value = await _await(step)
+                except StopAsyncIteration:
+                    return
+                try:
+                    step = generator.asend((yield value))
+                except BaseException as error:
+                    step = generator.athrow(error)
+
+        wrapper: Callable[..., Any] = call
+        if inspect.isgeneratorfunction(function):
+            wrapper = generate
+        elif inspect.iscoroutinefunction(function):
+            wrapper = wait
+        elif inspect.isasyncgenfunction(function):
+            wrapper = generate_and_wait
+        return cast(_Function, functools.wraps(function)(wrapper))
 
 
-class _Rerouting(TorchFunctionMode):
-    def __torch_function__(
-        self,
-        func: Callable[..., Any],
-        types: Sequence[type],
-        args: Sequence[Any] = (),
-        kwargs: dict[str, Any] | None = None,
-    ) -> Any:
-        kwargs = kwargs or {}
-        if not torch.compiler.is_dynamo_compiling() and func in RULES:
-            if observer := _observer():
-                log_declined(func, args, f"{observer} expects PyTorch's own operators")
-            elif (result := rewrite(func, _JUDGE, args, kwargs)) is not None:
-                return result
-        return func(*args, **kwargs)
+def _step_through(generator: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
+    """Like ``yield from``, but each step runs in a block of its own, so that none is open during a pause."""
+    resume: Callable[[Any], Any] = generator.send
+    argument: Any = None
+    while True:
+        try:
+            with accelerate():
+                value = resume(argument)
+        except StopIteration as stop:
+            return stop.value
+        try:
+            resume, argument = generator.send, (yield value)
+        except BaseException as error:
+            resume, argument = generator.throw, error
 
 
-def _observer() -> str | None:
-    """Names whatever would notice that other operators ran."""
-    # A checkpoint runs its function again during backward, when no mode is active, and pairs the tensors
-    # that the two runs saved by their order.
-    if torch._C._autograd._top_saved_tensors_default_hooks(True) is not None:
-        return "activation checkpointing, or another hook on saved tensors,"
-    if torch._C._len_torch_dispatch_stack() or torch._C._is_tracing():
-        return "a tracer or a dispatch mode"
-    return None
+@types.coroutine
+def _await(awaitable: Awaitable[Any]) -> Generator[Any, Any, Any]:
+    return (yield from _step_through(awaitable.__await__()))

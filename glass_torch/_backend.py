@@ -95,7 +95,7 @@ def _rewrite_node(node: Node, function: Callable[..., Any], reshaped: set[int]) 
         return TracedTensor(Proxy(source, tracer), example, tuple(map(_traced_size, example.shape)))
 
     is_dynamic = any(isinstance(size, torch.SymInt) for tensor in tensors for size in tensor.shape)
-    judge = Judge(in_graph=True, has_dynamic_sizes=is_dynamic)
+    judge = Judge(has_dynamic_sizes=is_dynamic)
     with graph.inserting_before(node):
         result = rewrite(function, judge, map_arg(node.args, stand_in), map_arg(node.kwargs, stand_in))
     if isinstance(result, tuple):
@@ -107,7 +107,7 @@ def _rewrite_node(node: Node, function: Callable[..., Any], reshaped: set[int]) 
 
 
 def _obstacle(node: Node, tensors: list[Tensor], reshaped: set[int]) -> str | None:
-    """What eager code finds out by trying, and a graph must know beforehand."""
+    """What rules out every rewrite of this node."""
     if any(id(tensor) in reshaped for tensor in tensors):
         return "an operand is reshaped in place"
     if any(tensor.is_nested or None in map(_traced_size, tensor.shape) for tensor in tensors):

@@ -5,6 +5,7 @@ from glass_torch._import_hooks import after_import
 
 def register_when_imported() -> None:
     after_import("torch._dynamo.backends.registry", _register_backend)
+    after_import("torch._dynamo.eval_frame", _keep_switches_uncompiled)
     after_import("torch._inductor.lowering", _register_fusion)
 
 
@@ -18,6 +19,16 @@ def _register_backend() -> None:
     _BACKENDS.setdefault(
         "glass", EntryPoint("glass", "glass_torch._backend:backend", "torch_dynamo_backends")
     )
+
+
+def _keep_switches_uncompiled() -> None:
+    """Where Dynamo runs a block eagerly, it would compile its entry and exit, and might give up on only one."""
+    from torch._dynamo.eval_frame import skip_code
+
+    from glass_torch._accelerate import accelerate
+
+    skip_code(accelerate.__enter__.__code__)
+    skip_code(accelerate.__exit__.__code__)
 
 
 def _register_fusion() -> None:

@@ -1,5 +1,7 @@
 """Loads the compiled library, or explains why it does not suit this PyTorch."""
 
+import ctypes
+import functools
 import json
 from dataclasses import dataclass
 from pathlib import Path
@@ -45,6 +47,7 @@ def get_include() -> str:
     return str(_PACKAGE / "include")
 
 
+@functools.cache
 def load() -> None:
     """Registers ``torch.ops.glass.*``, without initialising CUDA."""
     if not (_BINARY.exists() and _RECORD.exists()):
@@ -58,6 +61,12 @@ def load() -> None:
             f"glass_torch, built against PyTorch {info.torch_version}, does not load under PyTorch "
             f"{torch.__version__}: {error.__cause__ or error}. {_REBUILD}"
         ) from error
+
+
+def exports() -> ctypes.CDLL:
+    """The library's plain C functions."""
+    load()
+    return ctypes.CDLL(str(_BINARY))
 
 
 def _check_pytorch(info: BuildInfo, torch_version: str, torch_cuda_version: str | None) -> None:

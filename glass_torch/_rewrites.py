@@ -1,8 +1,8 @@
-"""The table of PyTorch calls that our operators can stand in for.
+"""The calls in a Dynamo graph that our operators can stand in for.
 
-A rule takes a :class:`Judge` and then the arguments of PyTorch's function. It returns what that function
-would, or raises :class:`Declined`. It runs on real tensors and on :class:`TracedTensor`. What our operators
-refuse too, such as sizes that do not match, a rule need not check.
+A rule takes a :class:`Judge` and then the arguments of PyTorch's function, with a :class:`TracedTensor` for each
+tensor. It adds our operators to the graph and returns their result, or raises :class:`Declined`. The sizes that
+our operators check too, a rule need not check.
 """
 
 import logging
@@ -15,13 +15,11 @@ import torch
 from torch import Tensor
 from torch.fx import Proxy
 
-from glass_torch import _einsum, _thresholds
+from glass_torch import _einsum, _reroute
+from glass_torch._reroute import Solver
 
 _glass = torch.ops.glass
-_log = logging.getLogger("glass_torch.rewrites")
-
-# A solve with more right-hand sides than this is judged by their number, as if each were a batch item.
-_MOST_NARROW_COLUMNS = 64
+_log = _reroute.log
 
 
 class Declined(Exception):
@@ -38,43 +36,39 @@ class TracedTensor(Proxy):
 
 
 class Judge(NamedTuple):
-    """Declines the problems on which we are not known to be faster."""
+    """Declines the problems that the table in csrc/reroute/ leaves to PyTorch."""
 
-    in_graph: bool = False
     # Such a graph serves large batches too, whichever it was traced with.
-    has_dynamic_sizes: bool = False
+    has_dynamic_sizes: bool
 
-    def require(self, kind: str, device: str, dtype: torch.dtype, items: int, *extents: int) -> None:
-        least, most, needed = min(extents), max(extents), math.inf
-        for smallest, largest, fewest_items, any_batch in _thresholds.REGIONS.get((device, kind, dtype), ()):
-            if smallest <= least and most <= largest:
-                if items >= fewest_items or self.has_dynamic_sizes or (self.in_graph and any_batch):
-                    return
-                needed = min(needed, fewest_items)
-        if needed == math.inf:
-            raise Declined(f"we are no faster at a {kind} of this size and dtype on this device")
-        raise Declined(f"a batch of {items} is too small: this {kind} needs {needed}")
+    def require_product(self, device: str, dtype: torch.dtype, items: int, m: int, k: int, n: int) -> None:
+        if reason := _reroute.product_shortfall(items, m, k, n, dtype, device == "cuda", self.has_dynamic_sizes):
+            raise Declined(reason)
+
+    def require_solver(self, device: str, dtype: torch.dtype, solver: Solver, order: int, count: int) -> None:
+        if dtype.itemsize == 2:
+            raise Declined("PyTorch has no such solver in 16 bits")
+        if reason := _reroute.solver_shortfall(solver, order, count, dtype, device == "cuda", self.has_dynamic_sizes):
+            raise Declined(reason)
 
 
 def _check_operands(*operands: Any, autocast: bool = False) -> tuple[str, torch.dtype]:
     """Returns their device type and dtype. Autocast treats our products as it does PyTorch's."""
     for operand in operands:
-        if type(operand) not in (Tensor, torch.nn.Parameter, TracedTensor):
+        if not isinstance(operand, TracedTensor):
             raise Declined(f"an operand is a {type(operand).__name__}, not a plain tensor")
         if operand.layout != torch.strided:
             raise Declined(f"an operand is {operand.layout}")
         if 0 in operand.shape:
             raise Declined("an operand is empty")
     device, dtypes = operands[0].device.type, {operand.dtype for operand in operands}
-    if autocast and _autocasts(device) and dtypes <= {torch.float32, torch.float16, torch.bfloat16}:
+    if device not in ("cpu", "cuda") or not dtypes <= set(_reroute.DTYPES):
+        raise Declined("glass has no kernels for this dtype or device")
+    if autocast and torch.is_autocast_enabled(device) and dtypes <= {torch.float32, torch.float16, torch.bfloat16}:
         return device, torch.get_autocast_dtype(device)
     if len(dtypes) > 1:
         raise Declined("the operands' dtypes differ")
     return device, dtypes.pop()
-
-
-def _autocasts(device: str) -> bool:
-    return device in ("cpu", "cuda") and torch.is_autocast_enabled(device)
 
 
 def _require_product(
@@ -91,16 +85,16 @@ def _require_product(
     does that for a single matrix on the left.
     """
     m, k, n = left[-2], left[-1], right[-1]
-    lefts, rights = math.prod(left[:-2]), math.prod(right[:-2])
-    if lefts == rights == 1:
-        raise Declined("there is no batch")
-    if rights == 1 or (lefts == 1 and folds):
-        judge.require("product that folds into one", device, dtype, lefts * rights, m, k, n)
-    elif m == 1 or n == 1:
-        kind = "product of one matrix with vectors" if lefts == n == 1 else "matrix-vector product"
-        judge.require(kind, device, dtype, max(lefts, rights), m * n, k)
-    else:
-        judge.require("matrix product", device, dtype, max(lefts, rights), m, k, n)
+    items = _count_items(left, right)
+    if math.prod(right[:-2]) == 1:
+        items, m = 1, items * m
+    elif math.prod(left[:-2]) == 1 and folds:
+        items, n = 1, items * n
+    judge.require_product(device, dtype, items, m, k, n)
+
+
+def _count_items(*shapes: Sequence[int]) -> int:
+    return math.prod(torch.broadcast_shapes(*(shape[:-2] for shape in shapes)))
 
 
 def _matmul(judge: Judge, input: Tensor, other: Tensor) -> Tensor:
@@ -110,7 +104,7 @@ def _matmul(judge: Judge, input: Tensor, other: Tensor) -> Tensor:
         _require_product(judge, device, dtype, left, right, folds=input.requires_grad)
         return _glass.matmul.default(input, other)
     if len(left) > 1 and len(right) == 1:
-        judge.require("product with one vector", device, dtype, math.prod(left[:-1]), right[0])
+        _require_product(judge, device, dtype, left, (*right, 1))
         return _glass.gemv.default(input, other)
     if len(left) == 1 and len(right) > 1:
         _require_product(judge, device, dtype, (1, *left), right, folds=input.requires_grad)
@@ -120,21 +114,13 @@ def _matmul(judge: Judge, input: Tensor, other: Tensor) -> Tensor:
 
 def _mv(judge: Judge, input: Tensor, vec: Tensor) -> Tensor:
     device, _ = _check_operands(input, vec, autocast=True)
-    if (len(input.shape), len(vec.shape)) != (2, 1):
-        raise Declined("the operands are not a matrix and a vector")
-    if device == "cpu" and _autocasts(device):
+    if device == "cpu" and torch.is_autocast_enabled(device):
         raise Declined("autocast would apply to our operator, and does not to PyTorch's")
     return _matmul(judge, input, vec)
 
 
-def _check_one_batch(left: Sequence[int], right: Sequence[int]) -> None:
-    if not (len(left) == len(right) == 3 and left[0] == right[0]):
-        raise Declined("the operands are not two batches of one length")
-
-
 def _bmm(judge: Judge, input: Tensor, mat2: Tensor) -> Tensor:
     device, dtype = _check_operands(input, mat2, autocast=True)
-    _check_one_batch(input.shape, mat2.shape)
     _require_product(judge, device, dtype, input.shape, mat2.shape)
     return _glass.matmul.default(input, mat2)
 
@@ -143,16 +129,13 @@ def _baddbmm(
     judge: Judge, input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: float = 1, alpha: float = 1
 ) -> Tensor:
     device, dtype = _check_operands(batch1, batch2, input, autocast=True)
-    left, right = batch1.shape, batch2.shape
-    _check_one_batch(left, right)
     # With an alpha of 0, a BLAS does not read the factors.
     if type(alpha) not in (int, float) or type(beta) not in (int, float) or alpha == 0:
         raise Declined("alpha or beta is not a real constant, or alpha is 0")
-    _require_product(judge, device, dtype, left, right)
+    _require_product(judge, device, dtype, batch1.shape, batch2.shape)
     # PyTorch's addend broadcasts along any dimension, but only up to the product's shape.
-    if isinstance(input, TracedTensor) or input.shape != (*left[:2], right[2]):
-        input = input.expand(batch1.size(0), batch1.size(1), batch2.size(2))
-    return _glass.matmul.default(batch1, batch2, input, alpha=alpha, beta=beta)
+    addend = input.expand(batch1.size(0), batch1.size(1), batch2.size(2))
+    return _glass.matmul.default(batch1, batch2, addend, alpha=alpha, beta=beta)
 
 
 def _einsum_product(judge: Judge, equation: str, *operands: Any) -> Tensor:
@@ -170,51 +153,39 @@ def _einsum_product(judge: Judge, equation: str, *operands: Any) -> Tensor:
     return _einsum.permuted(multiply(product.left(operands), product.right(operands)), product.permutation)
 
 
-def _require_solve(judge: Judge, kind: str, A: Tensor, B: Tensor, left: bool) -> None:
+def _require_solve(judge: Judge, solver: Solver, A: Tensor, B: Tensor, left: bool) -> None:
     device, dtype = _check_operands(A, B)
-    if len(A.shape) < 2 or len(B.shape) < 2:
-        raise Declined("an operand is not a matrix")
-    items = max(math.prod(A.shape[:-2]), math.prod(B.shape[:-2]))
     columns = B.shape[-1 if left else -2]
-    if columns > _MOST_NARROW_COLUMNS:
-        judge.require(f"wide {kind}", device, dtype, items * columns, A.shape[-1])
-    else:
-        judge.require(kind, device, dtype, items, A.shape[-1], columns)
+    judge.require_solver(device, dtype, solver, A.shape[-1], _count_items(A.shape, B.shape) * columns)
 
 
 def _solve_triangular(
     judge: Judge, input: Tensor, B: Tensor, *, upper: bool, left: bool = True, unitriangular: bool = False
 ) -> Tensor:
-    _require_solve(judge, "triangular solve", input, B, left)
+    _require_solve(judge, Solver.TRIANGULAR_SOLVE, input, B, left)
     return _glass._trsm_as_torch.default(input, B, upper=upper, unitriangular=unitriangular, left=left)
 
 
 def _cholesky_solve(judge: Judge, input: Tensor, input2: Tensor, upper: bool = False) -> Tensor:
-    _require_solve(judge, "Cholesky solve", input2, input, left=True)
+    _require_solve(judge, Solver.CHOLESKY_SOLVE, input2, input, left=True)
     return _glass._cholesky_solve_as_torch.default(input, input2, upper=upper)
 
 
-def _factor(judge: Judge, A: Tensor, upper: bool, checked_as: str | None) -> tuple[Tensor, Tensor]:
-    device, dtype = _check_operands(A)
-    if len(A.shape) < 2:
-        raise Declined("the operand is not a matrix")
-    judge.require("factorisation", device, dtype, math.prod(A.shape[:-2]), A.shape[-1])
-    results = _glass._cholesky_ex_as_torch.default(A, upper=upper)
-    L, info = results[0], results[1]
-    if checked_as:
-        torch.ops.aten._linalg_check_errors.default(info, checked_as, is_matrix=len(A.shape) == 2)
-    return L, info
+def _cholesky_ex(
+    judge: Judge, input: Tensor, *, upper: bool = False, check_errors: bool = False
+) -> tuple[Tensor, Tensor]:
+    if check_errors:
+        raise Declined("a check that is an operator of its own would be dropped from the graph")
+    device, dtype = _check_operands(input)
+    judge.require_solver(device, dtype, Solver.FACTORISATION, input.shape[-1], _count_items(input.shape))
+    results = _glass._cholesky_ex_as_torch.default(input, upper=upper)
+    return results[0], results[1]
 
 
 def _cholesky(judge: Judge, input: Tensor, *, upper: bool = False) -> Tensor:
-    return _factor(judge, input, upper, "linalg.cholesky")[0]
-
-
-def _cholesky_ex(judge: Judge, input: Tensor, *, upper: bool = False, check_errors: bool = False) -> Any:
-    if check_errors and isinstance(input, TracedTensor):
-        raise Declined("a check that is an operator of its own would be dropped from the graph")
-    results = _factor(judge, input, upper, "linalg.cholesky_ex" if check_errors else None)
-    return torch.return_types.linalg_cholesky_ex(results)  # type: ignore[attr-defined]
+    L, info = _cholesky_ex(judge, input, upper=upper)
+    torch.ops.aten._linalg_check_errors.default(info, "linalg.cholesky", is_matrix=len(input.shape) == 2)
+    return L
 
 
 RULES: dict[Callable[..., Any], Callable[..., Any]] = {
@@ -247,8 +218,8 @@ def rewrite(function: Callable[..., Any], judge: Judge, args: Sequence[Any], kwa
             if kwargs.pop("out") is not None:
                 raise Declined("it has out=")
         result = RULES[function](judge, *args, **kwargs)
-    # A TypeError is a signature that the rule lacks. After a RuntimeError, PyTorch will raise its own.
-    except (Declined, TypeError, RuntimeError) as reason:
+    # A TypeError is a signature that the rule lacks.
+    except (Declined, TypeError) as reason:
         log_declined(function, args, reason)
         return None
     if _log.isEnabledFor(logging.INFO):

@@ -1,11 +1,11 @@
 """Times PyTorch's calls with and without the rewrites, on both sides of the thresholds."""
 
 import itertools
+import logging.handlers
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from typing import Any, NamedTuple
-from unittest import mock
 
 import torch
 from torch import Tensor
@@ -14,7 +14,7 @@ from torch.distributions import MultivariateNormal
 import glass_torch
 from benchmarks import timing
 from benchmarks.rewrites.calls import DTYPES, bind
-from glass_torch._rewrites import Judge
+from glass_torch import _reroute
 
 SIZES = (2, 3, 6, 8, 12, 16, 32, 64)
 BATCHES = {"cuda": (1, 512, 2**16, 2**18), "cpu": (128, 512, 2048, 8192)}
@@ -52,6 +52,17 @@ FORMS = {
     "matrix @ matrices": Form(torch.matmul, ("nn", "bnn")),
     "matrices @ matrix": Form(torch.matmul, ("bnn", "nn")),
     "matrices @ vector": Form(torch.matmul, ("bnn", "n")),
+    "matrices @ thin": Form(torch.bmm, ("bnn", "bn3")),
+    "thin @ flat": Form(torch.bmm, ("bn3", "b3n")),
+    "flat @ thin": Form(torch.bmm, ("b3n", "bn3")),
+    "tall @ matrix": Form(torch.mm, ("bn", "nn")),
+    "tall @ matrix, with a bias": Form(torch.nn.functional.linear, ("bn", "nn", "n")),
+    "talls @ matrices": Form(torch.bmm, ("ghn", "gnn")),
+    "matrix @ wide": Form(torch.mm, ("nn", "nb")),
+    "long sum down columns": Form(lambda A, B: A.mT @ B, ("bn", "bn")),
+    "long sums down columns": Form(lambda A, B: A.mT @ B, ("ghn", "ghn")),
+    "long sum along rows": Form(lambda A, B: A @ B.mT, ("nb", "nb")),
+    "long sums along rows": Form(lambda A, B: A @ B.mT, ("gnh", "gnh")),
     "solve for vectors": Form(_solve, ("bnn", "bn1"), definite=True),
     "solve for matrices": Form(_solve, ("bnn", "bnn"), definite=True),
     "solve with one matrix": Form(_solve, ("nn", "bn1"), definite=True),
@@ -91,7 +102,7 @@ def _time_both(call: timing.Call, device: torch.device, force: bool) -> dict[str
     """The best of several rounds by the wall clock. They alternate, so that a busy host slows both."""
     accelerated = glass_torch.accelerate()(timing.host_time)
     best = {"pytorch_us": math.inf, "glass_us": math.inf}
-    with mock.patch.object(Judge, "require", lambda *_: None) if force else nullcontext():
+    with _reroute.ignoring_table() if force else nullcontext():
         for _ in range(_ROUNDS):
             for name, clock in zip(best, [timing.host_time, accelerated], strict=True):
                 calls = max(round(_ROUND_US / best[name]), 1)
@@ -100,17 +111,31 @@ def _time_both(call: timing.Call, device: torch.device, force: bool) -> dict[str
 
 
 def measure_overhead(device: torch.device) -> Iterator[dict[str, Any]]:
-    """The host time of calls that stay with PyTorch, outside accelerate() and inside it."""
+    """The host time of calls that stay with PyTorch: before rerouting was ever on, inside a block, and after.
+
+    Run it first in a process. The results are too small for the device's time to matter.
+    """
     x = torch.ones(4, 4, device=device)
-    for name, call in {"x.shape": lambda: x.shape, "x + x": lambda: x + x, "x @ x": lambda: x @ x}.items():
-        outside = timing.host_time(call, device)
-        with glass_torch.accelerate():
-            inside = timing.host_time(call, device)
-        yield {"call": name, "outside_us": outside, "inside_us": inside}
+    large, batch = torch.ones(65, 65, device=device), torch.ones(2, 65, 65, device=device)
+    calls: dict[str, timing.Call] = {
+        "x + x": lambda: x + x,
+        "mm": lambda: torch.mm(large, large),
+        "matmul of a batch": lambda: batch @ batch,
+    }
+
+    def best(clock: Callable[..., float], call: timing.Call) -> float:
+        return min(clock(call, device, rounds=1) for _ in range(_ROUNDS))
+
+    before = {name: min(best(timing.host_time, call) for _ in range(25)) for name, call in calls.items()}
+    accelerated = glass_torch.accelerate()(timing.host_time)
+    for name, call in calls.items():
+        turns = [(best(accelerated, call), best(timing.host_time, call)) for _ in range(25)]
+        inside, after = map(min, zip(*turns, strict=True))
+        yield {"call": name, "before_us": before[name], "inside_us": inside, "after_us": after}
 
 
 def _make_operands(form: Form, batch: int, n: int, dtype: torch.dtype, device: torch.device) -> list[Tensor]:
-    sizes = {"b": batch, "g": 8, "h": max(batch // 8, 1), "n": n, "1": 1}
+    sizes = {"b": batch, "g": 8, "h": max(batch // 8, 1), "n": n, "1": 1, "3": 3}
     operands = [torch.rand([sizes[c] for c in shape], dtype=dtype, device=device) for shape in form.shapes]
     if form.definite:
         operands[0] = operands[0] + operands[0].mT + 2 * n * torch.eye(n, dtype=dtype, device=device)
@@ -118,13 +143,13 @@ def _make_operands(form: Form, batch: int, n: int, dtype: torch.dtype, device: t
 
 
 def _reroutes(call: timing.Call) -> bool:
-    """Whether the thresholds let anything in the call through."""
-    require, passed = Judge.require, []
-
-    def record(*arguments: Any) -> None:
-        require(*arguments)
-        passed.append(arguments)
-
-    with glass_torch.accelerate(), mock.patch.object(Judge, "require", record):
-        call()
-    return bool(passed)
+    """Whether the table lets anything in the call through."""
+    handler, level = logging.handlers.BufferingHandler(capacity=2**31), _reroute.log.level
+    _reroute.log.addHandler(handler)
+    _reroute.log.setLevel(logging.INFO)
+    try:
+        glass_torch.accelerate()(call)()
+    finally:
+        _reroute.log.setLevel(level)
+        _reroute.log.removeHandler(handler)
+    return bool(handler.buffer)

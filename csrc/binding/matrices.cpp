@@ -32,8 +32,8 @@ Matrices Matrices::to_write(const Tensor& target, int core_rank) {
   return matrices;
 }
 
-DType Matrices::dtype() const {
-  switch (tensor->scalar_type()) {
+std::optional<DType> to_dtype(at::ScalarType type) {
+  switch (type) {
     case at::kFloat:
       return DType::Float32;
     case at::kDouble:
@@ -43,8 +43,14 @@ DType Matrices::dtype() const {
     case at::kBFloat16:
       return DType::BFloat16;
     default:
-      TORCH_INTERNAL_ASSERT(false, "unchecked dtype ", tensor->scalar_type());
+      return std::nullopt;
   }
+}
+
+DType Matrices::dtype() const {
+  const std::optional<DType> dtype = to_dtype(tensor->scalar_type());
+  TORCH_INTERNAL_ASSERT(dtype, "unchecked dtype ", tensor->scalar_type());
+  return *dtype;
 }
 
 Matrices Matrices::transposed_if(bool transpose) const {

@@ -7,6 +7,9 @@
 
 namespace glass::binding {
 
+// Empty for a dtype that the backends do not compute in.
+std::optional<DType> to_dtype(at::ScalarType type);
+
 // A tensor seen as a batch of matrices. It borrows the tensor, and is absent if that is undefined.
 struct Matrices : BatchedView {
   const Tensor* tensor = nullptr;

@@ -6,6 +6,7 @@
 
 #include <limits>
 
+#include "binding/aten_call.h"
 #include "binding/launch.h"
 #include "binding/operator.h"
 #include "binding/rules.h"
@@ -26,7 +27,7 @@ Tensor new_info(const Tensor& A) {
 
 // The lower factor, in the compute dtype, and `info`.
 std::tuple<Tensor, Tensor> factor_with_aten(const Matrices& A) {
-  const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
+  const AtenCall aten_call;
   const at::NoTF32Guard no_tf32;
   const Tensor wide = A.distinct().to(compute_type(*A.tensor));
   if (!uses_cuda_backend(A.device())) return at::linalg_cholesky_ex(wide);
@@ -133,8 +134,9 @@ std::tuple<Tensor, Tensor> cholesky_ex_kernel(const Tensor& A, bool upper) {
 // them for a finite gradient.
 std::tuple<Tensor, Tensor> cholesky_ex_as_torch_kernel(const Tensor& A, bool upper) {
   auto [L, info] = cholesky_ex_kernel<ResultOrder::ColumnMajor>(A, upper);
-  if (info.is_cpu() && info.any().item<bool>()) return at::linalg_cholesky_ex(A, upper);
-  return {std::move(L), std::move(info)};
+  if (!info.is_cpu() || !info.any().item<bool>()) return {std::move(L), std::move(info)};
+  const AtenCall aten_call;
+  return at::linalg_cholesky_ex(A, upper);
 }
 
 // "A", "batch item 3 of A" or "batch item [1, 0] of A".

@@ -5,6 +5,7 @@
 #include <ATen/TensorUtils.h>
 #include <ATen/ops/bmm.h>
 
+#include "binding/aten_call.h"
 #include "matmul/product.h"
 #include "matmul/routing.h"
 
@@ -115,7 +116,7 @@ Tensor float32_product(const Tensor& A, const Tensor& B, bool column_major) {
 }  // namespace
 
 void multiply_with_aten(const Product& product, const BatchAxes& batch) {
-  const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
+  const AtenCall aten_call;
   std::optional<at::NoTF32Guard> no_tf32;
   if (!product.allow_tf32) no_tf32.emplace();
 

@@ -39,10 +39,9 @@ void glass::run_on_cuda(const MatmulProblem& problem, CudaContext& context) {
   if (gpu::is_brief(problem, context.device))
     return gpu::launch_brief_product(gpu::brief_product(problem), problem.dtype, context);
   const auto run = [&](const MatmulProblem& part) { gpu::launch_matmul(part, 0, context); };
-  if (problem.out.rows <= kMaxMatmulExtent) return run(problem);
-  // Short slices make small items, of which a block can take just as many as fill its threads.
-  constexpr int kSliceRows = 16;
-  gpu::for_each_slicing(problem, size_of(problem.dtype), gpu::Axis::Rows, kSliceRows,
+  const int64_t slice_rows = gpu::rows_per_slice(problem);
+  if (slice_rows >= problem.out.rows) return run(problem);
+  gpu::for_each_slicing(problem, size_of(problem.dtype), gpu::Axis::Rows, slice_rows,
                         {&MatmulProblem::A, &MatmulProblem::C, &MatmulProblem::out}, {&MatmulProblem::B},
                         run);
 }

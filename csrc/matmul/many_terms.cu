@@ -24,6 +24,21 @@ struct StoreResult {
   }
 };
 
+// Starts copying a run of vectors whose tile was laid out by interleave_terms. A thread takes a whole vector,
+// so neighbouring threads read neighbouring elements.
+template <class T>
+GLASS_DEVICE SharedItems<T> stage_interleaved(const View& vectors, const SharedItems<T>& tile,
+                                              const Batch& batch, ItemRun run) {
+#pragma unroll 1
+  for (int term = threadIdx.x; term < run.count; term += blockDim.x) {
+    const T* source = vectors.item<T>(batch, run.first + term);
+#pragma unroll 4
+    for (int row = 0; row < static_cast<int>(vectors.rows); ++row)
+      copy_async<sizeof(T)>(&tile[term](row, 0), source + row * vectors.row_stride);
+  }
+  return tile;
+}
+
 template <class T>
 __global__ void __launch_bounds__(kMaxThreads, many_terms_blocks(sizeof(T)))
     matmul_many_terms_kernel(const __grid_constant__ StoreResult<T> store,
@@ -42,8 +57,14 @@ __global__ void __launch_bounds__(kMaxThreads, many_terms_blocks(sizeof(T)))
   for (uint32_t term = part * plan.terms_per_part; term < end; term += plan.terms_per_round) {
     const ItemRun run{result * batch.terms + term,
                       static_cast<int>(min(end - term, static_cast<uint32_t>(plan.terms_per_round)))};
-    const SharedItems<T> A = stage<T>(factors.A, batch, run);
-    const SharedItems<T> B = stage<T>(factors.B, batch, run);
+    const SharedItems<T> A = plan.interleaves_A
+                                 ? stage_interleaved(store.problem.A, items_at<T>(factors.A.tile), batch, run)
+                                 : stage<T>(factors.A, batch, run);
+    const SharedItems<T> B = plan.interleaves_B
+                                 ? stage_interleaved(store.problem.B.transposed(),
+                                                     items_at<T>(factors.B.tile).transposed(), batch, run)
+                                       .transposed()
+                                 : stage<T>(factors.B, batch, run);
     finish_staging();
     if (active && factors.A.tile.cols == 1) {
       block.add_outer_products(factors, A, B, layer, run.count, plan.layers);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cstdlib>
 
 #include "core/gpu/brief_product.h"
 #include "core/gpu/busy_blocks.h"
@@ -27,6 +28,23 @@ inline bool is_brief(const MatmulProblem& problem, const DeviceLimits& device) {
 inline BriefProduct brief_product(const MatmulProblem& problem) {
   return brief_product(problem.batch, problem.A, problem.B, problem.C, problem.out, problem.alpha,
                        problem.beta, problem.keep);
+}
+
+inline int64_t knob(const char* name, int64_t otherwise) {
+  const char* text = getenv(name);
+  return text && *text ? atoll(text) : otherwise;
+}
+
+// A tall product is cut into slices of rows, which become the items of a batch.
+inline int64_t rows_per_slice(const MatmulProblem& problem) {
+  const View& A = problem.A;
+  const int64_t row_bytes = (A.cols + problem.out.cols) * size_of(problem.dtype);
+  if (A.rows <= std::max(kMaxMatmulExtent, knob("WHOLE", kStagedBytes) / row_bytes)) return A.rows;
+  // Short slices make small items, of which a block can take just as many as fill its threads. But each slice
+  // stages B again unless the whole batch shares it, and a short one reads little of each column.
+  const bool suits_short_slices =
+      problem.batch.is_shared(problem.B.batch_strides) && A.is_row_major() && problem.out.is_row_major();
+  return knob("SLICE", suits_short_slices ? 16 : 64);
 }
 
 // The two factors in shared memory, and how a result is divided among threads.
@@ -159,9 +177,24 @@ inline StagedMatmulPlan plan_staged_matmul(const MatmulProblem& problem, MatmulK
   return plan;
 }
 
+// Whether the terms of a sum of outer products take their vectors from neighbouring elements of long lines,
+// as the columns of a row-major A are.
+inline bool has_interleaved_terms(const View& vector) {
+  return vector.cols == 1 && vector.rows > 1 && vector.batch_strides.of[0] < vector.row_stride;
+}
+
+// Such vectors keep that order in shared memory, so that a warp copies a run of one line. The odd pitch puts
+// different lines in different banks.
+inline void interleave_terms(Tile& vector, int terms) {
+  vector.item_pitch = 1;
+  vector.row_pitch = terms | 1;
+  vector.matrix_bytes = ((vector.rows - 1) * vector.row_pitch + 1) * vector.element_bytes;
+}
+
 struct ManyTermsPlan {
   LaunchSize launch;
   Factors factors;
+  bool interleaves_A = false, interleaves_B = false;
   Divisor results;
   int parts = 1;  // blocks for each result
   uint32_t terms_per_part = 0;
@@ -193,7 +226,18 @@ inline ManyTermsPlan plan_many_terms(const MatmulProblem& problem, const Factors
   plan.terms_per_round = static_cast<int>(std::min(round, terms_per_part));
   plan.layers =
       std::min(kMaxThreads / static_cast<int>(plan.factors.blocks_per_result.value()), plan.terms_per_round);
-  const int factor_bytes = place({&plan.factors.A.tile, &plan.factors.B.tile}, plan.terms_per_round);
+  Tile &A = plan.factors.A.tile, &B = plan.factors.B.tile;
+  plan.interleaves_A = A.item_pitch != 0 && has_interleaved_terms(problem.A) && knob("INTER", 1);
+  plan.interleaves_B = B.item_pitch != 0 && has_interleaved_terms(problem.B.transposed()) && knob("INTER", 1);
+  if (plan.interleaves_A) interleave_terms(A, plan.terms_per_round);
+  if (plan.interleaves_B) {
+    B = B.transposed();
+    interleave_terms(B, plan.terms_per_round);
+    B = B.transposed();
+  }
+  if (plan.interleaves_A || plan.interleaves_B)
+    plan.factors.a_access = plan.factors.b_access = Access::Elements;
+  const int factor_bytes = place({&A, &B}, plan.terms_per_round);
   plan.launch = {results * plan.parts, kMaxThreads,
                  std::max(factor_bytes, static_cast<int>(plan.layers * result_bytes))};
   return plan;

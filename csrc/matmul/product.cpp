@@ -107,13 +107,13 @@ void multiply(Product product) {
 
   const View& A = product.A.view;
   const View& B = product.B.view;
+  const bool on_cuda = uses_cuda_backend(product.out.device());
   if (A.rows == 1 && B.cols > 1 && product.keep == Triangle::Full) transpose(product);
   BatchAxes batch({&product.A, &product.B, &product.C, &product.out}, product.summed);
   fold_terms_into_inner_axis(product, batch);
 
   if (batch.summed_rank() == 0) {
     if (has_vector_result(product)) {
-      const bool on_cuda = uses_cuda_backend(product.out.device());
       if (routing::multiplies_vectors_with_aten(A, batch.repeats(Product::kA), product.A.element_bytes,
                                                 on_cuda)) {
         return multiply_with_aten(product, batch);
@@ -128,10 +128,14 @@ void multiply(Product product) {
     if (A.cols == 1) return launch_ger(product, batch);
   }
   if (routing::has_small_result(A, B)) {
-    if (A.cols > kMaxMatmulExtent && !product.C.is_present() && routing::reads_well_as_outer_products(A, B)) {
+    if (A.cols > kMaxMatmulExtent && !product.C.is_present() && routing::sums_outer_products(A, B, on_cuda))
       split_inner_axis_into_terms(product, batch);
-    }
     if (A.cols <= kMaxMatmulExtent && batch.sums_in_one_launch()) return launch_matmul(product, batch);
+  } else if (batch.summed_rank() == 0 && product.keep == Triangle::Full &&
+             routing::has_one_long_side(A, B, on_cuda)) {
+    if (B.cols > A.rows) transpose(product);
+    return launch_matmul(product,
+                         BatchAxes({&product.A, &product.B, &product.C, &product.out}, product.summed));
   }
   multiply_with_aten(product, batch);
 }

@@ -68,8 +68,15 @@ constexpr bool has_small_result(const View& A, const View& B) {
   return A.rows <= kMaxMatmulExtent && B.cols <= kMaxMatmulExtent;
 }
 
+// A tall matrix times a small one, or a small one times a wide one.
+constexpr bool has_one_long_side(const View& A, const View& B, bool on_cuda) {
+  constexpr int64_t kLargestSmallExtent = 64;
+  return on_cuda && std::max(A.cols, std::min(A.rows, B.cols)) <= kLargestSmallExtent;
+}
+
 // A long inner dimension reads well as a sum of outer products if each one's two vectors are compact.
-constexpr bool reads_well_as_outer_products(const View& A, const View& B) {
+constexpr bool sums_outer_products(const View& A, const View& B, bool on_cuda) {
+  if (on_cuda) return true;
   return (A.rows == 1 || A.row_stride <= A.col_stride) && (B.cols == 1 || B.col_stride <= B.row_stride);
 }
 

@@ -6,6 +6,7 @@
 #include <ATen/ops/empty_like.h>
 #include <ATen/ops/linalg_solve_triangular.h>
 
+#include "binding/aten_call.h"
 #include "binding/launch.h"
 #include "gemv/problem.h"
 #include "matmul/product.h"
@@ -39,7 +40,7 @@ void fold_sharing_items(View& B, View& out, BatchAxes& batch) {
 
 // Overwrites X, of shape (matrices, order, columns), with the solution.
 void solve_in_chunks(const Tensor& A, Triangle part, const Tensor& X) {
-  const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
+  const AtenCall aten_call;
   const at::NoTF32Guard no_tf32;
   for (int64_t first = 0; first < A.size(0); first += routing::kAtenSolveChunk) {
     const int64_t end = first + routing::kAtenSolveChunk;

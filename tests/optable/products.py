@@ -191,11 +191,11 @@ def _matmul_reference(A, B, C=None, alpha=1, beta=1):
     return product if C is None else product + beta * C
 
 
-def _matmuls(extents, *batch, **exceptions):
+def _matmuls(extents, *batch, addends=(True, False), **exceptions):
     """Each of `extents` in all four combinations of transposition."""
     samples = (
         matmul(*mkn, with_addend=with_addend, alpha=ALPHA, beta=BETA).batched(*batch, **exceptions)
-        for mkn, with_addend in zip(extents, itertools.cycle((True, False)))
+        for mkn, with_addend in zip(extents, itertools.cycle(addends))
     )
     return in_both_layouts(in_both_layouts(samples), "B")
 
@@ -215,6 +215,11 @@ MATMUL = Operator(
         + _matmuls([(16, 16, 8), (12, 20, 9), (28, 12, 24), (31, 9, 19), (32, 8, 36)], 401),
         "large": _matmuls([(65, 8, 8), (8, 300, 8), (5, 3, 200), (72, 136, 96)], 2),
         "skinny": _matmuls([(20_003, 3, 3), (5, 14_001, 2)]),
+        "one_long_side": _matmuls([(4099, 32, 32), (8, 24, 5003)])
+        + _matmuls([(72, 3, 8), (16, 8, 333), (1027, 64, 60)], 5)
+        + _matmuls([(130, 12, 7)], 3, 2, B=(2,)),
+        "long_inner": _matmuls([(8, 5003, 8), (3, 777, 32), (64, 1100, 50), (17, 65, 2)], 3, addends=[False])
+        + _matmuls([(8, 5003, 8)], 3, addends=[False], A=()),
         "shared": _matmuls([(6, 6, 6)], 1501, A=(), C=())
         + _matmuls([(16, 32, 16)], 30, 5, B=(5,))
         + _matmuls([(16, 16, 24)], 3, 5, A=(5,))

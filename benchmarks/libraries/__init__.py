@@ -1,0 +1,1 @@
+"""Public libraries, called unchanged, outside accelerate() and inside it."""

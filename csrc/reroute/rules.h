@@ -1,0 +1,31 @@
+// A rule takes the arguments of an ATen operator. It returns that operator's result, computed by one of ours
+// with ATen's strides, or nothing if the call is left to ATen.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <optional>
+#include <tuple>
+
+namespace glass::reroute::rules {
+
+using at::Scalar;
+using at::Tensor;
+
+// These run below autograd, so PyTorch's own derivatives and vmap rules apply.
+std::optional<Tensor> mv(const Tensor& A, const Tensor& x);
+std::optional<Tensor> mm(const Tensor& A, const Tensor& B);
+std::optional<Tensor> bmm(const Tensor& A, const Tensor& B);
+std::optional<Tensor> addmm(const Tensor& C, const Tensor& A, const Tensor& B, const Scalar& beta,
+                            const Scalar& alpha);
+std::optional<Tensor> baddbmm(const Tensor& C, const Tensor& A, const Tensor& B, const Scalar& beta,
+                              const Scalar& alpha);
+std::optional<Tensor> solve_triangular(const Tensor& A, const Tensor& B, bool upper, bool left,
+                                       bool unitriangular);
+std::optional<Tensor> cholesky_solve(const Tensor& B, const Tensor& L, bool upper);
+std::optional<std::tuple<Tensor, Tensor>> cholesky_ex(const Tensor& A, bool upper, bool check_errors);
+
+// This runs above autograd, before ATen expands and copies a broadcast operand, and records our derivative.
+std::optional<Tensor> matmul(const Tensor& A, const Tensor& B);
+
+}  // namespace glass::reroute::rules

@@ -1,0 +1,230 @@
+"""A rerouted call has PyTorch's values, strides, derivatives and errors, in eager code and in a graph."""
+
+import operator
+import random
+from functools import partial
+
+import pytest
+import torch
+from optable.harness import for_each, over
+from torch import linalg
+from torch.distributions import MultivariateNormal
+from torch.testing import assert_close
+
+from glass_torch import accelerate
+from reroute.support import (LARGE, assert_same_call, draw, eager, einsum, error_of, gradients, rewritten_graph, solve)
+
+both_ways = pytest.mark.parametrize("way", [eager, rewritten_graph])
+
+CALLS = {
+    "@": (lambda A, B: A @ B, (5, 3, 4), (5, 4, 2)),
+    "matmul, broadcast": (torch.matmul, (5, 3, 4), (2, 1, 4, 1)),
+    "matmul, one matrix on the left": (linalg.matmul, (3, 4), (5, 4, 2)),
+    "matmul, one matrix on the right": (lambda A, B: A.matmul(other=B), (5, 3, 4), (4, 2)),
+    "matmul, a vector on the left": (operator.matmul, (3,), (5, 3, 4)),
+    "matmul, a vector on the right": (operator.matmul, (5, 3, 4), (4,)),
+    "mv": (torch.mv, (5, 3), (3,)),
+    "bmm": (lambda A, B: A.mT.bmm(B), (5, 4, 3), (5, 4, 2)),
+    "baddbmm": (partial(torch.baddbmm, alpha=2, beta=-0.5), (5, 3, 2), (5, 3, 4), (5, 4, 2)),
+    "baddbmm, a bias": (lambda C, A, B: C.baddbmm(A, B), (2,), (5, 3, 4), (5, 4, 2)),
+    "baddbmm, beta=0": (
+        lambda C, A, B: torch.baddbmm(C + torch.nan, A, B, beta=0),
+        *[(5, 1, 2), (5, 3, 4), (5, 4, 2)],
+    ),
+    "einsum, vectors": (einsum("...ji,...j->...i"), (2, 5, 3, 4), (5, 3)),
+    "einsum, matrices": (lambda A, B: torch.einsum("bij,bkj->kbi", [A, B]), (5, 3, 4), (5, 2, 4)),
+    "solve_triangular": (solve, (5, 3, 3), (2, 1, 3, 2)),
+    "solve_triangular, flags": (
+        partial(solve, upper=True, left=False, unitriangular=True),
+        (3, 3),
+        (5, 2, 3),
+    ),
+    "cholesky": (linalg.cholesky, (5, 3, 3)),
+    "cholesky, upper": (partial(linalg.cholesky, upper=True), (2, 5, 3, 3)),
+    "cholesky_ex": (lambda A: linalg.cholesky_ex(A).L + linalg.cholesky_ex(A).info[0], (5, 3, 3)),
+    "cholesky_solve": (torch.cholesky_solve, (5, 3, 2), (5, 3, 3)),
+    "cholesky_solve, upper": (lambda B, L: B.cholesky_solve(L, True), (2, 5, 3, 2), (5, 3, 3)),
+}
+
+
+@both_ways
+@over("name", CALLS)
+def test_values_strides_and_gradients(name, way, device, log, every_shape):
+    function, *shapes = CALLS[name]
+    assert_same_call(way(function), function, draw(shapes, device))
+    log.assert_all_rerouted()
+
+
+# A graph leaves these to Inductor.
+EAGER_CALLS = {
+    "mm": (torch.mm, (5, 3), (3, 4)),
+    "mm, tall": (torch.mm, (301, 3), (3, 4)),
+    "mm, wide": (lambda A, B: A.mm(B.T), (3, 4), (301, 4)),
+    "bmm, long": (lambda A, B: A.bmm(B.mT), (2, 3, 301), (2, 4, 301)),
+    "addmm": (partial(torch.addmm, alpha=2, beta=-0.5), (5, 1), (5, 3), (3, 4)),
+    "linear": (torch.nn.functional.linear, (2, 70, 3), (4, 3), (4,)),
+    "einsum of three": (einsum("bij,bjk,bk->bi"), (5, 3, 4), (5, 4, 2), (5, 2)),
+    "tensordot": (torch.tensordot, (5, 3, 2), (3, 2, 4)),
+}
+
+
+@over("name", EAGER_CALLS)
+def test_the_products_inside_composites(name, device, log, every_shape):
+    function, *shapes = EAGER_CALLS[name]
+    assert_same_call(eager(function), function, draw(shapes, device))
+    log.assert_all_rerouted()
+
+
+@over("name", CALLS | EAGER_CALLS)
+def test_other_derivatives(name, device, every_shape):
+    function, *shapes = (CALLS | EAGER_CALLS)[name]
+    operands = tuple(operand.requires_grad_() for operand in draw(shapes, device))
+
+    def derivatives(function):
+        _, *first = gradients(function, operands, create_graph=True)
+        second = torch.autograd.grad(
+            sum(each.sin().sum() for each in first), operands, materialize_grads=True
+        )
+        tangent = torch.func.jvp(function, operands, tuple(operand.cos() for operand in operands))
+        mapped = torch.vmap(function)(*(torch.stack([operand, 2 * operand]) for operand in operands))
+        return second, tangent, mapped
+
+    assert_close(derivatives(eager(function)), derivatives(function), rtol=1e-10, atol=1e-10)
+
+
+@both_ways
+def test_autocast_gives_pytorchs_types(way, device, every_shape):
+    def function(A, x):
+        with torch.autocast(device, torch.bfloat16):
+            column = A @ x[..., None]
+            inside = [column, A @ column, A.double().bmm(A.double()), torch.einsum("bij,bj->bi", A, x)]
+            inside += [torch.baddbmm(A, A, A), x.mv(x[0]), solve(A, A), linalg.cholesky(A)]
+        return *inside, x.mv(x[0]), A @ A
+
+    operands = draw([(5, 3, 3), (5, 3)], device, torch.float32)
+    assert_close(way(function)(*operands), function(*operands))
+
+
+def test_random_einsums_agree_with_pytorch(log, every_shape):
+    generator = random.Random(0)
+
+    def draw_einsum():
+        terms = [[*generator.sample("abcD.", generator.randint(0, 3)), "j"] for _ in range(2)]
+        output = sorted({*terms[0], *terms[1]} - {"j" if generator.random() < 0.9 else "a"})
+        for labels in *terms, output:
+            generator.shuffle(labels)
+        sizes = {"a": [2], "b": [3], "c": [2], "D": [4], "j": [3], ".": [2, 3]}
+        shapes = [
+            [size if generator.random() < 0.85 else 1 for label in term for size in sizes[label]]
+            for term in terms
+        ]
+        equation = ",".join(map("".join, terms)) + generator.choice(["", *[" -> " + "".join(output)] * 3])
+        return equation.replace(".", "..."), shapes
+
+    def check(problem):
+        function = einsum(problem[0])
+        assert_same_call(eager(function), function, draw(problem[1], "cpu"))
+
+    for_each((draw_einsum() for _ in range(1000)), check)
+    assert sum(message.endswith("rerouted") for message in log.take()) > 250
+
+
+FAULTS = {
+    "sizes": (torch.matmul, (5, 3, 4), (5, 3, 2)),
+    "batches": (torch.matmul, (5, 3, 4), (2, 4, 2)),
+    "a scalar": (torch.matmul, (5, 3, 4), ()),
+    "dtypes": (lambda A: A @ A.float(), (5, 3, 3)),
+    "bmm does not broadcast": (torch.bmm, (5, 3, 3), (1, 3, 3)),
+    "bmm of two batch dimensions": (torch.bmm, (2, 5, 3, 3), (2, 5, 3, 3)),
+    "mv of a batch": (torch.mv, (5, 3, 3), (3,)),
+    "an addend that is too large": (torch.baddbmm, (2, 5, 3, 3), (5, 3, 3), (5, 3, 3)),
+    "an unknown label": (einsum("bij,bj->bk"), (5, 3, 3), (5, 3)),
+    "a repeated label": (einsum("bij,bj->bii"), (5, 3, 3), (5, 3)),
+    "a label that is no letter": (einsum("1ij,1j->1i"), (5, 3, 3), (5, 3)),
+    "two ellipses": (einsum("...i...j,...j->...i"), (5, 3, 3), (5, 3)),
+    "too few labels": (einsum("ij,bj->bi"), (5, 3, 3), (5, 3)),
+    "a vector to solve for": (solve, (5, 3, 3), (3,)),
+    "a flag that is no bool": (partial(solve, upper=1), (5, 3, 3), (5, 3, 1)),
+    "not square": (linalg.cholesky, (5, 3, 4)),
+    "not definite": (lambda A: linalg.cholesky(A - 3 * A.flip(0)), (5, 3, 3)),
+    "not definite, checked": (lambda A: linalg.cholesky_ex(-A, check_errors=True), (5, 3, 3)),
+    "a solve in 16 bits": (lambda A: solve(A.half(), A.half()), (5, 3, 3)),
+    "a factor in 16 bits": (lambda A: linalg.cholesky(A.bfloat16()), (5, 3, 3)),
+    "an alpha that overflows": (lambda A: torch.baddbmm(*[A.float()] * 3, alpha=1e300), (5, 3, 3)),
+    "a complex alpha": (lambda A: torch.baddbmm(A, A, A, alpha=1j), (5, 3, 3)),
+}
+
+
+@over("name", FAULTS)
+def test_errors_are_pytorchs(name, device, every_shape):
+    function, *shapes = FAULTS[name]
+    operands = draw(shapes, device)
+    assert error_of(eager(function), operands) == error_of(function, operands) is not None
+
+
+@over("name", ["not definite", "not definite, checked"])
+def test_a_graph_fails_as_pytorchs_does(name, device, every_shape):
+    """PyTorch 2.11 drops cholesky's check from a graph, and keeps that of cholesky_ex."""
+    function, *shapes = FAULTS[name]
+    operands = draw(shapes, device)
+    expected = error_of(torch.compile(function, backend="aot_eager"), operands)
+    assert error_of(rewritten_graph(function), operands) == expected
+
+
+@both_ways
+def test_a_failed_factor_that_is_masked_out_has_pytorchs_gradient(way, every_shape):
+    """On CUDA, PyTorch leaves NaN in it too."""
+
+    def function(A):
+        L, info = linalg.cholesky_ex(A)
+        return L.where(info[:, None, None] == 0, 0) + info[:, None, None]
+
+    (A,) = draw([(5, 3, 3)], "cpu")
+    A[2, 1, 1] = -1
+    assert_same_call(way(function), function, [A])
+
+
+@over("shapes", [((LARGE, 4, 4), (LARGE, 4), ()), ((8, 16, 16), (8, 16), (LARGE // 4,))])
+def test_multivariate_normal(shapes, device, log):
+    def function(root, mean):
+        torch.manual_seed(0)
+        normal = MultivariateNormal(mean, root + root.mT, validate_args=True)
+        return normal.log_prob(2 * normal.rsample(shapes[2]))
+
+    assert_same_call(eager(function), function, draw(shapes[:2], device), rtol=1e-9, atol=1e-9)
+    factorisations = set() if shapes[2] else {"linalg.cholesky_ex"}
+    assert set(log.take_rerouted()) >= {"matmul", "linalg.solve_triangular", *factorisations}
+
+
+def test_a_result_is_no_view(every_shape):
+    """A view that was made under no_grad cannot be modified outside it."""
+    (A,) = draw([(5, 3, 3)], "cpu")
+    with accelerate():
+        assert not any(result._is_view() for result in (A @ A, solve(A, A), linalg.cholesky(A)))
+
+
+def test_a_broadcast_operand_is_not_copied(device):
+    A, x = draw([(64, 8, 8), (1024, 64, 8, 1)], device)
+    with accelerate(), torch.profiler.profile(profile_memory=True) as profile:
+        result = A @ x
+    usage = "self_cpu_memory_usage" if device == "cpu" else "self_device_memory_usage"
+    assert sum(max(getattr(event, usage), 0) for event in profile.events()) == result.nbytes
+
+
+def test_an_operand_may_be_overwritten_where_pytorch_saves_a_copy(device, every_shape):
+    def function(A, B):
+        scratch = A.clone()
+        result = scratch @ B
+        scratch.zero_()
+        return result
+
+    assert_same_call(eager(function), function, draw([(5, 3, 4), (2, 1, 4, 2)], device))
+
+
+def test_a_subclass_stays_one(log, every_shape):
+    class Subclass(torch.Tensor):
+        pass
+
+    (A,) = draw([(5, 3, 3)], "cpu")
+    assert type(eager(torch.matmul)(A.as_subclass(Subclass), A)) is Subclass
+    log.assert_all_rerouted()

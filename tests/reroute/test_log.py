@@ -1,0 +1,55 @@
+"""The logger says what was rerouted, and why the rest was not."""
+
+import logging
+from unittest import mock
+
+import torch
+from optable.harness import over
+
+from reroute.support import LARGE, draw, eager
+
+DECLINED = {
+    "no kernels for this dtype": lambda A: A.cfloat() @ A.cfloat(),
+    "sparse": lambda A: A[0].to_sparse() @ A[0],
+    "out=": lambda A: torch.bmm(A, A, out=torch.empty_like(A)),
+    "empty": lambda A: A[:0] @ A[:0],
+    "alpha is 0": lambda A: torch.baddbmm(A, A, A, alpha=0),
+    "no faster at a": lambda A: A.view(-1, 192, 192) @ A.view(-1, 192, 192),
+}
+
+
+@over("reason", DECLINED)
+def test_why_a_call_is_left_alone(reason, device, log):
+    (A,) = draw([(LARGE, 3, 3)], device, torch.float32)
+    assert torch.equal(eager(DECLINED[reason])(A), DECLINED[reason](A))
+    log.assert_declined(reason)
+
+
+def test_a_small_batch_is_told_the_least_that_is_rerouted(log):
+    def multiply(count):
+        eager(torch.bmm)(torch.ones(count, 3, 3), torch.ones(count, 3, 3))
+
+    multiply(2)
+    (message,) = log.take()
+    least = int(message.partition(" needs ")[2].split()[0])
+    multiply(least - 1)
+    log.assert_declined("the batch is too small")
+    multiply(least)
+    log.assert_all_rerouted()
+
+
+def test_python_is_called_only_for_what_the_level_shows(caplog):
+    (A,) = draw([(LARGE, 3, 3)], "cpu")
+    logger = logging.getLogger("glass_torch.rewrites")
+
+    def levels_logged():
+        with mock.patch.object(logger, "log") as write:
+            eager(lambda: (A @ A, A[:2] @ A[:2]))()
+        return [call.args[0] for call in write.call_args_list]
+
+    assert levels_logged() == []
+    with caplog.at_level(logging.INFO):
+        assert levels_logged() == [logging.INFO]
+    with caplog.at_level(logging.DEBUG, "glass_torch"):
+        assert levels_logged() == [logging.INFO, logging.DEBUG]
+    assert levels_logged() == []
