@@ -37,9 +37,9 @@ DTYPES = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 class Solver(enum.IntEnum):
     """The values of Kind in csrc/reroute/policy.h."""
 
-    TRIANGULAR_SOLVE = 4
-    CHOLESKY_SOLVE = 5
-    FACTORISATION = 6
+    TRIANGULAR_SOLVE = 0
+    CHOLESKY_SOLVE = 1
+    FACTORISATION = 2
 
 
 def product_shortfall(

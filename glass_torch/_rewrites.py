@@ -42,13 +42,17 @@ class Judge(NamedTuple):
     has_dynamic_sizes: bool
 
     def require_product(self, device: str, dtype: torch.dtype, items: int, m: int, k: int, n: int) -> None:
-        if reason := _reroute.product_shortfall(items, m, k, n, dtype, device == "cuda", self.has_dynamic_sizes):
+        if reason := _reroute.product_shortfall(
+            items, m, k, n, dtype, device == "cuda", self.has_dynamic_sizes
+        ):
             raise Declined(reason)
 
     def require_solver(self, device: str, dtype: torch.dtype, solver: Solver, order: int, count: int) -> None:
         if dtype.itemsize == 2:
             raise Declined("PyTorch has no such solver in 16 bits")
-        if reason := _reroute.solver_shortfall(solver, order, count, dtype, device == "cuda", self.has_dynamic_sizes):
+        if reason := _reroute.solver_shortfall(
+            solver, order, count, dtype, device == "cuda", self.has_dynamic_sizes
+        ):
             raise Declined(reason)
 
 
@@ -64,7 +68,11 @@ def _check_operands(*operands: Any, autocast: bool = False) -> tuple[str, torch.
     device, dtypes = operands[0].device.type, {operand.dtype for operand in operands}
     if device not in ("cpu", "cuda") or not dtypes <= set(_reroute.DTYPES):
         raise Declined("glass has no kernels for this dtype or device")
-    if autocast and torch.is_autocast_enabled(device) and dtypes <= {torch.float32, torch.float16, torch.bfloat16}:
+    if (
+        autocast
+        and torch.is_autocast_enabled(device)
+        and dtypes <= {torch.float32, torch.float16, torch.bfloat16}
+    ):
         return device, torch.get_autocast_dtype(device)
     if len(dtypes) > 1:
         raise Declined("the operands' dtypes differ")

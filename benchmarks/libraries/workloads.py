@@ -197,7 +197,10 @@ def _edge_convolution(edges: int, device: torch.device) -> Step:
     to_matrix = torch.nn.Sequential(torch.nn.Linear(4, 32), torch.nn.ReLU(), torch.nn.Linear(32, 32 * 32))
     layer = NNConv(32, 32, to_matrix, aggr="mean").to(device)
     nodes = torch.randn(edges // 2, 32, device=device, requires_grad=True)
-    ends, features = torch.randint(len(nodes), (2, edges), device=device), torch.randn(edges, 4, device=device)
+    ends, features = (
+        torch.randint(len(nodes), (2, edges), device=device),
+        torch.randn(edges, 4, device=device),
+    )
     return Step(lambda: [layer(nodes, ends, features)], [nodes, *layer.parameters()])
 
 

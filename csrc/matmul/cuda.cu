@@ -1,4 +1,3 @@
-#include "core/gpu/slices.h"
 #include "matmul/kernels.h"
 
 namespace glass::gpu {
@@ -38,10 +37,5 @@ void launch_matmul(const MatmulProblem& problem, int first_row, CudaContext& con
 void glass::run_on_cuda(const MatmulProblem& problem, CudaContext& context) {
   if (gpu::is_brief(problem, context.device))
     return gpu::launch_brief_product(gpu::brief_product(problem), problem.dtype, context);
-  const auto run = [&](const MatmulProblem& part) { gpu::launch_matmul(part, 0, context); };
-  const int64_t slice_rows = gpu::rows_per_slice(problem);
-  if (slice_rows >= problem.out.rows) return run(problem);
-  gpu::for_each_slicing(problem, size_of(problem.dtype), gpu::Axis::Rows, slice_rows,
-                        {&MatmulProblem::A, &MatmulProblem::C, &MatmulProblem::out}, {&MatmulProblem::B},
-                        run);
+  gpu::for_each_slice(problem, [&](const MatmulProblem& part) { gpu::launch_matmul(part, 0, context); });
 }

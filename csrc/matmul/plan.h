@@ -6,6 +6,7 @@
 
 #include "core/gpu/brief_product.h"
 #include "core/gpu/busy_blocks.h"
+#include "core/gpu/slices.h"
 #include "matmul/problem.h"
 
 namespace glass::gpu {
@@ -19,7 +20,7 @@ enum class MatmulKernel : uint8_t {
 
 inline constexpr int kMmaExtent = 16;
 
-// Whether brief_product.h does better than any of these. It is asked first, as it takes any number of rows.
+// Whether brief_product.h does better than any of these. It is asked first, as it takes a long side whole.
 inline bool is_brief(const MatmulProblem& problem, const DeviceLimits& device) {
   constexpr int64_t kMaxBriefProducts = 24 * 1024;
   return is_brief(problem.batch, problem.out, kMaxBriefProducts / problem.A.cols, device);
@@ -35,16 +36,22 @@ inline int64_t knob(const char* name, int64_t otherwise) {
   return text && *text ? atoll(text) : otherwise;
 }
 
-// A tall product is cut into slices of rows, which become the items of a batch.
-inline int64_t rows_per_slice(const MatmulProblem& problem) {
-  const View& A = problem.A;
-  const int64_t row_bytes = (A.cols + problem.out.cols) * size_of(problem.dtype);
-  if (A.rows <= std::max(kMaxMatmulExtent, knob("WHOLE", kStagedBytes) / row_bytes)) return A.rows;
-  // Short slices make small items, of which a block can take just as many as fill its threads. But each slice
-  // stages B again unless the whole batch shares it, and a short one reads little of each column.
-  const bool suits_short_slices =
-      problem.batch.is_shared(problem.B.batch_strides) && A.is_row_major() && problem.out.is_row_major();
-  return knob("SLICE", suits_short_slices ? 16 : 64);
+// Calls `run` with the problem, or with slices of its long side, which become the items of a batch.
+template <class Run>
+void for_each_slice(const MatmulProblem& problem, Run run) {
+  using P = MatmulProblem;
+  const auto [shorter, longer] = std::minmax(problem.out.rows, problem.out.cols);
+  const int bytes = size_of(problem.dtype);
+  // Each slice stages the small factor again, and reads only its own length of each long line.
+  constexpr int64_t kLongestSlice = 128;
+  const int64_t fitting = lines_per_slice((problem.A.cols + shorter) * bytes, 2 * kStagedBytes);
+  const int64_t length = std::min(fitting, knob("SLICE", kLongestSlice));
+  if (longer <= std::max(kMaxMatmulExtent, std::min(fitting, 2 * length))) return run(problem);
+  if (longer == problem.out.rows) {
+    for_each_slicing(problem, bytes, Axis::Rows, length, {&P::A, &P::C, &P::out}, {&P::B}, run);
+  } else {
+    for_each_slicing(problem, bytes, Axis::Columns, length, {&P::B, &P::C, &P::out}, {&P::A}, run);
+  }
 }
 
 // The two factors in shared memory, and how a result is divided among threads.
@@ -227,8 +234,8 @@ inline ManyTermsPlan plan_many_terms(const MatmulProblem& problem, const Factors
   plan.layers =
       std::min(kMaxThreads / static_cast<int>(plan.factors.blocks_per_result.value()), plan.terms_per_round);
   Tile &A = plan.factors.A.tile, &B = plan.factors.B.tile;
-  plan.interleaves_A = A.item_pitch != 0 && has_interleaved_terms(problem.A) && knob("INTER", 1);
-  plan.interleaves_B = B.item_pitch != 0 && has_interleaved_terms(problem.B.transposed()) && knob("INTER", 1);
+  plan.interleaves_A = A.item_pitch != 0 && has_interleaved_terms(problem.A);
+  plan.interleaves_B = B.item_pitch != 0 && has_interleaved_terms(problem.B.transposed());
   if (plan.interleaves_A) interleave_terms(A, plan.terms_per_round);
   if (plan.interleaves_B) {
     B = B.transposed();

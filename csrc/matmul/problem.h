@@ -9,8 +9,8 @@ namespace glass {
 inline constexpr int64_t kMaxMatmulExtent = 64;
 
 // out = alpha * sum(A @ B) + beta * C inside `keep`, and 0 outside it; the sum is over `batch.terms`.
-// Every extent is between 1 and kMaxMatmulExtent, but on CUDA a full result of one term may have any number
-// of rows. There is no C when there is more than one term.
+// Every extent is between 1 and kMaxMatmulExtent, except that on CUDA one extent of a product of one term may
+// be longer, as matmul/routing.h allows. There is no C when there is more than one term.
 struct MatmulProblem {
   DType dtype{};
   Batch batch;

@@ -128,14 +128,16 @@ void multiply(Product product) {
     if (A.cols == 1) return launch_ger(product, batch);
   }
   if (routing::has_small_result(A, B)) {
-    if (A.cols > kMaxMatmulExtent && !product.C.is_present() && routing::sums_outer_products(A, B, on_cuda))
+    if (batch.summed_rank() == 0 && routing::stages_long_inner(A, B, product.A.element_bytes, on_cuda))
+      return launch_matmul(product, batch);
+    const int64_t results = product.out.tensor->numel() / (A.rows * B.cols);
+    if (A.cols > kMaxMatmulExtent && !product.C.is_present() &&
+        routing::splits_inner(A, B, results, product.A.element_bytes, on_cuda))
       split_inner_axis_into_terms(product, batch);
     if (A.cols <= kMaxMatmulExtent && batch.sums_in_one_launch()) return launch_matmul(product, batch);
   } else if (batch.summed_rank() == 0 && product.keep == Triangle::Full &&
-             routing::has_one_long_side(A, B, on_cuda)) {
-    if (B.cols > A.rows) transpose(product);
-    return launch_matmul(product,
-                         BatchAxes({&product.A, &product.B, &product.C, &product.out}, product.summed));
+             routing::slices_long_side(A, B, on_cuda)) {
+    return launch_matmul(product, batch);
   }
   multiply_with_aten(product, batch);
 }

@@ -68,16 +68,38 @@ constexpr bool has_small_result(const View& A, const View& B) {
   return A.rows <= kMaxMatmulExtent && B.cols <= kMaxMatmulExtent;
 }
 
+// Up to this many elements in the small matrix, our CUDA kernels beat cuBLAS on a product with one long
+// extent. Beyond it the product is bound by arithmetic, at which cuBLAS is better.
+inline constexpr int64_t kMostElementsBesideLongExtent = 256;
+
 // A tall matrix times a small one, or a small one times a wide one.
-constexpr bool has_one_long_side(const View& A, const View& B, bool on_cuda) {
-  constexpr int64_t kLargestSmallExtent = 64;
-  return on_cuda && std::max(A.cols, std::min(A.rows, B.cols)) <= kLargestSmallExtent;
+constexpr bool slices_long_side(const View& A, const View& B, bool on_cuda) {
+  const int64_t shorter = std::min(A.rows, B.cols);
+  return on_cuda && std::max(A.cols, shorter) <= kMaxMatmulExtent &&
+         A.cols * shorter <= kMostElementsBesideLongExtent;
 }
 
-// A long inner dimension reads well as a sum of outer products if each one's two vectors are compact.
-constexpr bool sums_outer_products(const View& A, const View& B, bool on_cuda) {
-  if (on_cuda) return true;
-  return (A.rows == 1 || A.row_stride <= A.col_stride) && (B.cols == 1 || B.col_stride <= B.row_stride);
+// On CUDA, a block holds whole factors with an inner dimension up to this long, if the result is small.
+inline constexpr int64_t kLongestStagedInner = 256;
+
+constexpr bool stages_long_inner(const View& A, const View& B, int element_bytes, bool on_cuda) {
+  constexpr int64_t kMostFactorBytes = 32 << 10;
+  return on_cuda && A.cols <= kLongestStagedInner && A.rows * B.cols <= kMostElementsBesideLongExtent &&
+         std::max(A.rows, B.cols) * A.cols * element_bytes <= kMostFactorBytes;
+}
+
+// cuBLAS gives each small result of a batch one block, so this many leave most of a GPU idle.
+inline constexpr int64_t kFewResults = 128;
+
+// Whether a long inner dimension is split among threads and blocks, as a sum of outer products. That reads
+// best if each one's two vectors are compact.
+constexpr bool splits_inner(const View& A, const View& B, int64_t results, int element_bytes, bool on_cuda) {
+  const bool is_compact =
+      (A.rows == 1 || A.row_stride <= A.col_stride) && (B.cols == 1 || B.col_stride <= B.row_stride);
+  if (!on_cuda) return is_compact;
+  if (is_compact) return results <= kFewResults || A.rows * B.cols <= kMostElementsBesideLongExtent;
+  // Other layouts are copied element by element, which in 16 bits is not asynchronous.
+  return results <= kFewResults && A.rows * B.cols <= (element_bytes == 2 ? 8 * 8 : 32 * 32);
 }
 
 // A batch that shares its left factor is one wide product only after its right factors and its results are

@@ -10,19 +10,21 @@
 namespace glass::reroute {
 
 enum class Kind : uint8_t {
-  MatrixVector,   // a batch of small matrices times vectors, on either side
-  MatrixProduct,  // a batch of small matrices times small matrices
-  TallProduct,    // many rows times a small matrix, or a small matrix times many columns
-  LongProduct,    // a small result with a long inner dimension
   TriangularSolve,
   CholeskySolve,
   Factorisation,
+  MatrixVector,     // small matrices times vectors, on either side
+  MatrixProduct,    // small matrices times small matrices
+  TallProduct,      // many rows times a small matrix, or a small matrix times many columns
+  FewLongProducts,  // small results with a long inner dimension, too few of them to fill a GPU
+  ManyLongProducts,
+  LargeProduct,
 };
 
 // A call, reduced to what decides its speed.
 struct Shape {
   Kind kind;
-  int64_t size;   // the largest of the extents that this kind keeps small
+  int64_t size;   // a solver's order, or the product of the extents that this kind of product keeps small
   int64_t count;  // the matrices; or the rows, terms or right-hand sides of all of them together
 };
 

@@ -9,6 +9,7 @@
 #include <c10/util/accumulate.h>
 
 #include "binding/tensor.h"
+#include "matmul/routing.h"
 #include "reroute/candidate.h"
 
 namespace glass::reroute::rules {
@@ -97,12 +98,12 @@ std::optional<Tensor> product_with_addend(const char* function, int64_t rank, co
   if (!is_product(call, A, B, rank)) return {};
   c10::DimVector sizes(A.sizes());
   sizes.back() = B.size(-1);
-  const Shape shape = shape_of_product(A, B);
   if (!call.require(at::is_expandable_to(C.sizes(), sizes), kInvalid) ||
-      !call.require(shape.kind != Kind::LongProduct, "glass has no kernel for a long sum with an addend") ||
+      !call.require(A.size(-1) <= routing::kLongestStagedInner,
+                    "glass has no kernel for a long sum with an addend") ||
       !call.require(are_ordinary(alpha, beta),
                     "alpha is 0, or alpha or beta is not a real number in range") ||
-      !call.accept(shape))
+      !call.accept(shape_of_product(A, B)))
     return {};
   // Our addend broadcasts only along the batch.
   return glass_matmul(A, B, C.sizes() == c10::IntArrayRef(sizes) ? C : C.expand(sizes), alpha, beta);

@@ -47,6 +47,8 @@ void for_each_stageable(const Problem& problem, const DeviceLimits& device, Run 
   // A large triangle leaves room for few blocks, which must then have more threads.
   constexpr int64_t kLongSlice = 64;
   if (n > routing::kLargestResidentOrder && fit(kLongSlice)) length = kLongSlice;
+  // So few columns that each gets a warp would otherwise queue for the warps of one block.
+  if (solves_by_warps(problem, device)) length = kMaxThreads / kWarpSize;
   if (problem.B.cols <= (fit(2 * length) ? 2 * length : length)) return run(problem);
   for_each_slicing(problem, size_of(problem.dtype), Axis::Columns, length, {&Problem::B, &Problem::out},
                    {&Problem::A}, run);

@@ -9,6 +9,7 @@
 #include "cholesky/routing.h"
 #include "ger/plan.h"
 #include "ger/routing.h"
+#include "matmul/routing.h"
 #include "segmented/grouped_plan.h"
 #include "segmented/plan.h"
 #include "transpose/plan.h"
@@ -179,6 +180,29 @@ void plan_matmul(const Setting& s) {
   }
 }
 
+void plan_long_matmuls(const Setting& s) {
+  if (s.m <= kMaxMatmulExtent || s.n > kMaxMatmulExtent) return;
+  const int64_t small = std::min(routing::kMostElementsBesideLongExtent / s.n, kMaxMatmulExtent);
+  const View tall = s.matrix(), factor = s.dense(s.n, small), flat = s.dense(small, s.m, !s.row_major);
+  const auto expect_covered = [&](const View& A, const View& B) {
+    int64_t elements = 0;
+    const MatmulProblem problem{s.dtype, s.batch(), A, B, {}, s.dense(A.rows, B.cols)};
+    for_each_slice(problem, [&](const MatmulProblem& part) {
+      const Factors factors = plan_factors(part);
+      const MatmulKernel kernel = choose_matmul_kernel(part, factors, s.device);
+      const LaunchSize size = plan_staged_matmul(part, kernel, factors, s.device).launch;
+      // A product that does not fit is halved, which leaves B whole.
+      s.expect(factors.B.tile.matrix_bytes < s.device.shared_bytes_per_block * 3 / 4, "a long matmul's B");
+      if (s.fits(size)) s.expect_launchable(size, "long matmul");
+      elements += part.batch.count * part.out.rows * part.out.cols;
+    });
+    s.expect(elements == s.count * A.rows * B.cols, "the slices leave part of a product out");
+  };
+  expect_covered(tall, factor);
+  expect_covered(factor.transposed(), tall.transposed());
+  if (routing::stages_long_inner(flat, tall, size_of(s.dtype), /*on_cuda=*/true)) expect_covered(flat, tall);
+}
+
 void expect_factoring(const Setting& s, const LaunchSize& size, const FactorTeams& teams) {
   s.expect_launchable(size, "factorisation");
   s.expect(s.m <= kMaxOrderByThread || size.threads / teams.items_at_once.value() * teams.rows >= s.m,
@@ -297,8 +321,9 @@ int main() {
             if (count * m * n > int64_t{1} << 33) continue;
             for (const int layout : {0, 1, 2, 3}) {
               const Setting setting{device, dtype, count, m, n, layout % 2 == 0, layout < 2};
-              for (const auto plan : {plan_gemv, plan_gemv_by_two_matrices, plan_ger, plan_transpose,
-                                      plan_matmul, plan_factorisations, plan_solves, plan_segments})
+              for (const auto plan :
+                   {plan_gemv, plan_gemv_by_two_matrices, plan_ger, plan_transpose, plan_matmul,
+                    plan_long_matmuls, plan_factorisations, plan_solves, plan_segments})
                 plan(setting);
             }
           }

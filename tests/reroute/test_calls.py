@@ -12,7 +12,17 @@ from torch.distributions import MultivariateNormal
 from torch.testing import assert_close
 
 from glass_torch import accelerate
-from reroute.support import (LARGE, assert_same_call, draw, eager, einsum, error_of, gradients, rewritten_graph, solve)
+from reroute.support import (
+    LARGE,
+    assert_same_call,
+    draw,
+    eager,
+    einsum,
+    error_of,
+    gradients,
+    rewritten_graph,
+    solve,
+)
 
 both_ways = pytest.mark.parametrize("way", [eager, rewritten_graph])
 

@@ -72,7 +72,11 @@ def _break_in_a_block(a, b):
 def test_a_graph_break_keeps_each_operation_and_closes_the_block(backend, log):
     compile_ = partial(torch.compile, backend=backend)
     for function in compile_(_break_in_a_block), compile_(eager(_branch)), eager(compile_(_branch)):
-        assert [function(torch.tensor([a]), torch.tensor([2.0])).item() for a in (3.0, -5.0, 3.0)] == [7, 2, 7]
+        assert [function(torch.tensor([a]), torch.tensor([2.0])).item() for a in (3.0, -5.0, 3.0)] == [
+            7,
+            2,
+            7,
+        ]
         torch.eye(2) @ torch.eye(2)
         assert log.take() == []
 

@@ -90,7 +90,7 @@ def outcome(function, tensors, orders):
         terms = [each.square().add(1).log().sum() for each in levels[-1] if each.requires_grad]
         if terms:
             levels.append(torch.autograd.grad(sum(terms), leaves, create_graph=True, materialize_grads=True))
-    return [tensor for level in levels for tensor in level]
+    return levels
 
 
 def assert_same_outcome(function, tensors, orders, tolerance):
@@ -101,10 +101,14 @@ def assert_same_outcome(function, tensors, orders, tolerance):
             outcome, (function, tensors, orders)
         )
         return
-    for ours, theirs in zip(eager(outcome)(function, tensors, orders), expected, strict=True):
-        scale = theirs.nan_to_num(0, 0, 0).abs().max().item() if theirs.numel() else 0
-        assert_close(ours, theirs, rtol=0, atol=tolerance * max(scale, 1), equal_nan=True)
-        assert theirs.numel() == 0 or significant_strides(ours) == significant_strides(theirs)
+    actual = eager(outcome)(function, tensors, orders)
+    for order, levels in enumerate(zip(actual, expected, strict=True)):
+        for ours, theirs in zip(*levels, strict=True):
+            scale = theirs.nan_to_num(0, 0, 0).abs().max().item() if theirs.numel() else 0
+            assert_close(ours, theirs, rtol=0, atol=tolerance * max(scale, 1), equal_nan=True)
+            # A second derivative is a sum, whose strides are those of whichever term comes first.
+            if order < 2 and theirs.numel() > 0:
+                assert significant_strides(ours) == significant_strides(theirs)
 
 
 # The derivatives that are compared, and the tolerance relative to a tensor's largest element.

@@ -165,7 +165,9 @@ def products_run_by(function):
     ours = [event for event in profile.events() if event.name.startswith("glass::")]
 
     def contains(outer, inner):
-        return outer.time_range.start <= inner.time_range.start and inner.time_range.end <= outer.time_range.end
+        return (
+            outer.time_range.start <= inner.time_range.start and inner.time_range.end <= outer.time_range.end
+        )
 
     unserved = [event for event in products if not any(contains(event, own) for own in ours)]
     return result, {"glass" for _ in ours} | {"aten" for _ in unserved}
