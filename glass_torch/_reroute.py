@@ -1,9 +1,8 @@
 """Python's side of csrc/reroute/: its switches, its table and its log."""
 
 import ctypes
-import enum
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from ctypes import c_bool, c_char_p, c_int, c_int64
 from typing import Any
@@ -27,34 +26,23 @@ leave_block = _function("leave", None)
 set_on_everywhere = _function("everywhere", None, c_bool)
 _set_log = _function("log", None, _LogSink, c_int)
 _ignore_table = _function("ignore_table", None, c_bool)
-_product_shortfall = _function("product_shortfall", c_char_p, *[c_int64] * 4, c_int, c_bool, c_bool)
-_solver_shortfall = _function("solver_shortfall", c_char_p, c_int, c_int64, c_int64, c_int, c_bool, c_bool)
+_SHORTFALLS = {
+    problem: _function(f"{problem}_shortfall", c_char_p, *[c_int64] * sizes, c_int, c_bool, c_bool)
+    for problem, sizes in {"product": 4, "solve": 3, "factorisation": 2}.items()
+}
 
 # In the order of DType in csrc/core/dtype.h.
 DTYPES = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 
 
-class Solver(enum.IntEnum):
-    """The values of Kind in csrc/reroute/policy.h."""
-
-    TRIANGULAR_SOLVE = 0
-    CHOLESKY_SOLVE = 1
-    FACTORISATION = 2
-
-
-def product_shortfall(
-    items: int, m: int, k: int, n: int, dtype: torch.dtype, on_cuda: bool, at_any_count: bool
+def shortfall(
+    problem: str, sizes: Sequence[int], dtype: torch.dtype, device: str, at_any_batch: bool
 ) -> str | None:
-    """Why the table leaves ``items`` products of ``m x k`` by ``k x n`` to PyTorch, or ``None`` if it does not."""
-    reason = _product_shortfall(items, m, k, n, DTYPES.index(dtype), on_cuda, at_any_count)
-    return reason and reason.decode()
+    """Why the table leaves a problem to PyTorch, or ``None`` if it does not.
 
-
-def solver_shortfall(
-    solver: Solver, order: int, count: int, dtype: torch.dtype, on_cuda: bool, at_any_count: bool
-) -> str | None:
-    """The same for ``count`` right-hand sides, or matrices to factor."""
-    reason = _solver_shortfall(solver, order, count, DTYPES.index(dtype), on_cuda, at_any_count)
+    ``sizes`` are the arguments of that problem's ``_shape`` function in csrc/reroute/policy.h.
+    """
+    reason = _SHORTFALLS[problem](*sizes, DTYPES.index(dtype), device == "cuda", at_any_batch)
     return reason and reason.decode()
 
 

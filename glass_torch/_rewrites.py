@@ -16,7 +16,6 @@ from torch import Tensor
 from torch.fx import Proxy
 
 from glass_torch import _einsum, _reroute
-from glass_torch._reroute import Solver
 
 _glass = torch.ops.glass
 _log = _reroute.log
@@ -41,18 +40,10 @@ class Judge(NamedTuple):
     # Such a graph serves large batches too, whichever it was traced with.
     has_dynamic_sizes: bool
 
-    def require_product(self, device: str, dtype: torch.dtype, items: int, m: int, k: int, n: int) -> None:
-        if reason := _reroute.product_shortfall(
-            items, m, k, n, dtype, device == "cuda", self.has_dynamic_sizes
-        ):
-            raise Declined(reason)
-
-    def require_solver(self, device: str, dtype: torch.dtype, solver: Solver, order: int, count: int) -> None:
-        if dtype.itemsize == 2:
+    def require(self, problem: str, device: str, dtype: torch.dtype, *sizes: int) -> None:
+        if problem != "product" and dtype.itemsize == 2:
             raise Declined("PyTorch has no such solver in 16 bits")
-        if reason := _reroute.solver_shortfall(
-            solver, order, count, dtype, device == "cuda", self.has_dynamic_sizes
-        ):
+        if reason := _reroute.shortfall(problem, sizes, dtype, device, at_any_batch=self.has_dynamic_sizes):
             raise Declined(reason)
 
 
@@ -98,7 +89,7 @@ def _require_product(
         items, m = 1, items * m
     elif math.prod(left[:-2]) == 1 and folds:
         items, n = 1, items * n
-    judge.require_product(device, dtype, items, m, k, n)
+    judge.require("product", device, dtype, items, m, k, n)
 
 
 def _count_items(*shapes: Sequence[int]) -> int:
@@ -161,21 +152,21 @@ def _einsum_product(judge: Judge, equation: str, *operands: Any) -> Tensor:
     return _einsum.permuted(multiply(product.left(operands), product.right(operands)), product.permutation)
 
 
-def _require_solve(judge: Judge, solver: Solver, A: Tensor, B: Tensor, left: bool) -> None:
+def _require_solve(judge: Judge, A: Tensor, B: Tensor, left: bool) -> None:
     device, dtype = _check_operands(A, B)
     columns = B.shape[-1 if left else -2]
-    judge.require_solver(device, dtype, solver, A.shape[-1], _count_items(A.shape, B.shape) * columns)
+    judge.require("solve", device, dtype, _count_items(A.shape, B.shape), A.shape[-1], columns)
 
 
 def _solve_triangular(
     judge: Judge, input: Tensor, B: Tensor, *, upper: bool, left: bool = True, unitriangular: bool = False
 ) -> Tensor:
-    _require_solve(judge, Solver.TRIANGULAR_SOLVE, input, B, left)
+    _require_solve(judge, input, B, left)
     return _glass._trsm_as_torch.default(input, B, upper=upper, unitriangular=unitriangular, left=left)
 
 
 def _cholesky_solve(judge: Judge, input: Tensor, input2: Tensor, upper: bool = False) -> Tensor:
-    _require_solve(judge, Solver.CHOLESKY_SOLVE, input2, input, left=True)
+    _require_solve(judge, input2, input, left=True)
     return _glass._cholesky_solve_as_torch.default(input, input2, upper=upper)
 
 
@@ -185,7 +176,7 @@ def _cholesky_ex(
     if check_errors:
         raise Declined("a check that is an operator of its own would be dropped from the graph")
     device, dtype = _check_operands(input)
-    judge.require_solver(device, dtype, Solver.FACTORISATION, input.shape[-1], _count_items(input.shape))
+    judge.require("factorisation", device, dtype, _count_items(input.shape), input.shape[-1])
     results = _glass._cholesky_ex_as_torch.default(input, upper=upper)
     return results[0], results[1]
 

@@ -1,6 +1,6 @@
 """Measures the rewrites, and prints one line of JSON for each point. Times are in microseconds.
 
-rerouting  a call outside accelerate() and inside it, by the wall clock; one that the thresholds would leave
+rerouting  a call outside accelerate() and inside it, by the wall clock; one that the table would leave
            to PyTorch is forced through our operator
 overhead   what accelerate() adds to a call that stays with PyTorch
 fusion     compiled models whose product is opaque, lowered for Inductor to fuse, or plain PyTorch
@@ -33,7 +33,7 @@ def main() -> None:
         metavar="TEXT",
         help="forms, or 'operator model', that contain TEXT",
     )
-    add("--rerouted", action="store_true", help="only the points that the thresholds let through")
+    add("--rerouted", action="store_true", help="only the points that the table lets through")
     add("--variant", nargs="+", choices=fusion.VARIANTS, default=["glass", "opaque", "sum"], help="of fusion")
     add("--processes", type=int, default=min(len(os.sched_getaffinity(0)), 16), help="that compile")
     add("--seconds", type=float, default=math.inf, help="after which no more models are compiled")

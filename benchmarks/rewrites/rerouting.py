@@ -1,4 +1,4 @@
-"""Times PyTorch's calls with and without the rewrites, on both sides of the thresholds."""
+"""Times PyTorch's calls with and without the rewrites, on both sides of the table's limits."""
 
 import itertools
 import logging.handlers

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "core/gpu/brief_product.h"
 #include "core/gpu/busy_blocks.h"
@@ -31,11 +30,6 @@ inline BriefProduct brief_product(const MatmulProblem& problem) {
                        problem.beta, problem.keep);
 }
 
-inline int64_t knob(const char* name, int64_t otherwise) {
-  const char* text = getenv(name);
-  return text && *text ? atoll(text) : otherwise;
-}
-
 // Calls `run` with the problem, or with slices of its long side, which become the items of a batch.
 template <class Run>
 void for_each_slice(const MatmulProblem& problem, Run run) {
@@ -45,7 +39,7 @@ void for_each_slice(const MatmulProblem& problem, Run run) {
   // Each slice stages the small factor again, and reads only its own length of each long line.
   constexpr int64_t kLongestSlice = 128;
   const int64_t fitting = lines_per_slice((problem.A.cols + shorter) * bytes, 2 * kStagedBytes);
-  const int64_t length = std::min(fitting, knob("SLICE", kLongestSlice));
+  const int64_t length = std::min(fitting, kLongestSlice);
   if (longer <= std::max(kMaxMatmulExtent, std::min(fitting, 2 * length))) return run(problem);
   if (longer == problem.out.rows) {
     for_each_slicing(problem, bytes, Axis::Rows, length, {&P::A, &P::C, &P::out}, {&P::B}, run);

@@ -108,14 +108,14 @@ void multiply(Product product) {
   const View& A = product.A.view;
   const View& B = product.B.view;
   const bool on_cuda = uses_cuda_backend(product.out.device());
+  const int bytes = product.A.element_bytes;
   if (A.rows == 1 && B.cols > 1 && product.keep == Triangle::Full) transpose(product);
   BatchAxes batch({&product.A, &product.B, &product.C, &product.out}, product.summed);
   fold_terms_into_inner_axis(product, batch);
 
   if (batch.summed_rank() == 0) {
     if (has_vector_result(product)) {
-      if (routing::multiplies_vectors_with_aten(A, batch.repeats(Product::kA), product.A.element_bytes,
-                                                on_cuda)) {
+      if (routing::multiplies_vectors_with_aten(A, batch.repeats(Product::kA), bytes, on_cuda)) {
         return multiply_with_aten(product, batch);
       }
       const int64_t vectors = batch.consecutive_repeats(Product::kA);
@@ -128,15 +128,15 @@ void multiply(Product product) {
     if (A.cols == 1) return launch_ger(product, batch);
   }
   if (routing::has_small_result(A, B)) {
-    if (batch.summed_rank() == 0 && routing::stages_long_inner(A, B, product.A.element_bytes, on_cuda))
-      return launch_matmul(product, batch);
     const int64_t results = product.out.tensor->numel() / (A.rows * B.cols);
+    if (batch.summed_rank() == 0 && routing::stages_long_inner(A, B, results, bytes, on_cuda))
+      return launch_matmul(product, batch);
     if (A.cols > kMaxMatmulExtent && !product.C.is_present() &&
-        routing::splits_inner(A, B, results, product.A.element_bytes, on_cuda))
+        routing::splits_inner(A, B, results, bytes, on_cuda))
       split_inner_axis_into_terms(product, batch);
     if (A.cols <= kMaxMatmulExtent && batch.sums_in_one_launch()) return launch_matmul(product, batch);
   } else if (batch.summed_rank() == 0 && product.keep == Triangle::Full &&
-             routing::slices_long_side(A, B, on_cuda)) {
+             routing::slices_long_side(A, B, bytes, on_cuda)) {
     return launch_matmul(product, batch);
   }
   multiply_with_aten(product, batch);

@@ -68,28 +68,26 @@ constexpr bool has_small_result(const View& A, const View& B) {
   return A.rows <= kMaxMatmulExtent && B.cols <= kMaxMatmulExtent;
 }
 
-// Up to this many elements in the small matrix, our CUDA kernels beat cuBLAS on a product with one long
-// extent. Beyond it the product is bound by arithmetic, at which cuBLAS is better.
-inline constexpr int64_t kMostElementsBesideLongExtent = 256;
+// Our CUDA kernels beat cuBLAS on a tall matrix times a small one, or a small one times a wide one, up to
+// this extent of the small one. Beyond it the product is bound by arithmetic, at which cuBLAS is better.
+constexpr int64_t largest_factor_of_long_side(int element_bytes) { return element_bytes == 2 ? 8 : 24; }
 
-// A tall matrix times a small one, or a small one times a wide one.
-constexpr bool slices_long_side(const View& A, const View& B, bool on_cuda) {
-  const int64_t shorter = std::min(A.rows, B.cols);
-  return on_cuda && std::max(A.cols, shorter) <= kMaxMatmulExtent &&
-         A.cols * shorter <= kMostElementsBesideLongExtent;
-}
-
-// On CUDA, a block holds whole factors with an inner dimension up to this long, if the result is small.
-inline constexpr int64_t kLongestStagedInner = 256;
-
-constexpr bool stages_long_inner(const View& A, const View& B, int element_bytes, bool on_cuda) {
-  constexpr int64_t kMostFactorBytes = 32 << 10;
-  return on_cuda && A.cols <= kLongestStagedInner && A.rows * B.cols <= kMostElementsBesideLongExtent &&
-         std::max(A.rows, B.cols) * A.cols * element_bytes <= kMostFactorBytes;
+constexpr bool slices_long_side(const View& A, const View& B, int element_bytes, bool on_cuda) {
+  return on_cuda && std::max(A.cols, std::min(A.rows, B.cols)) <= largest_factor_of_long_side(element_bytes);
 }
 
 // cuBLAS gives each small result of a batch one block, so this many leave most of a GPU idle.
-inline constexpr int64_t kFewResults = 128;
+inline constexpr int64_t kFewResults = 64;
+// With more results, we beat it on a long inner dimension only if each has at most this many elements.
+inline constexpr int64_t kLargestOfManyResults = 16 * 16;
+
+// Whether a CUDA block holds whole factors although their inner dimension is above kMaxMatmulExtent.
+constexpr bool stages_long_inner(const View& A, const View& B, int64_t results, int element_bytes,
+                                 bool on_cuda) {
+  constexpr int64_t kLongestInner = 256, kMostFactorBytes = 32 << 10;
+  return on_cuda && results > kFewResults && A.rows * B.cols <= kLargestOfManyResults &&
+         A.cols <= kLongestInner && std::max(A.rows, B.cols) * A.cols * element_bytes <= kMostFactorBytes;
+}
 
 // Whether a long inner dimension is split among threads and blocks, as a sum of outer products. That reads
 // best if each one's two vectors are compact.
@@ -97,7 +95,7 @@ constexpr bool splits_inner(const View& A, const View& B, int64_t results, int e
   const bool is_compact =
       (A.rows == 1 || A.row_stride <= A.col_stride) && (B.cols == 1 || B.col_stride <= B.row_stride);
   if (!on_cuda) return is_compact;
-  if (is_compact) return results <= kFewResults || A.rows * B.cols <= kMostElementsBesideLongExtent;
+  if (is_compact) return results <= kFewResults || A.rows * B.cols <= kLargestOfManyResults;
   // Other layouts are copied element by element, which in 16 bits is not asynchronous.
   return results <= kFewResults && A.rows * B.cols <= (element_bytes == 2 ? 8 * 8 : 32 * 32);
 }

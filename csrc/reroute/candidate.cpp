@@ -49,8 +49,8 @@ bool Candidate::require(bool condition, const char* otherwise) const {
 
 bool Candidate::accept(const Shape& shape) const {
   const Tensor& first = *operands_.front();
-  const int64_t least = least_count(shape, *binding::to_dtype(first.scalar_type()), first.is_cuda());
-  if (shape.count < least) {
+  const int64_t least = least_items(shape, *binding::to_dtype(first.scalar_type()), first.is_cuda());
+  if (shape.items < least) {
     if (logs_refusal()) log_refusal(describe_shortfall(shape, least));
     return false;
   }

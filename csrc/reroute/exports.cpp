@@ -11,9 +11,9 @@ namespace glass::reroute {
 namespace {
 
 // Null if the shape is rerouted. The text lasts until this thread asks again.
-const char* find_shortfall(const Shape& shape, int dtype, bool on_cuda, bool at_any_count) {
-  const int64_t least = least_count(shape, static_cast<DType>(dtype), on_cuda);
-  if (shape.count >= least || (at_any_count && least != kNever)) return nullptr;
+const char* find_shortfall(const Shape& shape, int dtype, bool on_cuda, bool at_any_batch) {
+  const int64_t least = least_items(shape, static_cast<DType>(dtype), on_cuda);
+  if (shape.items >= least || (at_any_batch && least != kNever)) return nullptr;
   thread_local std::string text;
   text = describe_shortfall(shape, least);
   return text.c_str();
@@ -41,13 +41,18 @@ void glass_reroute_log(LogSink sink, int least_level) { set_log(sink, least_leve
 void glass_reroute_ignore_table(bool ignored) { ignore_table(ignored); }
 
 const char* glass_reroute_product_shortfall(int64_t items, int64_t m, int64_t k, int64_t n, int dtype,
-                                            bool on_cuda, bool at_any_count) {
-  return find_shortfall(product_shape(items, m, k, n), dtype, on_cuda, at_any_count);
+                                            bool on_cuda, bool at_any_batch) {
+  return find_shortfall(product_shape(items, m, k, n), dtype, on_cuda, at_any_batch);
 }
 
-const char* glass_reroute_solver_shortfall(int kind, int64_t order, int64_t count, int dtype, bool on_cuda,
-                                           bool at_any_count) {
-  return find_shortfall({static_cast<Kind>(kind), order, count}, dtype, on_cuda, at_any_count);
+const char* glass_reroute_solve_shortfall(int64_t items, int64_t order, int64_t columns, int dtype,
+                                          bool on_cuda, bool at_any_batch) {
+  return find_shortfall(solve_shape(items, order, columns), dtype, on_cuda, at_any_batch);
+}
+
+const char* glass_reroute_factorisation_shortfall(int64_t items, int64_t order, int dtype, bool on_cuda,
+                                                  bool at_any_batch) {
+  return find_shortfall(factorisation_shape(items, order), dtype, on_cuda, at_any_batch);
 }
 
 }  // extern "C"

@@ -11,7 +11,7 @@ namespace {
 struct Row {
   Kind kind;
   int64_t largest_in_float32, largest_in_float64, largest_in_16_bits;
-  int64_t least_count;
+  int64_t least_items;
 
   int64_t largest_size(DType dtype) const {
     if (size_of(dtype) == 2) return largest_in_16_bits;
@@ -19,59 +19,40 @@ struct Row {
   }
 };
 
-// A shape is rerouted if any row allows it. On CUDA no count is too small, because our operators also cost
-// the host less than PyTorch's.
+constexpr int64_t kTallFactor = routing::largest_factor_of_long_side(sizeof(float));
+constexpr int64_t kTallFactorIn16Bits = routing::largest_factor_of_long_side(2);
+
+// On CUDA no batch is too small, because our operators also cost the host less than PyTorch's.
 // clang-format off
 constexpr Row kOnCuda[] = {
-    // kind                  float32       float64       16 bits       least count
-    {Kind::MatrixVector,     64 * 256,     64 * 256,     64 * 256,     1},
-    {Kind::MatrixProduct,    36 * 36 * 36, 36 * 36 * 36, 36 * 36 * 36, 1},
-    {Kind::TallProduct,      16 * 16,      16 * 16,      8 * 8,        1},
-    {Kind::FewLongProducts,  32 * 32,      24 * 24,      8 * 8,        1},
-    {Kind::ManyLongProducts, 16 * 16,      8 * 8,        8 * 8,        1},
-    {Kind::TriangularSolve,  64,           64,           0,            1},
-    {Kind::CholeskySolve,    64,           64,           0,            1},
-    {Kind::Factorisation,    64,           64,           0,            1},
+    // kind                  float32       float64       16 bits              least items
+    {Kind::MatrixVector,     64,           64,           64,                  1},
+    {Kind::MatrixProduct,    36 * 36 * 36, 36 * 36 * 36, 36 * 36 * 36,        1},
+    {Kind::TallMatrixVector, 64,           64,           64,                  1},
+    {Kind::TallProduct,      kTallFactor,  kTallFactor,  kTallFactorIn16Bits, 1},
+    {Kind::FewLongProducts,  32 * 32,      16 * 16,      8 * 8,               1},
+    {Kind::ManyLongProducts, 16 * 16,      6 * 6,        8 * 8,               1},
+    {Kind::Solve,            64,           64,           0,                   1},
+    {Kind::WideSolve,        64,           64,           0,                   1},
+    {Kind::Factorisation,    64,           64,           0,                   1},
 };
 
 constexpr Row kOnCpu[] = {
-    {Kind::MatrixVector,     64 * 64,      64 * 64,      64 * 64,      512},
-    {Kind::MatrixProduct,    8 * 8 * 8,    8 * 8 * 8,    8 * 8 * 8,    512},
-    {Kind::TriangularSolve,  64,           64,           0,            128},
-    {Kind::CholeskySolve,    64,           64,           0,            128},
-    {Kind::Factorisation,    32,           32,           0,            512},
+    {Kind::MatrixVector,     64,           64,           64,                  512},
+    {Kind::MatrixProduct,    8 * 8 * 8,    8 * 8 * 8,    8 * 8 * 8,           512},
+    {Kind::Solve,            64,           64,           0,                   32},
+    {Kind::Factorisation,    64,           64,           0,                   128},
 };
 // clang-format on
 
 std::atomic<bool> table_is_ignored = false;
 
 template <size_t kRows>
-int64_t least_count_in(const Row (&table)[kRows], const Shape& shape, DType dtype) {
-  int64_t least = kNever;
+int64_t least_items_in(const Row (&table)[kRows], const Shape& shape, DType dtype) {
   for (const Row& row : table) {
-    if (row.kind == shape.kind && shape.size <= row.largest_size(dtype))
-      least = std::min(least, row.least_count);
+    if (row.kind == shape.kind && shape.size <= row.largest_size(dtype)) return row.least_items;
   }
-  return least;
-}
-
-struct Words {
-  const char *problem, *counted;
-};
-
-Words words_for(Kind kind) {
-  constexpr Words kByKind[] = {
-      {"triangular solve", "right-hand sides"},
-      {"Cholesky solve", "right-hand sides"},
-      {"factorisation", "matrices"},
-      {"matrix-vector product", "matrices"},
-      {"matrix product", "matrices"},
-      {"tall or wide product", "rows or columns"},
-      {"product with a long inner dimension", "terms"},
-      {"product with a long inner dimension", "terms"},
-      {"product", "matrices"},
-  };
-  return kByKind[static_cast<int>(kind)];
+  return kNever;
 }
 
 }  // namespace
@@ -79,25 +60,30 @@ Words words_for(Kind kind) {
 Shape product_shape(int64_t items, int64_t m, int64_t k, int64_t n) {
   const auto [shorter, longer] = std::minmax(m, n);
   if (longer > kMaxMatmulExtent) {
-    if (std::max(k, shorter) > kMaxMatmulExtent) return {Kind::LargeProduct, 0, items};
-    return {Kind::TallProduct, k * shorter, items * longer};
+    if (std::max(k, shorter) > kMaxMatmulExtent) return {Kind::LargeProduct, longer, items};
+    return {shorter == 1 ? Kind::TallMatrixVector : Kind::TallProduct, std::max(k, shorter), items};
   }
-  if (k > routing::kLongestStagedInner)
-    return {items <= routing::kFewResults ? Kind::FewLongProducts : Kind::ManyLongProducts, m * n, items * k};
-  return {shorter == 1 ? Kind::MatrixVector : Kind::MatrixProduct, m * k * n, items};
+  if (k > kMaxMatmulExtent)
+    return {items <= routing::kFewResults ? Kind::FewLongProducts : Kind::ManyLongProducts, m * n, items};
+  if (shorter == 1) return {Kind::MatrixVector, std::max(k, longer), items};
+  return {Kind::MatrixProduct, m * k * n, items};
 }
 
-int64_t least_count(const Shape& shape, DType dtype, bool on_cuda) {
+Shape solve_shape(int64_t items, int64_t order, int64_t columns) {
+  return {columns > kMaxMatmulExtent ? Kind::WideSolve : Kind::Solve, order, items};
+}
+
+Shape factorisation_shape(int64_t items, int64_t order) { return {Kind::Factorisation, order, items}; }
+
+int64_t least_items(const Shape& shape, DType dtype, bool on_cuda) {
   if (table_is_ignored.load(std::memory_order_relaxed)) return 1;
-  return on_cuda ? least_count_in(kOnCuda, shape, dtype) : least_count_in(kOnCpu, shape, dtype);
+  return on_cuda ? least_items_in(kOnCuda, shape, dtype) : least_items_in(kOnCpu, shape, dtype);
 }
 
 std::string describe_shortfall(const Shape& shape, int64_t least) {
-  const auto [problem, counted] = words_for(shape.kind);
-  const std::string what = std::string(problem) + " of this size";
-  if (least == kNever) return "glass is no faster at a " + what + ", in this dtype, on this device";
-  return "the batch is too small: a " + what + " needs " + std::to_string(least) + " " + counted +
-         ", and this has " + std::to_string(shape.count);
+  if (least == kNever) return "glass is no faster at these sizes, in this dtype and on this device";
+  return "a batch of " + std::to_string(shape.items) + " is too small: these sizes need " +
+         std::to_string(least);
 }
 
 void ignore_table(bool ignored) { table_is_ignored = ignored; }

@@ -10,33 +10,36 @@
 namespace glass::reroute {
 
 enum class Kind : uint8_t {
-  TriangularSolve,
-  CholeskySolve,
-  Factorisation,
-  MatrixVector,     // small matrices times vectors, on either side
-  MatrixProduct,    // small matrices times small matrices
-  TallProduct,      // many rows times a small matrix, or a small matrix times many columns
-  FewLongProducts,  // small results with a long inner dimension, too few of them to fill a GPU
+  MatrixVector,      // small matrices times vectors, on either side
+  MatrixProduct,     // small matrices times small matrices
+  TallMatrixVector,  // many short rows times a vector, or a vector times many short columns
+  TallProduct,       // the same with a small matrix for the vector
+  FewLongProducts,   // small results with a long inner dimension, too few of them to fill a GPU
   ManyLongProducts,
   LargeProduct,
+  Solve,      // with a triangle or a Cholesky factor
+  WideSolve,  // the same for many right-hand sides
+  Factorisation,
 };
 
 // A call, reduced to what decides its speed.
 struct Shape {
   Kind kind;
-  int64_t size;   // a solver's order, or the product of the extents that this kind of product keeps small
-  int64_t count;  // the matrices; or the rows, terms or right-hand sides of all of them together
+  int64_t size;  // a measure of one item, which the functions below define for each kind
+  int64_t items;
 };
 
-// `items` products of m x k by k x n.
+// Products of m x k by k x n.
 Shape product_shape(int64_t items, int64_t m, int64_t k, int64_t n);
+Shape solve_shape(int64_t items, int64_t order, int64_t columns);
+Shape factorisation_shape(int64_t items, int64_t order);
 
 inline constexpr int64_t kNever = INT64_MAX;
 
-// The least `count` from which a problem of this kind and size is rerouted, or kNever.
-int64_t least_count(const Shape& shape, DType dtype, bool on_cuda);
+// The least number of items from which a problem of this kind and size is rerouted, or kNever.
+int64_t least_items(const Shape& shape, DType dtype, bool on_cuda);
 
-// For the log, why a shape is not rerouted, given its least_count.
+// For the log, why a shape is not rerouted, given its least_items.
 std::string describe_shortfall(const Shape& shape, int64_t least);
 
 // Reroutes every shape, so that the table can be measured and small inputs tested.

@@ -9,7 +9,7 @@
 #include <c10/util/accumulate.h>
 
 #include "binding/tensor.h"
-#include "matmul/routing.h"
+#include "matmul/problem.h"
 #include "reroute/candidate.h"
 
 namespace glass::reroute::rules {
@@ -99,8 +99,7 @@ std::optional<Tensor> product_with_addend(const char* function, int64_t rank, co
   c10::DimVector sizes(A.sizes());
   sizes.back() = B.size(-1);
   if (!call.require(at::is_expandable_to(C.sizes(), sizes), kInvalid) ||
-      !call.require(A.size(-1) <= routing::kLongestStagedInner,
-                    "glass has no kernel for a long sum with an addend") ||
+      !call.require(A.size(-1) <= kMaxMatmulExtent, "glass has no kernel for a long sum with an addend") ||
       !call.require(are_ordinary(alpha, beta),
                     "alpha is 0, or alpha or beta is not a real number in range") ||
       !call.accept(shape_of_product(A, B)))
@@ -116,11 +115,11 @@ bool has_solver_operands(const Candidate& call, const Tensor& A) {
          call.require(A.dim() >= kMatrix && A.size(-1) == A.size(-2), kInvalid);
 }
 
-bool accept_solve(const Candidate& call, Kind kind, const Tensor& A, const Tensor& B, bool left) {
+bool accept_solve(const Candidate& call, const Tensor& A, const Tensor& B, bool left) {
   if (!has_solver_operands(call, A)) return false;
   const std::optional<c10::DimVector> batch = broadcast_batch(A, B);
   return call.require(batch && B.size(left ? -2 : -1) == A.size(-1), kInvalid) &&
-         call.accept({kind, A.size(-1), c10::multiply_integers(*batch) * B.size(left ? -1 : -2)});
+         call.accept(solve_shape(c10::multiply_integers(*batch), A.size(-1), B.size(left ? -1 : -2)));
 }
 
 // Tracers, dispatch modes and torch.func all add a key, and expect to see PyTorch's own operators.
@@ -180,13 +179,13 @@ std::optional<Tensor> baddbmm(const Tensor& C, const Tensor& A, const Tensor& B,
 
 std::optional<Tensor> solve_triangular(const Tensor& A, const Tensor& B, bool upper, bool left,
                                        bool unitriangular) {
-  if (!accept_solve({"linalg.solve_triangular", {&A, &B}}, Kind::TriangularSolve, A, B, left)) return {};
+  if (!accept_solve({"linalg.solve_triangular", {&A, &B}}, A, B, left)) return {};
   static const Ours<Tensor, const Tensor&, const Tensor&, bool, bool, bool, bool> op("glass::_trsm_as_torch");
   return op(A, B, upper, /*transpose=*/false, unitriangular, left);
 }
 
 std::optional<Tensor> cholesky_solve(const Tensor& B, const Tensor& L, bool upper) {
-  if (!accept_solve({"cholesky_solve", {&B, &L}}, Kind::CholeskySolve, L, B, /*left=*/true)) return {};
+  if (!accept_solve({"cholesky_solve", {&B, &L}}, L, B, /*left=*/true)) return {};
   static const Ours<Tensor, const Tensor&, const Tensor&, bool> op("glass::_cholesky_solve_as_torch");
   return op(B, L, upper);
 }
@@ -194,7 +193,7 @@ std::optional<Tensor> cholesky_solve(const Tensor& B, const Tensor& L, bool uppe
 std::optional<std::tuple<Tensor, Tensor>> cholesky_ex(const Tensor& A, bool upper, bool check_errors) {
   const Candidate call("linalg.cholesky_ex", {&A});
   if (!has_solver_operands(call, A) ||
-      !call.accept({Kind::Factorisation, A.size(-1), c10::multiply_integers(batch_of(A))}))
+      !call.accept(factorisation_shape(c10::multiply_integers(batch_of(A)), A.size(-1))))
     return {};
   static const Ours<std::tuple<Tensor, Tensor>, const Tensor&, bool> op("glass::_cholesky_ex_as_torch");
   std::tuple<Tensor, Tensor> results = op(A, upper);

@@ -18,15 +18,24 @@ enum class SolveKernel : uint8_t {
 
 // The templates serve the Cholesky solves too, whose problems have the same members.
 template <class Problem>
+bool has_few_columns(const Problem& problem, const DeviceLimits& device) {
+  constexpr int64_t kFewPerMultiprocessor = 16;
+  return problem.batch.count * problem.B.cols <= kFewPerMultiprocessor * device.multiprocessors &&
+         problem.A.rows > kQuad;
+}
+
+inline constexpr int64_t kWarpsPerBlock = kMaxThreads / kWarpSize;
+
+template <class Problem>
 bool solves_by_warps(const Problem& problem, const DeviceLimits& device) {
   const int64_t n = problem.A.rows, cols = problem.B.cols;
   // A thread alone does least work, but takes n^2 steps where a warp takes n. That shows when there are too
   // few systems to hide it, or when the matrices leave room in shared memory for too few at a time.
-  constexpr int64_t kFewPerMultiprocessor = 16, kCrowdedOrder = 31, kOrderPerExtraColumn = 8;
-  const bool few = problem.batch.count * cols <= kFewPerMultiprocessor * device.multiprocessors && n > kQuad;
+  constexpr int64_t kCrowdedOrder = 31, kOrderPerExtraColumn = 8;
   const bool crowded = n > kCrowdedOrder + kOrderPerExtraColumn * (cols - 1) &&
                        !problem.batch.is_shared(problem.A.batch_strides);
-  return few || crowded;
+  // One block takes all of an item's columns, so more than this would queue for its warps.
+  return (has_few_columns(problem, device) && cols <= 2 * kWarpsPerBlock) || crowded;
 }
 
 inline SolveKernel choose_solve_kernel(const SolveProblem& problem, const DeviceLimits& device) {
@@ -47,8 +56,7 @@ void for_each_stageable(const Problem& problem, const DeviceLimits& device, Run 
   // A large triangle leaves room for few blocks, which must then have more threads.
   constexpr int64_t kLongSlice = 64;
   if (n > routing::kLargestResidentOrder && fit(kLongSlice)) length = kLongSlice;
-  // So few columns that each gets a warp would otherwise queue for the warps of one block.
-  if (solves_by_warps(problem, device)) length = kMaxThreads / kWarpSize;
+  if (has_few_columns(problem, device)) length = kWarpsPerBlock;
   if (problem.B.cols <= (fit(2 * length) ? 2 * length : length)) return run(problem);
   for_each_slicing(problem, size_of(problem.dtype), Axis::Columns, length, {&Problem::B, &Problem::out},
                    {&Problem::A}, run);

@@ -182,7 +182,7 @@ void plan_matmul(const Setting& s) {
 
 void plan_long_matmuls(const Setting& s) {
   if (s.m <= kMaxMatmulExtent || s.n > kMaxMatmulExtent) return;
-  const int64_t small = std::min(routing::kMostElementsBesideLongExtent / s.n, kMaxMatmulExtent);
+  const int64_t small = std::min(routing::kLargestOfManyResults / s.n, kMaxMatmulExtent);
   const View tall = s.matrix(), factor = s.dense(s.n, small), flat = s.dense(small, s.m, !s.row_major);
   const auto expect_covered = [&](const View& A, const View& B) {
     int64_t elements = 0;
@@ -200,7 +200,8 @@ void plan_long_matmuls(const Setting& s) {
   };
   expect_covered(tall, factor);
   expect_covered(factor.transposed(), tall.transposed());
-  if (routing::stages_long_inner(flat, tall, size_of(s.dtype), /*on_cuda=*/true)) expect_covered(flat, tall);
+  if (routing::stages_long_inner(flat, tall, s.count, size_of(s.dtype), /*on_cuda=*/true))
+    expect_covered(flat, tall);
 }
 
 void expect_factoring(const Setting& s, const LaunchSize& size, const FactorTeams& teams) {

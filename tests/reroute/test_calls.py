@@ -202,8 +202,9 @@ def test_multivariate_normal(shapes, device, log):
         return normal.log_prob(2 * normal.rsample(shapes[2]))
 
     assert_same_call(eager(function), function, draw(shapes[:2], device), rtol=1e-9, atol=1e-9)
-    factorisations = set() if shapes[2] else {"linalg.cholesky_ex"}
-    assert set(log.take_rerouted()) >= {"matmul", "linalg.solve_triangular", *factorisations}
+    # On the CPU, a few matrices with many samples are not worth rerouting.
+    solvers = set() if shapes[2] and device == "cpu" else {"linalg.cholesky_ex", "linalg.solve_triangular"}
+    assert set(log.take_rerouted()) >= {"matmul", *solvers}
 
 
 def test_a_result_is_no_view(every_shape):

@@ -14,7 +14,7 @@ DECLINED = {
     "out=": lambda A: torch.bmm(A, A, out=torch.empty_like(A)),
     "empty": lambda A: A[:0] @ A[:0],
     "alpha is 0": lambda A: torch.baddbmm(A, A, A, alpha=0),
-    "no faster at a": lambda A: A.view(-1, 192, 192) @ A.view(-1, 192, 192),
+    "no faster": lambda A: A.view(-1, 192, 192) @ A.view(-1, 192, 192),
 }
 
 
@@ -31,9 +31,9 @@ def test_a_small_batch_is_told_the_least_that_is_rerouted(log):
 
     multiply(2)
     (message,) = log.take()
-    least = int(message.partition(" needs ")[2].split()[0])
+    least = int(message.split()[-1])
     multiply(least - 1)
-    log.assert_declined("the batch is too small")
+    log.assert_declined(f"a batch of {least - 1} is too small")
     multiply(least)
     log.assert_all_rerouted()
 
