@@ -26,9 +26,9 @@ def disable() -> None:
 class accelerate:
     """Sends PyTorch's small products, solves and factorisations to glass, where that is faster.
 
-    Use it as ``with accelerate():`` or as the decorator ``@accelerate()``. It nests, and holds for the current
-    thread, for a backward pass started inside it, and for the backward pass of whatever ran inside it. A
-    decorated generator or coroutine is accelerated while it runs, and its caller is not. The logger
+    Use it as ``with accelerate():`` or as the decorator ``@accelerate()``. It nests, and holds for the
+    current thread, for a backward pass started inside it, and for the backward pass of whatever ran inside
+    it. A decorated generator or coroutine is accelerated while it runs, and its caller is not. The logger
     ``glass_torch.rewrites`` says what was rerouted. For compiled code use ``torch.compile(backend="glass")``.
     """
 
@@ -50,7 +50,8 @@ class accelerate:
                 return function(*args, **kwargs)
 
         def generate(*args: Any, **kwargs: Any) -> Any:
-            return (yield from _step_through(function(*args, **kwargs)))
+            generator = function(*args, **kwargs)
+            return (yield from generator if is_dynamo_compiling() else _step_through(generator))
 
         async def wait(*args: Any, **kwargs: Any) -> Any:
             return await _await(function(*args, **kwargs))
@@ -70,7 +71,8 @@ class accelerate:
 
         wrapper: Callable[..., Any] = call
         if inspect.isgeneratorfunction(function):
-            wrapper = generate
+            flags = function.__code__.co_flags if inspect.isfunction(function) else 0
+            wrapper = types.coroutine(generate) if flags & inspect.CO_ITERABLE_COROUTINE else generate
         elif inspect.iscoroutinefunction(function):
             wrapper = wait
         elif inspect.isasyncgenfunction(function):
@@ -79,15 +81,22 @@ class accelerate:
 
 
 def _step_through(generator: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
-    """Like ``yield from``, but each step runs in a block of its own, so that none is open during a pause."""
+    """Like ``yield from``, but inside a block. That one and the generator's own are closed during a pause."""
     resume: Callable[[Any], Any] = generator.send
     argument: Any = None
+    blocks = 1
     while True:
+        callers_blocks = _reroute.count_open_blocks()
+        for _ in range(blocks):
+            _reroute.enter_block()
         try:
-            with accelerate():
-                value = resume(argument)
+            value = resume(argument)
         except StopIteration as stop:
             return stop.value
+        finally:
+            blocks = _reroute.count_open_blocks() - callers_blocks
+            for _ in range(blocks):
+                _reroute.leave_block()
         try:
             resume, argument = generator.send, (yield value)
         except BaseException as error:

@@ -22,13 +22,13 @@ def _register_backend() -> None:
 
 
 def _keep_switches_uncompiled() -> None:
-    """Where Dynamo runs a block eagerly, it would compile its entry and exit, and might give up on only one."""
+    """Where Dynamo runs a block eagerly, it would compile its entry and exit, and might skip only one."""
     from torch._dynamo.eval_frame import skip_code
 
-    from glass_torch._accelerate import accelerate
+    from glass_torch._accelerate import _step_through, accelerate
 
-    skip_code(accelerate.__enter__.__code__)
-    skip_code(accelerate.__exit__.__code__)
+    for switch in accelerate.__enter__, accelerate.__exit__, _step_through:
+        skip_code(switch.__code__)
 
 
 def _register_fusion() -> None:

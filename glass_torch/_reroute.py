@@ -1,5 +1,6 @@
 """Python's side of csrc/reroute/: its switches, its table and its log."""
 
+import atexit
 import ctypes
 import logging
 from collections.abc import Iterator, Sequence
@@ -13,7 +14,7 @@ from glass_torch import _library
 
 log = logging.getLogger("glass_torch.rewrites")
 
-_LogSink = ctypes.CFUNCTYPE(None, c_int, c_char_p)
+_LogSink = ctypes.CFUNCTYPE(None, c_int, c_char_p, ctypes.POINTER(c_bool))
 _exports = _library.exports()
 
 
@@ -23,6 +24,7 @@ def _function(name: str, result: Any, *parameters: Any) -> Any:
 
 enter_block = _function("enter", None)
 leave_block = _function("leave", None)
+count_open_blocks = _function("open_blocks", c_int)
 set_on_everywhere = _function("everywhere", None, c_bool)
 _set_log = _function("log", None, _LogSink, c_int)
 _ignore_table = _function("ignore_table", None, c_bool)
@@ -56,9 +58,12 @@ def ignoring_table() -> Iterator[None]:
         _ignore_table(False)
 
 
-@_LogSink
-def _write_log(level: int, message: bytes) -> None:
+def _write_log(level: int, message: bytes, finished: Any) -> None:
     log.log(level, "%s", message.decode())
+    finished[0] = True
+
+
+_log_sink = _LogSink(_write_log)
 
 
 class _LevelCache(dict[int, bool]):
@@ -69,8 +74,10 @@ class _LevelCache(dict[int, bool]):
 
     def clear(self) -> None:
         super().clear()
-        _set_log(_write_log, max(log.getEffectiveLevel(), log.manager.disable + 1))
+        _set_log(_log_sink, max(log.getEffectiveLevel(), log.manager.disable + 1))
 
 
 log._cache = _LevelCache()  # type: ignore[attr-defined]
 log._cache.clear()  # type: ignore[attr-defined]
+# A finaliser may still multiply after this module, and the sink with it, is gone.
+atexit.register(_set_log, _log_sink, 2**31 - 1)

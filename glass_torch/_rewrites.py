@@ -1,8 +1,8 @@
 """The calls in a Dynamo graph that our operators can stand in for.
 
-A rule takes a :class:`Judge` and then the arguments of PyTorch's function, with a :class:`TracedTensor` for each
-tensor. It adds our operators to the graph and returns their result, or raises :class:`Declined`. The sizes that
-our operators check too, a rule need not check.
+A rule takes a :class:`Judge` and then the arguments of PyTorch's function, with a :class:`TracedTensor` for
+each tensor. It adds our operators to the graph and returns their result, or raises :class:`Declined`. A rule
+need not check the sizes that our operators check too.
 """
 
 import logging

@@ -1,4 +1,4 @@
-"""The suite of public libraries checks what it times, and its published figures are those of the stored runs."""
+"""The suite of public libraries checks what it times, and publishes the figures of its stored runs."""
 
 import json
 from pathlib import Path

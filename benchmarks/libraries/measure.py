@@ -32,7 +32,7 @@ def check(actual: Sequence[Tensor], expected: Sequence[Tensor]) -> None:
 
 def measure(step: Step, device: torch.device) -> dict[str, float]:
     """The median wall-clock microseconds of each. They take turns, so that a drifting host slows both."""
-    variants: dict[str, timing.Call] = {"pytorch": step, "glass": glass_torch.accelerate()(step.__call__)}
+    variants: dict[str, timing.Call] = {"pytorch": step, "glass": glass_torch.accelerate()(step)}
     with glass_torch.accelerate():
         actual = step()
     check(actual, step())

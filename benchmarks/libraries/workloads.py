@@ -2,13 +2,15 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, distributions
 
 
-class Step(NamedTuple):
+@dataclass(frozen=True)
+class Step:
     """A forward pass, and the gradients of its outputs if there are ``leaves``."""
 
     forward: Callable[[], Sequence[Tensor]]
@@ -142,7 +144,7 @@ def _float64_defaults(device: torch.device) -> Iterator[None]:
 
 
 def _stiffness(elements: int, device: torch.device) -> Step:
-    """The stiffness matrices of a cube of hexahedra. The library takes its dtype and device from the defaults."""
+    """The stiffness matrices of a cube of hexahedra. The library uses the default dtype and device."""
     from torchfem import Solid
     from torchfem.materials import IsotropicElasticity3D
     from torchfem.mesh import cube_hexa

@@ -31,6 +31,8 @@ void glass_reroute_enter() {
 
 void glass_reroute_leave() { leave_block(); }
 
+int glass_reroute_open_blocks() { return count_open_blocks(); }
+
 void glass_reroute_everywhere(bool on) {
   if (on) install();
   set_on_everywhere(on);

@@ -38,7 +38,9 @@ void log_call(Level level, const char* function, c10::ArrayRef<const at::Tensor*
   const char* separator = "";
   for (const at::Tensor* operand : operands) describe(text << std::exchange(separator, ", "), *operand);
   text << "): " << outcome;
-  log_sink.load()(static_cast<int>(level), text.str().c_str());
+  bool finished = false;
+  log_sink.load()(static_cast<int>(level), text.str().c_str(), &finished);
+  TORCH_CHECK(finished, "the logger glass_torch.rewrites was interrupted by the exception printed above");
 }
 
 }  // namespace glass::reroute

@@ -11,7 +11,8 @@ namespace glass::reroute {
 // Python's numbers for the levels.
 enum class Level : uint8_t { Debug = 10, Info = 20 };
 
-using LogSink = void (*)(int level, const char* message);
+// It sets `finished` last, because ctypes cannot pass on an exception such as KeyboardInterrupt.
+using LogSink = void (*)(int level, const char* message, bool* finished);
 
 // Messages from `least_level` up go to `sink`.
 void set_log(LogSink sink, int least_level);

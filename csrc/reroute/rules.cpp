@@ -136,17 +136,17 @@ bool needs_pytorchs_graph(const Tensor& A, const Tensor& B) {
   return std::min(A.dim(), B.dim()) == kMatrix || (A.dim() == 3 && B.dim() == 3 && A.size(0) != B.size(0));
 }
 
-// PyTorch flattens the broadcast batch, and if that takes a copy, it saves the copy for backward. A program
-// may then overwrite the operand, so we save a copy too, though one that is not expanded.
-Tensor copy_if_pytorch_would(const Tensor& operand, c10::IntArrayRef batch) {
-  if (batch.size() <= 1) return operand;
+// PyTorch flattens the broadcast batch, and saves that view or copy for backward. A program may then replace
+// the operand's .data, or if it was copied overwrite it. So we save a view or a copy too, but not expanded.
+Tensor saved_as_pytorch_would(const Tensor& operand, c10::IntArrayRef batch) {
+  if (batch.size() <= 1) return operand.alias();
   const int64_t rows = operand.size(-2), cols = operand.size(-1);
   c10::DimVector expanded(batch);
   expanded.append({rows, cols});
   const auto [sizes, strides] =
       at::inferExpandGeometry_dimvector(operand.sizes(), operand.strides(), expanded);
   const c10::DimVector flat{c10::multiply_integers(batch), rows, cols};
-  return at::detail::computeStride(sizes, strides, flat) ? operand : operand.clone();
+  return at::detail::computeStride(sizes, strides, flat) ? operand.alias() : operand.clone();
 }
 
 }  // namespace
@@ -213,8 +213,8 @@ std::optional<Tensor> matmul(const Tensor& A, const Tensor& B) {
   const int64_t items = c10::multiply_integers(*batch), folded = B.dim() == kMatrix ? items : 1;
   if (!call.accept(product_shape(items / folded, folded * A.size(-2), A.size(-1), B.size(-1)))) return {};
   if (!is_recorded) return glass_matmul(A, B);
-  return glass_matmul(B.requires_grad() ? copy_if_pytorch_would(A, *batch) : A,
-                      A.requires_grad() ? copy_if_pytorch_would(B, *batch) : B);
+  return glass_matmul(B.requires_grad() ? saved_as_pytorch_would(A, *batch) : A,
+                      A.requires_grad() ? saved_as_pytorch_would(B, *batch) : B);
 }
 
 }  // namespace glass::reroute::rules

@@ -105,6 +105,8 @@ void leave_block() {
   if (open_blocks.empty()) rerouted_nodes().add_since(block.first_node);
 }
 
+int count_open_blocks() { return static_cast<int>(open_blocks.size()); }
+
 void keep_on_for_next_derivative() {
   if (c10::GradMode::is_enabled() && open_blocks.empty() && torch::autograd::get_current_node())
     rerouted_nodes().add_since(at::sequence_number::peek() - 1);

@@ -11,6 +11,7 @@ void set_on_everywhere(bool on);
 // Blocks nest, and belong to the calling thread.
 void enter_block();
 void leave_block();
+int count_open_blocks();
 
 // Called for each rerouted call. If a backward pass is recording it for a higher derivative, that derivative
 // will be rerouted too.

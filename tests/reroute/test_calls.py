@@ -232,6 +232,17 @@ def test_an_operand_may_be_overwritten_where_pytorch_saves_a_copy(device, every_
     assert_same_call(eager(function), function, draw([(5, 3, 4), (2, 1, 4, 2)], device))
 
 
+@over("batch", [(5,), (2, 5)])
+def test_an_operands_data_may_be_replaced_before_backward(batch, device, every_shape):
+    def function(A, B):
+        weight = torch.nn.Parameter(B.detach().clone())
+        result = A @ weight + B
+        weight.data = weight.data - 1
+        return result
+
+    assert_same_call(eager(function), function, draw([(*batch, 3, 3)] * 2, device))
+
+
 def test_a_subclass_stays_one(log, every_shape):
     class Subclass(torch.Tensor):
         pass

@@ -53,6 +53,17 @@ def test_a_whole_graph_inside_a_block_and_around_one(backend, every_shape):
         assert_same_call(function, Model(), operands_of_model())
 
 
+def test_a_decorated_generator_compiles_whole():
+    @accelerate()
+    def powers(A):
+        yield A
+        yield A @ A
+
+    (A,) = draw([(5, 3, 3)], "cpu")
+    compiled = torch.compile(lambda A: sum(power for power in powers(A)), backend="eager", fullgraph=True)
+    assert_close(compiled(A), A + A @ A)
+
+
 def _branch(a, b):
     total = a + b
     if total.sum() > 0:

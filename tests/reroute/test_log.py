@@ -1,8 +1,11 @@
 """The logger says what was rerouted, and why the rest was not."""
 
 import logging
+import subprocess
+import sys
 from unittest import mock
 
+import pytest
 import torch
 from optable.harness import over
 
@@ -53,3 +56,27 @@ def test_python_is_called_only_for_what_the_level_shows(caplog):
     with caplog.at_level(logging.DEBUG, "glass_torch"):
         assert levels_logged() == [logging.INFO, logging.DEBUG]
     assert levels_logged() == []
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+def test_an_interrupt_in_the_logger_stops_the_call(log):
+    with (
+        mock.patch.object(logging.getLogger("glass_torch.rewrites"), "log", side_effect=KeyboardInterrupt),
+        pytest.raises(RuntimeError, match="interrupted"),
+    ):
+        eager(torch.mm)(torch.eye(2), torch.eye(2))
+
+
+@pytest.mark.slow
+def test_a_finaliser_may_multiply_as_the_interpreter_exits():
+    program = """
+import logging, torch, glass_torch
+logging.getLogger("glass_torch.rewrites").setLevel(logging.INFO)
+glass_torch.enable()
+class Late:
+    A = torch.ones(1000, 3, 3)
+    def __del__(self):
+        self.A @ self.A
+torch.late = Late()
+"""
+    assert subprocess.run([sys.executable, "-c", program]).returncode == 0

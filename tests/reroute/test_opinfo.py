@@ -41,7 +41,7 @@ def batched(function, tensors):
 
 
 def lengthened(function, tensors):
-    """For operators of a fixed rank: whatever has the first dimension of the left factor is repeated along it."""
+    """For operators of a fixed rank: whatever has the left factor's first dimension is repeated along it."""
     *addend, left, right = tensors
 
     def repeat(tensor):

@@ -3,6 +3,7 @@
 import asyncio
 import subprocess
 import sys
+import types
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -69,7 +70,7 @@ def test_enable_holds_for_every_thread_and_is_independent_of_blocks(is_on):
 def test_importing_overrides_nothing_and_nothing_is_printed():
     program = """
 import torch
-tables = lambda: [torch._C._dispatch_dump(f"aten::{name}") for name in ("matmul", "bmm", "linalg_cholesky_ex")]
+tables = lambda: [torch._C._dispatch_dump(f"aten::{name}") for name in ("matmul", "bmm", "cholesky_solve")]
 before = tables()
 import glass_torch
 assert tables() == before
@@ -104,6 +105,30 @@ def test_a_generator_is_accelerated_and_its_caller_is_not(is_on):
     next(abandoned)
     abandoned.close()
     assert seen == ["sent", True, True]
+
+
+def test_a_generators_own_block_is_closed_while_it_pauses(is_on):
+    @accelerate()
+    def generate():
+        with accelerate():
+            yield is_on()
+            yield is_on()
+        yield is_on()
+
+    assert [(inside, is_on()) for inside in generate()] == [(True, False)] * 3
+
+
+def test_a_generator_based_coroutine_stays_awaitable(is_on):
+    @accelerate()
+    @types.coroutine
+    def pause():
+        yield
+        return is_on()
+
+    async def main():
+        return await pause()
+
+    assert asyncio.run(main())
 
 
 def test_a_coroutine_is_accelerated_and_other_tasks_are_not(is_on):
