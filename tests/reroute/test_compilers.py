@@ -39,6 +39,8 @@ RECORDERS = {
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 @over("name", RECORDERS)
 def test_a_recorded_program_is_the_same(name, every_shape):
+    if name == "jit.trace" and not hasattr(torch.jit, "trace"):
+        pytest.skip("this PyTorch has no tracer")
     assert eager(RECORDERS[name])(*operands_of_model()) == RECORDERS[name](*operands_of_model())
 
 
