@@ -37,6 +37,22 @@ __global__ void literals_and_deduction(int n, const double* A, const double* x, 
   y[0] = glass::potrf(n, y) + glass::warp::potrf(n, y);
 }
 
+// None of these is a plain true for ROW_MAJOR, so none may warn.
+__global__ void gemm_flags(int n, const float* A, float* C) {
+  glass::gemm<float, true, true>(n, n, n, 1, A, A, C);
+  glass::gemm<float, 1, 1, 0, 1>(n, n, n, 1, A, A, 0, C);
+  glass::gemm<float, true, true, std::false_type{}>(n, n, n, {}, A, A, C, {});
+  glass::gemm<float, 1, 1, 1, true, true, false, true>(1, A, A, C);
+  glass::gemm<float, true, true, glass::RowMajor::All>(n, n, n, 1, A, A, C);
+  glass::cgrps::gemm<float, 1, 1, 1, true, true, glass::RowMajor::C>(1, A, A, C, cg::this_thread());
+  glass::warp::gemm(n, n, n, 1, A, A, C);
+  glass::warp::gemm<float, 1, 1, 1>(1, A, A, 0, C);
+  glass::warp::gemm<float, 1, 1, 0, 1>(n, n, n, 1, A, A, C);
+  glass::warp::gemm<float, true, true, glass::RowMajor::All>(n, n, n, 1, A, A, 0, C);
+  glass::thread::gemm<float, 1, 1, 1, true, true, false, true>(1, A, A, C);
+  glass::thread::gemm<float, 1, 1, 1, true, true, glass::RowMajor::C>(1, A, A, C);
+}
+
 __global__ void optional_arguments(const int* at, const int64_t* wide, const float* A, float* y) {
   using glass::gemv_segmented;
   gemv_segmented<float, 2, 2>(1, at, at, at, A, A, y, 1);

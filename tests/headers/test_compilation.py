@@ -29,6 +29,19 @@ MISUSES = [
     ),
 ]
 
+# A2R Lab's GLASS accepts these. If one compiled here, it could only mean something else.
+GLASS_ONLY = [
+    "potrf<float, true>(3, p)",
+    "potrf<float, false>(3, p)",
+    "potrf<float, 3, true>(p)",
+    "potrf<float, 3, false>(p)",
+    "potrf<float>(3, p, const_cast<int*>(at))",
+    "potrf<float>(3, 3, 3, p, p)",
+    "transpose<float>(3, p)",
+    "transpose<float, 3>(p)",
+    "transpose<float, 3, true>(p)",
+]
+
 
 def compile_statement(tmp_path, command, statement):
     source = tmp_path / "user.cu"
@@ -62,6 +75,13 @@ def test_misuse_is_explained(tmp_path, call, message):
     result = compile_statement(tmp_path, host_compiler(), f"glass::thread::{call}")
     assert result.returncode != 0
     assert re.search(f"glass: .*{message}", result.stdout), result.stdout
+
+
+@pytest.mark.parametrize("call", GLASS_ONLY)
+def test_form_that_only_glass_has_is_refused(tmp_path, call):
+    result = compile_statement(tmp_path, host_compiler(), f"glass::thread::{call}")
+    assert result.returncode != 0
+    assert "no matching function" in result.stdout
 
 
 @needs_nvcc

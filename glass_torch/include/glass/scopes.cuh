@@ -2,6 +2,7 @@
 // template arguments and arguments, and with its own scope as the group.
 #pragma once
 
+#include <cstddef>
 #include <type_traits>
 
 #include "detail/group.cuh"
@@ -19,6 +20,22 @@
 #include "trsm.cuh"
 #include "trsv.cuh"
 
+namespace glass::detail {
+
+template <auto OPTION>
+inline constexpr bool kIsTrue = OPTION != decltype(OPTION){} && std::is_convertible_v<decltype(OPTION), bool>;
+
+/// Whether a `gemm` call has a plain `true` for ROW_MAJOR. Only the count of arguments tells whether sizes
+/// come first, since `<T, 1, 1, 1>` could be sizes or flags.
+template <size_t ARGUMENTS, auto... OPTIONS>
+struct HasPlainTrue {
+  // Padded with false for the options that were left out.
+  static constexpr bool kOptions[sizeof...(OPTIONS) + 6] = {kIsTrue<OPTIONS>...};
+  static constexpr bool value = kOptions[ARGUMENTS > 5 ? 2 : 5];
+};
+
+}  // namespace glass::detail
+
 // An overload set cannot be a template argument, so only a macro can forward one by name.
 #define GLASS_FORWARD(SPECIFIERS, SCOPE, RESULT, NAME)           \
   template <class T = void, auto... OPTIONS, class... Arguments> \
@@ -30,8 +47,15 @@
     }                                                            \
   }
 
+#define GLASS_VOID_IF_PLAIN_TRUE_IS(PRESENT) \
+  std::enable_if_t<detail::HasPlainTrue<sizeof...(Arguments), OPTIONS...>::value == PRESENT>
+
 #define GLASS_FORWARD_ROUTINES(SPECIFIERS, SCOPE)                                                      \
-  GLASS_FORWARD(SPECIFIERS, SCOPE, void, gemm)                                                         \
+  /* As in gemm.cuh, a plain true has its own overload, so that the warning points at the call. */     \
+  inline namespace GLASS_TRUE_NAMESPACE {                                                              \
+  GLASS_FORWARD(SPECIFIERS, SCOPE, GLASS_VOID_IF_PLAIN_TRUE_IS(false), gemm)                           \
+  GLASS_FORWARD(GLASS_TRUE_WARNING SPECIFIERS, SCOPE, GLASS_VOID_IF_PLAIN_TRUE_IS(true), gemm)         \
+  }                                                                                                    \
   GLASS_FORWARD(SPECIFIERS, SCOPE, void, gemv)                                                         \
   GLASS_FORWARD(SPECIFIERS, SCOPE, void, gemv_reduced)                                                 \
   GLASS_FORWARD(SPECIFIERS, SCOPE, void, gemv_segmented)                                               \
@@ -66,4 +90,5 @@ GLASS_FORWARD(GLASS_DEVICE, detail::ThisWarp, void, unstage)
 #endif
 
 #undef GLASS_FORWARD_ROUTINES
+#undef GLASS_VOID_IF_PLAIN_TRUE_IS
 #undef GLASS_FORWARD

@@ -1,8 +1,11 @@
 // gemm. The right factor is in `x` and the result in `y`.
 #include "../support/check.cuh"
 
+using glass::RowMajor;
+
 Case gemm_case(const std::string& name, Parameters given, bool transpose_a = false, bool transpose_b = false,
-               bool row_major = false) {
+               RowMajor layout = RowMajor::None) {
+  const bool row_major = layout == RowMajor::All;
   const uint32_t m = given.m, n = given.n, k = given.k;
   const auto draw = [=](Random& random) {
     return Problem{random.values(m * k), random.values(k * n), random.output(m * n, given.beta)};
@@ -12,15 +15,15 @@ Case gemm_case(const std::string& name, Parameters given, bool transpose_a = fal
         transpose_a ? transposed(from_storage(p.A, k, m, row_major)) : from_storage(p.A, m, k, row_major);
     const Dense B =
         transpose_b ? transposed(from_storage(p.x, n, k, row_major)) : from_storage(p.x, k, n, row_major);
-    update(p.y, kAlpha, transposed(A * B, row_major), given.beta);
+    update(p.y, kAlpha, transposed(A * B, layout != RowMajor::None), given.beta);
   };
   return {name + format(" %u x %u x %u, beta %g, transpose %d %d, row_major %d", m, n, k, given.beta,
-                        transpose_a, transpose_b, row_major),
+                        transpose_a, transpose_b, int(layout)),
           given, draw, reference};
 }
 
 // The compile-time form passes its flags to the run-time one, so this covers both.
-template <class Team, class T, bool TRANSPOSE_A, bool TRANSPOSE_B, bool ROW_MAJOR>
+template <class Team, class T, bool TRANSPOSE_A, bool TRANSPOSE_B, RowMajor ROW_MAJOR>
 void check_layout() {
   for (const double beta : {kBeta, 0.0}) {
     check<Team, T>(
@@ -32,17 +35,21 @@ void check_layout() {
 
 template <class Team, class T>
 void check_flags() {
-  check_layout<Team, T, false, false, false>();
-  check_layout<Team, T, false, false, true>();
-  check_layout<Team, T, false, true, false>();
-  check_layout<Team, T, false, true, true>();
-  check_layout<Team, T, true, false, false>();
-  check_layout<Team, T, true, false, true>();
-  check_layout<Team, T, true, true, false>();
-  check_layout<Team, T, true, true, true>();
+  check_layout<Team, T, false, false, RowMajor::None>();
+  check_layout<Team, T, false, false, RowMajor::All>();
+  check_layout<Team, T, false, false, RowMajor::C>();
+  check_layout<Team, T, false, true, RowMajor::None>();
+  check_layout<Team, T, false, true, RowMajor::All>();
+  check_layout<Team, T, false, true, RowMajor::C>();
+  check_layout<Team, T, true, false, RowMajor::None>();
+  check_layout<Team, T, true, false, RowMajor::All>();
+  check_layout<Team, T, true, false, RowMajor::C>();
+  check_layout<Team, T, true, true, RowMajor::None>();
+  check_layout<Team, T, true, true, RowMajor::All>();
+  check_layout<Team, T, true, true, RowMajor::C>();
   check<Team, T>(
-      gemm_case("gemm without beta", {5, 3, 2}, true, false, true),
-      ON_TEAM { CALL(gemm, (T, true, false, true), p.m, p.n, p.k, p.alpha, p.A, p.x, p.y); });
+      gemm_case("gemm without beta", {5, 3, 2}, true, false, RowMajor::All),
+      ON_TEAM { CALL(gemm, (T, true, false, RowMajor::All), p.m, p.n, p.k, p.alpha, p.A, p.x, p.y); });
   check<Team, T>(
       gemm_case("static gemm without beta or a trailing barrier", {5, 3, 2}, false, true), ON_TEAM {
         CALL(gemm, (T, 5, 3, 2, false, true, false, false), p.alpha, p.A, p.x, p.y);
