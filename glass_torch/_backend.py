@@ -9,6 +9,7 @@ from typing import Any, cast
 
 import torch
 from torch import Tensor
+from torch._dynamo.aot_compile_types import BundledAOTAutogradSerializableCallable
 from torch._subclasses import FakeTensor
 from torch.amp.autocast_mode import _enter_autocast, _exit_autocast
 from torch.fx import GraphModule, Node, Proxy
@@ -35,7 +36,11 @@ class _Backend:
     ) -> Callable[..., Any]:
         inductor = torch._TorchCompileInductorWrapper(mode, options, dynamic=None)
         rewrite_graph(module)
-        return inductor(module, inputs)
+        compiled = inductor(module, inputs)
+        # aot_compile sets this, and wraps the result itself only for PyTorch's own backends.
+        if torch._functorch.config.force_autograd_cache:
+            return BundledAOTAutogradSerializableCallable(compiled)
+        return compiled
 
     def reset(self) -> None:
         """``torch.compiler.reset()`` frees CUDA graphs through this."""

@@ -1,11 +1,16 @@
 """Makes the package known to Dynamo and to Inductor when they are imported, without importing either."""
 
+import functools
+from typing import Any
+
+from glass_torch import _library
 from glass_torch._import_hooks import after_import
 
 
 def register_when_imported() -> None:
     after_import("torch._dynamo.backends.registry", _register_backend)
     after_import("torch._dynamo.eval_frame", _keep_switches_uncompiled)
+    after_import("torch._inductor.codecache", _key_caches_on_our_code)
     after_import("torch._inductor.lowering", _register_fusion)
 
 
@@ -29,6 +34,24 @@ def _keep_switches_uncompiled() -> None:
 
     for switch in accelerate.__enter__, accelerate.__exit__, _step_through:
         skip_code(switch.__code__)
+
+
+def _key_caches_on_our_code() -> None:
+    """Inductor and AOTAutograd know an operator by name, and would replay an old lowering or derivative.
+
+    Both caches hash this object's attributes. A setting would be lost when a user assigns it, and newer
+    PyTorch keeps settings for each thread.
+    """
+    from torch._inductor.codecache import FxGraphHashDetails
+
+    initialise, digest = FxGraphHashDetails.__init__, _library.digest()
+
+    @functools.wraps(initialise)
+    def initialise_with_digest(self: Any, *args: Any, **kwargs: Any) -> None:
+        initialise(self, *args, **kwargs)
+        self.glass_torch = digest
+
+    FxGraphHashDetails.__init__ = initialise_with_digest  # type: ignore[method-assign]
 
 
 def _register_fusion() -> None:

@@ -4,6 +4,7 @@ These decompositions are in Inductor's own table, so ``torch.export`` keeps the 
 autograd, and therefore to the operators of a backward pass as well.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +12,7 @@ import torch
 from torch import Tensor
 
 from glass_torch._fusion_policy import fuses, fuses_copy
+from glass_torch._symbolic_scalars import is_symbolic, operators_with_scalars, pass_as_tensors
 
 _glass = torch.ops.glass
 
@@ -29,8 +31,12 @@ def _widened(operand: Tensor) -> Tensor:
 
 
 def _finish(product: Tensor, addend: Tensor | None, alpha: float, beta: float, dtype: torch.dtype) -> Tensor:
-    result = product if alpha == 1 else alpha * product
-    if addend is not None and beta == 0:
+    # Comparing a symbolic number would pin it.
+    result = product if not is_symbolic(alpha) and alpha == 1 else product * alpha
+    if addend is not None and is_symbolic(beta):
+        factor = result.new_ones(()) * beta
+        result = result + torch.where(factor == 0, 0, factor * _widened(addend))
+    elif addend is not None and beta == 0:
         result = torch.broadcast_tensors(result, addend)[0]
     elif addend is not None:
         result = result.add(_widened(addend), alpha=beta)
@@ -105,11 +111,16 @@ DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
 }
 
 
+def _decompose(operator: Any, *args: Any, **kwargs: Any) -> Any:
+    lowered = DECOMPOSITIONS[operator](*args, **kwargs) if operator in DECOMPOSITIONS else NotImplemented
+    return pass_as_tensors(operator, args, kwargs) if lowered is NotImplemented else lowered
+
+
 def register() -> None:
     from torch._inductor import decomposition, lowering
 
-    decomposition.decompositions.update(DECOMPOSITIONS)
-    decomposition.fast_random_decomps.cache_clear()
-    # For the calls that a decomposition declines. Inductor makes its own only where there is none.
-    for operator in DECOMPOSITIONS:
+    for operator in {*DECOMPOSITIONS, *operators_with_scalars()}:
+        decomposition.decompositions[operator] = functools.partial(_decompose, operator)
+        # For the calls that a decomposition declines. Inductor makes its own only where there is none.
         lowering.make_fallback(operator, lowering.constrain_to_fake_tensors, override_decomp=True)
+    decomposition.fast_random_decomps.cache_clear()

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import hashlib
 import json
 from dataclasses import dataclass
 from pathlib import Path
@@ -67,6 +68,14 @@ def exports() -> ctypes.CDLL:
     """The library's plain C functions."""
     load()
     return ctypes.CDLL(str(_BINARY))
+
+
+def digest() -> str:
+    """A hash of the package's code, compiled and Python."""
+    code = hashlib.sha256()
+    for path in _BINARY, *sorted(_PACKAGE.rglob("*.py")):
+        code.update(path.read_bytes())
+    return code.hexdigest()
 
 
 def _check_pytorch(info: BuildInfo, torch_version: str, torch_cuda_version: str | None) -> None:

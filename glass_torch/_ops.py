@@ -7,12 +7,14 @@ gradient is zero.
 
 ``*`` stands for batch dimensions, which broadcast as in :func:`torch.matmul`. Operands may have any strides
 and share one dtype: float32, float64, float16 or bfloat16. Results are contiguous. Every function is
-differentiable to any order, in reverse and forward mode. ``alpha`` and ``beta`` are Python numbers, and
-:func:`torch.compile` compiles again for each new value.
+differentiable to any order, in reverse and forward mode. ``alpha`` and ``beta`` are Python numbers.
 """
+
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.utils import _pytree
 
 from glass_torch import _library
 
@@ -39,8 +41,31 @@ _cholesky_ex = torch.ops.glass.cholesky_ex.default
 _cholesky_solve = torch.ops.glass.cholesky_solve.default
 _solve_spd = torch.ops.glass.solve_spd.default
 
+# A compiler must keep the call for its error, even if nothing uses the factor.
+torch.fx.node.has_side_effect(_cholesky)
+torch.fx.node.has_side_effect(torch.ops.glass.cholesky)
+
 # Compared by identity, so that a tensor which holds 1 is still refused.
 _ONE = 1
+
+
+class _Factorisation(NamedTuple):
+    L: Tensor
+    info: Tensor
+
+
+# An exported program that returns one stores this name.
+_pytree._register_namedtuple(_Factorisation, serialized_type_name="glass_torch.cholesky_ex")
+
+
+def _refuse_tensors(operator: str, alpha: object, beta: object = None) -> None:
+    """PyTorch's own message would only print the schema."""
+    if isinstance(alpha, Tensor) or isinstance(beta, Tensor):
+        name = "alpha" if isinstance(alpha, Tensor) else "beta"
+        raise RuntimeError(
+            f"glass::{operator}: expected a value of type 'number' for argument '{name}', but got a tensor; "
+            f"use {name}.item(), or to keep it on the device or train it, multiply an operand by it"
+        )
 
 
 def transpose(A: Tensor) -> Tensor:
@@ -70,6 +95,7 @@ def gemv(
     """
     if alpha is beta is _ONE and not transpose:
         return _gemv(A, x, y)
+    _refuse_tensors("gemv", alpha, beta)
     return _gemv(A, x, y, alpha=alpha, beta=beta, transpose=transpose)
 
 
@@ -79,6 +105,7 @@ def gemv_(
     """Overwrites ``y`` with the result of :func:`gemv`, and returns it."""
     if alpha is beta is _ONE and not transpose:
         return _gemv_(y, A, x)
+    _refuse_tensors("gemv_", alpha, beta)
     return _gemv_(y, A, x, alpha=alpha, beta=beta, transpose=transpose)
 
 
@@ -90,11 +117,13 @@ def ger(A: Tensor | None, x: Tensor, y: Tensor, *, alpha: float = 1) -> Tensor:
         x: ``(*, m)``.
         y: ``(*, n)``.
     """
+    _refuse_tensors("ger", alpha)
     return _ger(A, x, y, alpha=alpha)
 
 
 def ger_(A: Tensor, x: Tensor, y: Tensor, *, alpha: float = 1) -> Tensor:
     """Overwrites ``A`` with the result of :func:`ger`, and returns it."""
+    _refuse_tensors("ger_", alpha)
     return _ger_(A, x, y, alpha=alpha)
 
 
@@ -186,6 +215,7 @@ def gemv_segmented(
         beta: ``None`` overwrites the run.
         accumulate: Every segment adds to ``y``, and runs may overlap. Excludes ``beta``.
     """
+    _refuse_tensors("gemv_segmented", alpha, beta)
     return _gemv_segmented(
         A, x, y, a_offsets, x_offsets, y_offsets, s, s_offsets, s_scale,
         m=m, n=n, ld=ld, row_major=row_major, transpose=transpose,
@@ -218,6 +248,7 @@ def gemv_segmented_(
     ``x`` and ``y`` may be one buffer as long as no element is both read as ``x`` and written, which is how
     a tree is walked level by level.
     """
+    _refuse_tensors("gemv_segmented_", alpha, beta)
     return _gemv_segmented_(
         y, A, x, a_offsets, x_offsets, y_offsets, s, s_offsets, s_scale,
         m=m, n=n, ld=ld, row_major=row_major, transpose=transpose,
@@ -250,6 +281,7 @@ def gemv_indexed(
         out_rows: The rows of ``out``; ``S`` when there is no ``y_index``. With a ``y_index``, one of ``y``
             and ``out_rows`` is required, so that nothing waits for the GPU.
     """
+    _refuse_tensors("gemv_indexed", alpha)
     return _gemv_indexed(
         A, x, a_index, x_index, y_index, y, out_rows=out_rows, alpha=alpha, transpose=transpose
     )
@@ -265,6 +297,7 @@ def matmul(A: Tensor, B: Tensor, C: Tensor | None = None, *, alpha: float = 1, b
     """
     if alpha is beta is _ONE:
         return _matmul(A, B, C)
+    _refuse_tensors("matmul", alpha, beta)
     return _matmul(A, B, C, alpha=alpha, beta=beta)
 
 
@@ -303,14 +336,14 @@ def cholesky(A: Tensor, *, upper: bool = False) -> Tensor:
     return _cholesky(A, upper=upper)
 
 
-def cholesky_ex(A: Tensor, *, upper: bool = False) -> tuple[Tensor, Tensor]:
+def cholesky_ex(A: Tensor, *, upper: bool = False) -> _Factorisation:
     """Like :func:`cholesky`, but reports failure in a tensor, and so never waits for the GPU.
 
     Returns:
-        The factor, and ``info``: int32 of the batch's shape, 0 where the factorisation succeeded and
-        otherwise the order of the first leading minor that is not positive-definite.
+        A named tuple ``(L, info)``. ``info`` is int32 of the batch's shape: 0 where the factorisation
+        succeeded, and otherwise the order of the first leading minor that is not positive-definite.
     """
-    return _cholesky_ex(A, upper=upper)
+    return _Factorisation(*_cholesky_ex(A, upper=upper))
 
 
 def cholesky_solve(B: Tensor, L: Tensor, *, upper: bool = False) -> Tensor:

@@ -1,10 +1,11 @@
 """Validates the offsets of ``gemv_segmented`` on the host."""
 
-import bisect
 from collections.abc import Iterator
 
 import torch
 from torch import Tensor
+
+_glass = torch.ops.glass
 
 # A bad segment's number, and what is wrong with it.
 _Fault = tuple[int, str]
@@ -38,8 +39,8 @@ def check_segments(
     The buffers' values are not read, and ``alpha`` and ``beta`` play no part.
 
     Args:
-        in_place: Check for :func:`gemv_segmented_`: if ``x`` and ``y`` are one buffer, no element may be both
-            read as ``x`` and written.
+        in_place: Check for :func:`gemv_segmented_`: no element may be both read as ``x`` and written,
+            in any item of the batch, and ``y`` may overlap neither itself nor another operand.
 
     Raises:
         ValueError: Names the first bad segment, or the argument that is malformed.
@@ -69,11 +70,17 @@ def check_segments(
     # Only segments inside their buffers are compared with each other, so no arithmetic can overflow.
     in_bounds = min(faults)[0] if faults else len(a_offsets)
     reads, writes = starts["x"][:in_bounds], starts["y"][:in_bounds]
-    if in_bounds > 0 and y_length > 0:
-        if not accumulate:
-            faults += _written_twice(writes, y_length)
-        if in_place and x_length > 0 and (shift := _shift_within_one_buffer(x, y)) is not None:
-            faults += _read_and_written(reads + shift, x_length, writes, y_length)
+    try:
+        for name, tensor in {"A": A, "s": s, "s_scale": s_scale}.items():
+            if in_place and tensor is not None:
+                _glass._check_in_place_target(y, tensor, name)
+        if in_bounds > 0 and y_length > 0:
+            if not accumulate:
+                faults += _written_twice(writes, y_length)
+            if in_place and x_length > 0:
+                faults += _read_and_written(x, y, reads, writes, x_length, y_length)
+    except RuntimeError as error:
+        raise ValueError(f"check_segments: {error}") from None
     if faults:
         segment, fault = min(faults)
         raise ValueError(f"check_segments: segment {segment} {fault}")
@@ -109,47 +116,28 @@ def _check_form(name: str, buffer: Tensor, offsets: Tensor, segments: int) -> No
         )
 
 
-def _first(mask: Tensor) -> int | None:
-    return int(mask.nonzero()[0]) if mask.any() else None
-
-
 def _out_of_bounds(name: str, starts: Tensor, span: int, length: int) -> Iterator[_Fault]:
     last_start = max(length - span, -1)
-    if (segment := _first((starts < 0) | (starts > last_start))) is not None:
+    if len(outside := ((starts < 0) | (starts > last_start)).nonzero()):
+        segment = int(outside[0])
         start = int(starts[segment])
         yield segment, f"addresses {name}[{start}:{start + span}], but {name} has {length} elements"
 
 
 def _written_twice(starts: Tensor, length: int) -> Iterator[_Fault]:
-    """Finds the first segment whose run overlaps that of an earlier one."""
-
-    def overlap_among_first(count: int) -> bool:
-        return bool((starts[:count].sort().values.diff() < length).any())
-
-    if not overlap_among_first(len(starts)):
-        return
-    segment = bisect.bisect_left(range(len(starts)), True, key=lambda last: overlap_among_first(last + 1))
-    start = int(starts[segment])
-    earlier = _first((starts[:segment] - start).abs() < length)
-    cure = "set accumulate=True to add them up"
-    yield segment, f"writes y[{start}:{start + length}], which overlaps the run of segment {earlier}; {cure}"
+    if overlap := _glass._find_double_write(starts, length):
+        segment, earlier = overlap
+        start = int(starts[segment])
+        cure = "set accumulate=True to add them up"
+        yield (
+            segment,
+            f"writes y[{start}:{start + length}], which overlaps the run of segment {earlier}; {cure}",
+        )
 
 
-def _shift_within_one_buffer(x: Tensor, y: Tensor) -> int | None:
-    """The index in ``y`` of the first element of ``x``, if they run along the same memory."""
-    step = y.stride(-1)
-    if x.untyped_storage().data_ptr() != y.untyped_storage().data_ptr() or x.stride(-1) != step or step == 0:
-        return None
-    shift, remainder = divmod(int(x.storage_offset() - y.storage_offset()), step)
-    return None if remainder else shift
-
-
-def _read_and_written(reads: Tensor, read_length: int, writes: Tensor, write_length: int) -> Iterator[_Fault]:
-    """Finds the first segment that reads an element which any segment writes."""
-    sorted_writes, writers = writes.sort(stable=True)
-    # The writes that touch a read are those that start in (read - write_length, read + read_length).
-    begin = torch.searchsorted(sorted_writes, reads - write_length, right=True)
-    end = torch.searchsorted(sorted_writes, reads + read_length)
-    if (segment := _first(begin < end)) is not None:
-        writer = int(writers[begin[segment]])
+def _read_and_written(
+    x: Tensor, y: Tensor, reads: Tensor, writes: Tensor, x_length: int, y_length: int
+) -> Iterator[_Fault]:
+    if overlap := _glass._find_overwritten_read(x, y, reads, writes, x_length, y_length):
+        segment, writer = overlap
         yield segment, f"reads elements of x that segment {writer} overwrites in y"

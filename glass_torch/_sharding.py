@@ -74,6 +74,7 @@ _RULES: dict[str, _Labels | Callable[[_Arguments], _Labels]] = {
     "_factor_gradient": _Labels({"L": "..", "P": ".j", "Q": ".j"}, [".."]),
     "_segmented_adjoint": _SEGMENTED,
     "_indexed_adjoint": _indexed_adjoint,
+    "_scale": _Labels({"source": ""}, [""]),
     "_snapshot": _Labels({"source": ""}, [""]),
 }
 

@@ -1,8 +1,6 @@
 """A test that takes `device` runs on the CPU, and on CUDA if possible. `-k cuda` selects the CUDA half."""
 
 import os
-import zlib
-from pathlib import Path
 
 import pytest
 import torch
@@ -13,18 +11,6 @@ os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
 os.environ.setdefault("TORCHINDUCTOR_VEC_ISA_OK", "1")
 os.environ.setdefault("AOT_INDUCTOR_COMPILE_WRAPPER_OPT_LEVEL", "O0")
 pytest.register_assert_rewrite("optable.case")
-
-
-def _use_a_compile_cache_for_this_build():
-    """PyTorch's cache knows our operators by name alone, and would replay an older build's derivatives."""
-    root = Path(__file__).parents[1]
-    library = root / "glass_torch" / "_C.so"
-    if library.exists():
-        cache = root / "build" / "compile-cache" / f"{zlib.crc32(library.read_bytes()):08x}"
-        os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(cache))
-
-
-_use_a_compile_cache_for_this_build()
 
 
 def _can_use_cuda():
@@ -70,7 +56,7 @@ def fresh_compiler():
     import quick_inductor  # noqa: F401
 
     torch.compiler.reset()
-    # Cached graphs are keyed by the forward graph, and would outlive a change to a rule in C++.
+    # A test that patches the package must not get a graph that another one compiled.
     with (
         torch._functorch.config.patch(enable_autograd_cache=False),
         torch._inductor.config.patch(fx_graph_cache=False),

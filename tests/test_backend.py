@@ -70,3 +70,22 @@ def test_multivariate_normal_through_inductor(device):
             *(torch.autograd.grad(each[0].sum(), leaves) for each in (actual, expected))
         )
         assert {"glass::_cholesky_ex_as_torch", "glass::_trsm_as_torch"} <= {e.name for e in profile.events()}
+
+
+@pytest.mark.slow
+def test_the_backend_compiles_ahead_of_time(tmp_path):
+    def product(A):
+        return torch.bmm(A, A)
+
+    A = torch.randn(2048, 3, 3)
+    with (
+        torch._dynamo.config.patch(enable_aot_compile=True),
+        torch._inductor.config.patch(fx_graph_cache=True),
+        torch._functorch.config.patch(enable_autograd_cache=True),
+    ):
+        compiled = torch.compile(product, backend="glass", fullgraph=True).aot_compile(((A,), {}))
+    compiled.save_compiled_function(tmp_path / "product")
+    with (tmp_path / "product").open("rb") as file:
+        loaded = torch.compiler.load_compiled_function(file)
+    for function in compiled, loaded:
+        torch.testing.assert_close(function(A), A @ A)

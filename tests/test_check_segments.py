@@ -4,7 +4,7 @@ import random
 import pytest
 import torch
 
-from glass_torch import check_segments
+from glass_torch import check_segments, gemv_segmented_
 
 
 def call(dtype=torch.int64, device="cpu", **changes):
@@ -114,3 +114,42 @@ def test_first_bad_segment_agrees_with_sets_of_elements():
         offsets = dict(a_offsets=[0] * 4, x_offsets=x_offsets, y_offsets=y_offsets)
         message = complaint(**call(x=buffer, y=buffer, in_place=True, **offsets))
         assert message.startswith(f"check_segments: segment {min(bad)} ") if bad else message is None
+
+
+def test_it_refuses_exactly_the_overlaps_that_the_cpu_operator_does(device):
+    generator, verdicts = random.Random(0), set()
+
+    def view():
+        strides = generator.choice([0, 1, 8, 9, 16]), generator.choice([1, 1, 2, 3])
+        return (3, 8), strides, generator.randrange(20)
+
+    for _ in range(500):
+        x, y = view(), view()
+        offsets = dict(
+            a_offsets=[0, 0], x_offsets=[generator.randrange(6), 5], y_offsets=[0, generator.randrange(7)]
+        )
+
+        def arguments(device, x=x, y=y, offsets=offsets):
+            buffer = torch.zeros(80, device=device)
+            return call(
+                device=device,
+                A=torch.zeros(6, device=device),
+                x=buffer.as_strided(*x),
+                y=buffer.as_strided(*y),
+                **offsets,
+            )
+
+        try:
+            gemv_segmented_(**arguments("cpu"))
+            is_valid = True
+        except RuntimeError:
+            is_valid = False
+        assert (complaint(**arguments(device), in_place=True) is None) == is_valid, (x, y, offsets)
+        verdicts.add(is_valid)
+    assert verdicts == {False, True}
+
+
+def test_an_overlap_across_items(device):
+    buffer = torch.zeros(6, 9, device=device)
+    assert "segment 0 reads" in complaint(**call(device=device, x=buffer[:-1], y=buffer[1:], in_place=True))
+    assert "overlaps A" in complaint(**call(device=device, A=buffer.flatten(), y=buffer[1:], in_place=True))

@@ -1,5 +1,8 @@
 """opcheck, torch.compile and torch.export."""
 
+import io
+import itertools
+
 import pytest
 import torch
 from optable import OPERATORS, WITH_TWINS
@@ -9,6 +12,8 @@ from optable.products import GEMV, MATMUL, gemv, matmul
 from optable.segments import GEMV_INDEXED, GEMV_SEGMENTED, indexed, segmented
 from optable.together import check_together, leaves, tensors_of
 from optable.triangular import TRMV
+
+import glass_torch as glass
 
 # The first is no extent or stride of a tiny sample: the compiler would take the two for one size.
 BATCHES = (101, 7, 33)
@@ -159,6 +164,45 @@ def test_inductor_keeps_the_old_values_of_an_overwritten_input(device):
     target = tensors["x"].clone()
     compiled([tensors | {"x": target}])
     check_together({case: tensors}, {case: target})
+
+
+@over("backend", ["aot_eager", "inductor"])
+@over("op", WITH_TWINS)
+def test_a_compiled_twin_takes_disjoint_views_of_one_buffer(op, backend, device):
+    """Also in a graph that was compiled for separate tensors."""
+    case = Case(op, op.tiny[0].batched(2), torch.float32, device)
+    compiled = compile_calls([op.in_place], [case.sample.flags], backend)
+    for is_one_buffer in False, True:
+        tensors = tensors_of(leaves(case))
+        flat = [tensors[name].flatten() for name in case.names]
+        pieces = [piece.clone() for piece in flat]
+        if is_one_buffer:
+            buffer, ends = torch.cat(flat), [0, *itertools.accumulate(map(len, flat))]
+            pieces = [buffer[start:end] for start, end in itertools.pairwise(ends)]
+        views = {name: piece.view_as(tensors[name]) for name, piece in zip(case.names, pieces, strict=True)}
+        check_together({case: tensors}, {case: compiled([tensors | views])[0]})
+
+
+@over("backend", ["aot_eager", "inductor", "glass"])
+def test_a_compiled_cholesky_raises_when_its_result_is_unused(backend, device):
+    def checked(A):
+        glass.cholesky(A)
+        torch.ops.glass.cholesky(A + 1)
+        return A * 2
+
+    compiled = torch.compile(checked, backend=backend, fullgraph=True)
+    for requires_grad in False, True:
+        with pytest.raises(torch.linalg.LinAlgError):
+            compiled(torch.tensor([[1.0, 3], [3, 1]], device=device, requires_grad=requires_grad))
+
+
+def test_the_named_results_of_cholesky_ex_compile_and_export(device):
+    A = 4 * torch.eye(3, device=device)
+    program = torch.export.export(Call(glass.cholesky_ex, {}), ({"A": A},))
+    torch.export.save(program, file := io.BytesIO())
+    compiled = torch.compile(glass.cholesky_ex, backend="aot_eager", fullgraph=True)
+    for result in glass.cholesky_ex(A), compiled(A), torch.export.load(file).module()({"A": A}):
+        assert torch.equal(result.L, A / 2) and result.info == 0 and isinstance(result, tuple)
 
 
 @over("op", OPERATORS)

@@ -42,7 +42,9 @@ SLIPS = {
     "floating offsets": (lambda: segmented(offsets=first.float()), "use a_offsets.long()"),
     "a mask for an index": (lambda: glass.gemv_indexed(A, x, first == 0), "use a_index.nonzero().flatten()"),
     "matrices for a flat buffer": (lambda: segmented(A[0]), "that the buffer is flat"),
-    "a tensor for alpha": (lambda: glass.gemv(A, x, alpha=ones(())), "'number' for argument 'alpha'"),
+    "a tensor for alpha": (lambda: glass.gemv(A, x, alpha=ones(())), "use alpha.item()"),
+    "a tensor for beta": (lambda: glass.matmul(L, B, B, beta=ones(())), "use beta.item()"),
+    "a tensor for ger's alpha": (lambda: glass.ger(A, y, x, alpha=ones(())), "multiply an operand by it"),
 }
 
 

@@ -4,6 +4,7 @@ import functools
 import math
 
 import numpy as np
+import pytest
 import torch
 from optable.harness import for_each, over
 
@@ -111,3 +112,23 @@ def test_residual_of_a_factor(dtype, device):
         assert_as_good(*(backward_error(extended(L), extended(L.mT), extended(matrix)) for L in factors))
 
     for_each(problems(dtype), check)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("n", [3, 6, 32, 50, 200])
+def test_a_subnormal_diagonal_is_divided_by(n, dtype, device):
+    """Some kernels multiply by the reciprocal, and this one's is infinite. Only some rows are that small."""
+    scales = torch.tensor([torch.finfo(dtype).tiny / 1024, 1, 1], dtype=dtype).repeat(n)[:n, None]
+    A = scales * (torch.eye(n, dtype=dtype) + torch.ones(n - 1, dtype=dtype).diag(-1))
+    x = torch.arange(n, dtype=dtype)
+    for batch in 1, 3000:
+        actual = glass_torch.trsv(A.to(device).repeat(batch, 1, 1), (A @ x).to(device))
+        assert torch.equal(actual.cpu(), x.expand(batch, n))
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_16_bit_solves_around_the_largest_order_on_chip(dtype, device):
+    """They are factored in float32, which takes more shared memory."""
+    for n in range(233, 241):
+        A, B = torch.eye(n, dtype=dtype, device=device).repeat(2, 1, 1), torch.ones(2, n, 3).to(device, dtype)
+        assert torch.equal(glass_torch.solve_spd(A, B), B)

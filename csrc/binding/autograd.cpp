@@ -11,8 +11,10 @@
 #endif
 
 #include <cctype>
+#include <functional>
 
 #include "binding/generic_kernels.h"
+#include "binding/rules.h"
 
 namespace glass::binding {
 namespace {
@@ -188,6 +190,22 @@ class Backward final : public autograd::Node {
   bool reads_result_ = false;
 };
 
+// Several tangents are added up, and a solver's rule, which reads its result, multiplies and then solves.
+bool has_several_steps(const Call& call, const Derivatives& tangents) {
+  const std::vector<TensorDeclaration>& operands = call.declaration->tensors;
+  return std::count_if(tangents.tensors.begin(), tangents.tensors.end(), std::mem_fn(&Tensor::defined)) > 1 ||
+         std::any_of(operands.begin(), operands.end(),
+                     std::mem_fn(&TensorDeclaration::gradient_reads_result));
+}
+
+void widen(Call& call, Derivatives& tangents) {
+  for (size_t i = 0; i < call.shapes.size(); ++i) {
+    if (call.shapes[i]) call.arguments[i] = widened(call.arguments[i].toTensor());
+    tangents.tensors[i] = widened(tangents.tensors[i]);
+  }
+  call.result = widened(call.result);
+}
+
 void set_tangent(Call call, const Tensor& result) {
   Derivatives tangents(*call.declaration);
   for (size_t i = 0; i < call.shapes.size(); ++i) {
@@ -198,6 +216,7 @@ void set_tangent(Call call, const Tensor& result) {
     if (tangents.tensors[i].defined()) call.arguments[i] = dual._fw_primal(/*level=*/0);
   }
   call.result = result;
+  if (has_several_steps(call, tangents)) widen(call, tangents);
 
   Tensor tangent = call.declaration->jvp(call, tangents);
   const auto is_the_tangent = [&](const Tensor& other) { return other.is_same(tangent); };
@@ -207,7 +226,8 @@ void set_tangent(Call call, const Tensor& result) {
     // Otherwise an in-place update of the result would change an input's tangent.
     tangent = tangent.clone();
   }
-  result._set_fw_grad(tangent.expand_symint(result.sym_sizes()), /*level=*/0, /*is_inplace_op=*/false);
+  result._set_fw_grad(tangent.to(result.scalar_type()).expand_symint(result.sym_sizes()), /*level=*/0,
+                      /*is_inplace_op=*/false);
 }
 
 class AutogradKernel final : public c10::OperatorKernel {

@@ -5,6 +5,7 @@
 #include <ATen/ops/empty_permuted.h>
 
 #include <algorithm>
+#include <limits>
 #include <numeric>
 #include <stdexcept>
 #include <typeinfo>
@@ -113,7 +114,7 @@ void check_target(const char* name, const Tensor& target, SymIntArrayRef result_
 
 double real_number(const char* name, const Scalar& value) {
   TORCH_CHECK(!value.isComplex(), name, " is complex, but must be a real number");
-  return value.toDouble();
+  return value.isSymbolic() ? std::numeric_limits<double>::quiet_NaN() : value.toDouble();
 }
 
 Operands::Operands(std::initializer_list<Operand> operands) {

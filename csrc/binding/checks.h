@@ -27,6 +27,12 @@ void check_tensor(const char* name, const Tensor& tensor, int core_rank);
 // An in-place target is neither broadcast nor resized.
 void check_target(const char* name, const Tensor& target, SymIntArrayRef result_shape);
 
+// Nor may it share an element with itself or with an input. These two are defined in in_place.cpp.
+void check_target_is_distinct(const char* name, const Tensor& target);
+void check_target_is_apart(const char* name, const Tensor& target, const char* input_name,
+                           const Tensor& input);
+
+// A symbolic value comes only with fake tensors, on which nothing is computed, so it is not looked at.
 double real_number(const char* name, const Scalar& value);
 
 // The floating-point operands of a call, of one dtype and device. Undefined ones are passed over.

@@ -14,12 +14,18 @@ namespace glass::binding {
 
 class Call;
 class Derivatives;
+struct Samples;
 
 // Rules are written with operators that have rules themselves, and so differentiate to any order. Only an
-// operator's first result has a derivative. A gradient may be left with the result's batch, for autograd to
-// sum, and a tangent with a smaller one; an undefined tensor is zero.
+// operator's first result has a derivative. A gradient may be left with the result's batch and in float32,
+// for autograd to sum and round, and a tangent with a smaller batch; an undefined tensor is zero. A jvp of
+// several steps is given its 16-bit tensors in float32, so that it rounds once.
 using Vjp = void (*)(const Call& call, const Tensor& grad, Derivatives& gradients);
 using Jvp = Tensor (*)(const Call& call, const Derivatives& tangents);
+
+// Rewrites a call that vmap maps over index lists as one call with every sample's segments. Returns the
+// result's dimension, from the end, along which the samples' results then lie end to end.
+using JoinSamples = int64_t (*)(Samples& samples);
 
 // Some of an operator's tensor arguments, by position.
 using TensorSet = std::bitset<16>;
@@ -37,6 +43,7 @@ struct Declaration {
   std::vector<TensorDeclaration> tensors;  // these are the first arguments
   Vjp vjp = nullptr;
   Jvp jvp = nullptr;
+  JoinSamples join_samples = nullptr;
 
   size_t position(std::string_view argument) const;
 };
@@ -51,7 +58,8 @@ class Call {
   SymIntArrayRef shape(std::string_view name) const { return shapes[declaration->position(name)].value(); }
   bool flag(std::string_view name) const { return argument(name).toBool(); }
   int64_t integer(std::string_view name) const { return argument(name).toInt(); }
-  double number(std::string_view name) const { return argument(name).toScalar().toDouble(); }
+  // It may be symbolic. A rule passes it on, because looking at its value would pin it in a graph.
+  Scalar number(std::string_view name) const { return argument(name).toScalar(); }
 
   const Declaration* declaration = nullptr;
   c10::SmallVector<c10::IValue, 8> arguments;
@@ -60,6 +68,17 @@ class Call {
 
  private:
   const c10::IValue& argument(std::string_view name) const { return arguments[declaration->position(name)]; }
+};
+
+// A call under vmap. A mapped tensor has the samples along its first dimension.
+struct Samples {
+  Call call;
+  TensorSet mapped;
+  SymInt count;
+  SymDimVector result_shape;  // of one sample
+
+  bool is_mapped(std::string_view name) const { return mapped[call.declaration->position(name)]; }
+  c10::IValue& operator[](std::string_view name) { return call.arguments[call.declaration->position(name)]; }
 };
 
 // The gradient or tangent of each tensor argument, by name.

@@ -26,6 +26,10 @@ torch::CppFunction autocast_kernel(c10::DeviceType device, Autocast policy);
 torch::CppFunction in_place_kernel(const Declaration& functional, InPlaceDeclaration twin);
 torch::CppFunction version_bump_kernel();
 
+// Does nothing unless the operator has a Scalar argument.
+void define_with_tensor_scalars(torch::Library& library, const c10::FunctionSchema& schema,
+                                const std::string& qualified_name);
+
 inline bool holds_tensor(const c10::IValue& value) { return value.isTensor() && value.toTensor().defined(); }
 
 }  // namespace glass::binding

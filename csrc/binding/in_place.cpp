@@ -6,8 +6,7 @@
 #include <ATen/functorch/BatchedTensorImpl.h>
 #include <ATen/functorch/TensorWrapper.h>
 #include <c10/core/GradMode.h>
-
-#include <mutex>
+#include <c10/core/impl/TorchDispatchModeTLS.h>
 
 #include "binding/operator.h"
 #include "binding/rules.h"
@@ -74,13 +73,12 @@ Tensor snapshot_jvp(const Call& /*call*/, const Derivatives& tangents) {
 class InPlaceKernel final : public c10::OperatorKernel {
  public:
   InPlaceKernel(const Declaration& functional, InPlaceDeclaration twin)
-      : functional_(functional), twin_(std::move(twin)) {}
+      : functional_(functional),
+        twin_(std::move(twin)),
+        functional_op_(c10::Dispatcher::singleton().findSchemaOrThrow(functional_.name.c_str(), "")),
+        writer_op_(c10::Dispatcher::singleton().findSchemaOrThrow(twin_.writer_name.c_str(), "")) {}
 
   void operator()(const c10::OperatorHandle& /*op*/, c10::DispatchKeySet /*keys*/, Stack* stack) {
-    std::call_once(found_operators_, [this] {
-      functional_op_ = c10::Dispatcher::singleton().findSchemaOrThrow(functional_.name.c_str(), "");
-      writer_op_ = c10::Dispatcher::singleton().findSchemaOrThrow(twin_.writer_name.c_str(), "");
-    });
     const c10::ArrayRef<c10::IValue> arguments = torch::jit::last(*stack, twin_.positions.size());
     Tensor target = arguments.front().toTensor();
     // The writer must stay out of graphs: Inductor drops the clone in `gemv_(x.clone(), A, x)` and may then
@@ -93,7 +91,7 @@ class InPlaceKernel final : public c10::OperatorKernel {
       check_overlap(arguments);
       if (std::all_of(arguments.begin(), arguments.end(), is_plain_argument)) {
         const at::AutoDispatchBelowAutograd below_autograd;
-        writer_op_->callBoxed(stack);
+        writer_op_.callBoxed(stack);
       } else {
         compute_and_copy(arguments);
         torch::jit::drop(*stack, arguments.size());
@@ -109,25 +107,31 @@ class InPlaceKernel final : public c10::OperatorKernel {
     return functional_.argument_names[twin_.positions[argument]].c_str();
   }
 
-  // Symbolic strides go unchecked. They only reach compute_and_copy, which reads everything before it writes.
   void check_overlap(c10::ArrayRef<c10::IValue> arguments) const {
-    const Tensor& target = unwrapped(arguments.front().toTensor());
-    if (!has_concrete_strides(target)) return;
-    TORCH_CHECK(target.is_non_overlapping_and_dense() || !overlaps_itself(footprint_at(0, target)),
-                name_of(0), " is overwritten, but overlaps itself (shape ", target.sizes(), ", strides ",
-                target.strides(), "); use ", name_of(0), ".clone()");
+    const Tensor& target = arguments.front().toTensor();
+    check_target_is_distinct(name_of(0), target);
     for (size_t i = 1; i < arguments.size(); ++i) {
-      if (!holds_tensor(arguments[i]) || twin_.may_overlap_target[twin_.positions[i]]) continue;
-      const Tensor& input = unwrapped(arguments[i].toTensor());
-      TORCH_CHECK(!has_concrete_strides(input) || !share_elements(target, input), name_of(0),
-                  " is overwritten, but overlaps ", name_of(i), " in memory; use ", name_of(i), ".clone()");
+      if (holds_tensor(arguments[i]) && !twin_.may_overlap_target[twin_.positions[i]])
+        check_target_is_apart(name_of(0), target, name_of(i), arguments[i].toTensor());
     }
   }
 
-  bool may_be_saved(size_t position) const {
-    const auto reads_it = [&](const TensorDeclaration& tensor) { return tensor.gradient_reads[position]; };
-    return c10::GradMode::is_enabled() &&
-           std::any_of(functional_.tensors.begin(), functional_.tensors.end(), reads_it);
+  // Backward needs an input's old values, and would refuse even a disjoint view once the version is bumped.
+  bool needs_snapshot(c10::ArrayRef<c10::IValue> arguments, size_t i) const {
+    if (!holds_tensor(arguments[i]) || !c10::GradMode::is_enabled()) return false;
+    const Tensor &target = unwrapped(arguments.front().toTensor()),
+                 &input = unwrapped(arguments[i].toTensor());
+    // A graph's inputs may turn out to be views of one buffer, which tracing neither shows nor guards
+    // against.
+    const bool is_traced = input.is_floating_point() && c10::impl::TorchDispatchModeTLS::get_mode(
+                                                            c10::impl::TorchDispatchModeKey::FUNCTIONAL);
+    const bool is_shared = share_storage(target, input);
+    for (size_t other = 0; other < arguments.size() && (is_shared || is_traced); ++other) {
+      if (holds_tensor(arguments[other]) && (is_shared || arguments[other].toTensor().requires_grad()) &&
+          functional_.tensors[twin_.positions[other]].gradient_reads[twin_.positions[i]])
+        return true;
+    }
+    return false;
   }
 
   void compute_and_copy(c10::ArrayRef<c10::IValue> arguments) const {
@@ -136,13 +140,10 @@ class InPlaceKernel final : public c10::OperatorKernel {
     const Tensor& target = arguments.front().toTensor();
     Stack call(arguments.size());
     for (size_t i = 0; i < arguments.size(); ++i) {
-      const size_t position = twin_.positions[i];
-      // Backward needs the old values, and would refuse even a disjoint view once the version is bumped.
-      const bool needs_copy = holds_tensor(arguments[i]) && may_be_saved(position) &&
-                              share_storage(unwrapped(target), unwrapped(arguments[i].toTensor()));
-      call[position] = needs_copy ? c10::IValue(snapshot(arguments[i].toTensor())) : arguments[i];
+      call[twin_.positions[i]] =
+          needs_snapshot(arguments, i) ? c10::IValue(snapshot(arguments[i].toTensor())) : arguments[i];
     }
-    functional_op_->callBoxed(call);
+    functional_op_.callBoxed(call);
     const Tensor& result = call.front().toTensor();
     check_target(name_of(0), target, result.sym_sizes());
     target.copy_(result);
@@ -150,8 +151,7 @@ class InPlaceKernel final : public c10::OperatorKernel {
 
   const Declaration& functional_;
   InPlaceDeclaration twin_;
-  std::once_flag found_operators_;
-  std::optional<c10::OperatorHandle> functional_op_, writer_op_;
+  c10::OperatorHandle functional_op_, writer_op_;
 };
 
 void write_and_bump_version(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack) {
@@ -164,6 +164,22 @@ void write_and_bump_version(const c10::OperatorHandle& op, c10::DispatchKeySet k
 }
 
 }  // namespace
+
+// Symbolic strides go unchecked. They only reach compute_and_copy, which reads everything before it writes.
+void check_target_is_distinct(const char* name, const Tensor& wrapped) {
+  const Tensor& target = unwrapped(wrapped);
+  TORCH_CHECK(!has_concrete_strides(target) || target.is_non_overlapping_and_dense() ||
+                  !overlaps_itself(footprint_at(0, target)),
+              name, " is overwritten, but overlaps itself (shape ", target.sizes(), ", strides ",
+              target.strides(), "); use ", name, ".clone()");
+}
+
+void check_target_is_apart(const char* name, const Tensor& target, const char* input_name,
+                           const Tensor& input) {
+  const Tensor &written = unwrapped(target), &read = unwrapped(input);
+  TORCH_CHECK(!has_concrete_strides(written) || !has_concrete_strides(read) || !share_elements(written, read),
+              name, " is overwritten, but overlaps ", input_name, " in memory; use ", input_name, ".clone()");
+}
 
 torch::CppFunction in_place_kernel(const Declaration& functional, InPlaceDeclaration twin) {
   return torch::CppFunction::makeFromBoxedFunctor(

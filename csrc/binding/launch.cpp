@@ -29,14 +29,18 @@ class TorchCudaContext final : public CudaContext {
   std::vector<c10::DataPtr> blocks_;
 };
 
+const DeviceLimits& limits_of(c10::Device device) {
+  const c10::cuda::CUDAGuard guard(device);
+  return cuda_device_limits(device.index());
+}
+
 }  // namespace
 
 bool uses_cuda_backend(c10::Device device) { return device.is_cuda(); }
 
-int shared_bytes_per_block(c10::Device device) {
-  const c10::cuda::CUDAGuard guard(device);
-  return cuda_device_limits(device.index()).shared_bytes_per_block;
-}
+int shared_bytes_per_block(c10::Device device) { return limits_of(device).shared_bytes_per_block; }
+
+int cuda_architecture(c10::Device device) { return limits_of(device).architecture; }
 
 void with_cuda_context(c10::Device device, c10::function_ref<void(CudaContext&)> body) {
   const c10::cuda::CUDAGuard guard(device);
@@ -49,6 +53,8 @@ void with_cuda_context(c10::Device device, c10::function_ref<void(CudaContext&)>
 bool uses_cuda_backend(c10::Device /*device*/) { return false; }
 
 int shared_bytes_per_block(c10::Device /*device*/) { return 0; }
+
+int cuda_architecture(c10::Device /*device*/) { return 0; }
 
 #endif
 

@@ -13,6 +13,7 @@ bool uses_cuda_backend(c10::Device device);
 
 // For a device for which uses_cuda_backend holds.
 int shared_bytes_per_block(c10::Device device);
+int cuda_architecture(c10::Device device);
 
 #ifdef GLASS_WITH_CUDA
 // Calls `body` with `device` current, on its current stream.

@@ -40,6 +40,7 @@ Declaration& Operator::define(torch::Library& library, const char* schema, std::
     }
     declaration.argument_names.push_back(argument.name());
   }
+  define_with_tensor_scalars(library, parsed, declaration.name);
   return declaration;
 }
 
@@ -60,7 +61,8 @@ Operator& Operator::operand(std::string_view name, int core_rank, Names gradient
   return *this;
 }
 
-Operator& Operator::index_lists(Names names) {
+Operator& Operator::index_lists(Names names, JoinSamples join_samples) {
+  declaration_.join_samples = join_samples;
   for (const std::string_view name : names) {
     const size_t position = declaration_.position(name);
     declaration_.tensors.at(position).is_index_list = true;
@@ -97,17 +99,17 @@ std::string Operator::define_in_place(const char* schema, Names may_overlap_targ
     twin.may_overlap_target.set(declaration_.position(name));
   }
 
+  const std::string_view text = schema;
+  const std::string writer_schema = c10::str("_", text.substr(0, text.rfind("->")), "-> ()");
+  library_.def(writer_schema.c_str(), {at::Tag::pt2_compliant_tag});
+  implement(twin.writer_name, Key::ADInplaceOrView, version_bump_kernel());
+
   library_.def(schema, {at::Tag::pt2_compliant_tag});
   // vmap and functionalize have fallbacks that would get the call before it is decomposed.
   for (const Key key :
        {Key::CompositeImplicitAutograd, Key::FuncTorchBatchedDecomposition, Key::Functionalize}) {
     implement(twin.name, key, in_place_kernel(declaration_, twin));
   }
-
-  const std::string_view text = schema;
-  const std::string writer_schema = c10::str("_", text.substr(0, text.rfind("->")), "-> ()");
-  library_.def(writer_schema.c_str(), {at::Tag::pt2_compliant_tag});
-  implement(twin.writer_name, Key::ADInplaceOrView, version_bump_kernel());
   return twin.writer_name;
 }
 

@@ -30,7 +30,7 @@ class Operator {
   // A floating-point tensor with batch dimensions. Backward keeps only what the wanted gradients read.
   Operator& operand(std::string_view name, int core_rank, Names gradient_reads = {});
   // 1-D integer tensors that the whole batch shares.
-  Operator& index_lists(Names names);
+  Operator& index_lists(Names names, JoinSamples join_samples);
   Operator& derivatives(Vjp vjp, Jvp jvp);
   Operator& autocast(Autocast policy);
 

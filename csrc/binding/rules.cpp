@@ -1,13 +1,14 @@
 #define TORCH_ASSERT_ONLY_METHOD_OPERATORS
 #include "binding/rules.h"
 
-#include <ATen/ExpandUtils.h>
 #include <ATen/TensorSubclassLikeUtils.h>
 #include <c10/core/GradMode.h>
 
 #include <algorithm>
 
 #include "binding/launch.h"
+#include "binding/matrices.h"
+#include "binding/operator.h"
 
 namespace glass::binding {
 namespace {
@@ -15,6 +16,32 @@ namespace {
 // `dim` counts from the innermost.
 bool broadcasts_along(SymIntArrayRef batch, size_t dim) {
   return dim >= batch.size() || is_one(batch[batch.size() - 1 - dim]);
+}
+
+bool is_constant(const Scalar& number, double value) {
+  return !number.isSymbolic() && number.toDouble() == value;
+}
+
+// beta * source, but zero if beta is. It is an operator so that a graph can decide that as it runs.
+Tensor scale(const Tensor& source, const Scalar& beta) {
+  if (!beta.isSymbolic() && !is_constant(beta, 0)) return is_constant(beta, 1) ? source : source.mul(beta);
+  static const Dispatched op("glass::_scale");
+  return op(source, beta);
+}
+
+Tensor scale_kernel(const Tensor& source, const Scalar& beta) {
+  const double factor = real_number("beta", beta);
+  Tensor result = new_result(source.sym_sizes(), source);
+  if (!has_elements(result)) return result;
+  return factor == 0 ? result.zero_() : result.copy_(source).mul_(factor);
+}
+
+void scale_vjp(const Call& call, const Tensor& grad, Derivatives& gradients) {
+  gradients["source"] = scale(grad, call.number("beta"));
+}
+
+Tensor scale_jvp(const Call& call, const Derivatives& tangents) {
+  return scale(tangents["source"], call.number("beta"));
 }
 
 }  // namespace
@@ -38,14 +65,34 @@ Tensor view_as_shape(Tensor product, SymIntArrayRef shape) {
   return has_shape ? product : product.expand_symint(shape);
 }
 
-Tensor addend_gradient(const Tensor& grad, double beta, SymIntArrayRef shape) {
-  if (beta == 0) return grad.new_zeros_symint(shape);
-  return addend_tangent(at::sum_to(grad, shape), beta);
+Tensor sum_unrounded(const Tensor& grad, SymIntArrayRef shape) {
+  const int64_t leading = grad.dim() - static_cast<int64_t>(shape.size());
+  c10::DimVector summed;
+  for (int64_t dim = 0; dim < grad.dim(); ++dim) {
+    if (dim < leading || (is_one(shape[dim - leading]) && !is_one(grad.sym_size(dim)))) summed.push_back(dim);
+  }
+  return summed.empty() ? grad : view_as_shape(grad.sum(summed, /*keepdim=*/true, compute_type(grad)), shape);
 }
 
-Tensor addend_tangent(const Tensor& tangent, double beta) {
-  if (!tangent.defined() || beta == 0) return {};
-  return beta == 1 ? tangent : tangent.mul(beta);
+Tensor addend_gradient(const Tensor& grad, const Scalar& beta, SymIntArrayRef shape) {
+  const bool is_recorded = c10::GradMode::is_enabled() && grad.requires_grad();
+  if (is_constant(beta, 0) && !is_recorded) return grad.new_zeros_symint(shape);
+  return scale(sum_unrounded(grad, shape), beta);
+}
+
+Tensor addend_tangent(const Tensor& tangent, const Scalar& beta) {
+  return !tangent.defined() || is_constant(beta, 0) ? Tensor() : scale(tangent, beta);
+}
+
+Tensor widened(const Tensor& tensor) {
+  if (!tensor.defined() || !at::isReducedFloatingType(tensor.scalar_type())) return tensor;
+  // The gradient of a slice would go to the first item alone.
+  if (!is_plain(tensor)) return tensor.to(at::kFloat);
+  Tensor distinct = tensor;
+  for (int64_t dim = 0; dim < tensor.dim(); ++dim) {
+    if (tensor.stride(dim) == 0) distinct = distinct.slice(dim, 0, 1);
+  }
+  return distinct.to(at::kFloat).expand_as(tensor);
 }
 
 bool is_plain(const Tensor& tensor) {
@@ -67,6 +114,12 @@ bool suits_cuda_kernel(const Tensor& grad, const Tensor& first, const Tensor& se
 Tensor add_tangents(const Tensor& a, const Tensor& b) {
   if (!a.defined()) return b;
   return b.defined() ? a.add(b) : a;
+}
+
+TORCH_LIBRARY_FRAGMENT(glass, library) {
+  Operator(library, "_scale(Tensor source, *, Scalar beta) -> Tensor", scale_kernel)
+      .operand("source", kScalar)
+      .derivatives(scale_vjp, scale_jvp);
 }
 
 }  // namespace glass::binding

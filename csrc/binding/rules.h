@@ -12,9 +12,16 @@ SummedDims dims_to_sum(SymIntArrayRef target, SymIntArrayRef first, SymIntArrayR
 // Views a product that is already summed as `shape`: leading dimensions of size 1 go, and others may expand.
 Tensor view_as_shape(Tensor product, SymIntArrayRef shape);
 
+// Sums over the batch down to `shape`. A 16-bit sum stays in float32, because a rule that goes on to scale it
+// may bring it back into range. Autograd rounds the gradient in the end.
+Tensor sum_unrounded(const Tensor& grad, SymIntArrayRef shape);
+
 // The derivatives of a term `beta * addend`. With beta == 0 it is not read, so not even a NaN gets through.
-Tensor addend_gradient(const Tensor& grad, double beta, SymIntArrayRef shape);
-Tensor addend_tangent(const Tensor& tangent, double beta);
+Tensor addend_gradient(const Tensor& grad, const Scalar& beta, SymIntArrayRef shape);
+Tensor addend_tangent(const Tensor& tangent, const Scalar& beta);
+
+// A 16-bit tensor in float32, without copying what it broadcasts. Any other tensor, even undefined, as it is.
+Tensor widened(const Tensor& tensor);
 
 // Whether a kernel may be given this tensor's memory with no operator between: nothing records, traces or
 // wraps it.

@@ -2,7 +2,7 @@
 #define TORCH_ASSERT_ONLY_METHOD_OPERATORS
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/functorch/PlumbingHelper.h>
-#include <ATen/ops/stack.h>
+#include <ATen/ops/empty.h>
 
 #include "binding/generic_kernels.h"
 
@@ -30,13 +30,10 @@ class VmapKernel final : public c10::OperatorKernel {
       maps_index_list |= mapped[i] && declaration_.tensors[i].is_index_list;
     }
     if (mapped.none()) return op.callBoxed(stack);
+    if (maps_index_list) return call_joined(op, *stack, mapped, level, layer->batchSize());
 
     unwrap(arguments, mapped, level);
-    if (maps_index_list) {
-      call_for_each_sample(op, *stack, mapped, layer->batchSize().guard_int(__FILE__, __LINE__));
-    } else {
-      op.callBoxed(stack);
-    }
+    op.callBoxed(stack);
     for (size_t i = stack->size() - op.schema().returns().size(); i < stack->size(); ++i) {
       (*stack)[i] = functorch::makeBatched((*stack)[i].toTensor(), std::optional<int64_t>(0), level);
     }
@@ -70,22 +67,37 @@ class VmapKernel final : public c10::OperatorKernel {
     }
   }
 
-  // One index list serves a whole launch, so samples with lists of their own take a launch each.
-  void call_for_each_sample(const c10::OperatorHandle& op, Stack& stack, TensorSet mapped,
-                            int64_t count) const {
-    TORCH_CHECK(count > 0, declaration_.name, ": vmap over indices or offsets needs at least one sample");
-    const Stack arguments = torch::jit::pop(stack, declaration_.argument_names.size());
-    std::vector<Tensor> results;
-    for (int64_t sample = 0; sample < count; ++sample) {
-      Stack call = arguments;
-      for (size_t i = 0; i < declaration_.tensors.size(); ++i) {
-        if (mapped[i]) call[i] = arguments[i].toTensor().select(0, sample);
-      }
-      op.callBoxed(call);
-      TORCH_INTERNAL_ASSERT(call.size() == 1);
-      results.push_back(call.front().toTensor());
+  // It also makes the operator's checks, some of which a joined call would pass by mistake.
+  static SymDimVector shape_of_result(const c10::OperatorHandle& op, Stack arguments) {
+    for (c10::IValue& argument : arguments) {
+      if (!holds_tensor(argument)) continue;
+      const Tensor& sample = argument.toTensor();
+      argument = at::empty_symint(sample.sym_sizes(), sample.options().device(at::kMeta));
     }
-    stack.emplace_back(at::stack(results));
+    op.callBoxed(arguments);
+    return SymDimVector(arguments.front().toTensor().sym_sizes());
+  }
+
+  // One index list serves a whole launch, so the samples' lists are joined into one.
+  void call_joined(const c10::OperatorHandle& op, Stack& stack, TensorSet mapped, int64_t level,
+                   const SymInt& count) const {
+    const Stack arguments = torch::jit::pop(stack, declaration_.argument_names.size());
+    Samples samples{{&declaration_, {arguments.begin(), arguments.end()}, {}, {}},
+                    mapped,
+                    count,
+                    shape_of_result(op, arguments)};
+    for (size_t i = 0; i < declaration_.tensors.size(); ++i) {
+      samples.call.shapes.emplace_back();
+      if (holds_tensor(arguments[i])) samples.call.shapes[i].emplace(arguments[i].toTensor().sym_sizes());
+    }
+    unwrap(samples.call.arguments.data(), mapped, level);
+    const int64_t dim = declaration_.join_samples(samples);
+
+    stack.insert(stack.end(), samples.call.arguments.begin(), samples.call.arguments.end());
+    op.callBoxed(stack);
+    const Tensor results =
+        stack.back().toTensor().unflatten_symint(dim, {count, samples.result_shape.end()[dim]});
+    stack.back() = functorch::makeBatched(results, std::optional<int64_t>(results.dim() + dim - 1), level);
   }
 
   const Declaration& declaration_;

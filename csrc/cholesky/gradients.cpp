@@ -32,8 +32,10 @@ Tensor cholesky_gradient_kernel(const Tensor& L, const Tensor& G) {
   if (!has_elements(L) || !has_elements(G)) return new_result(shape, L);
 
   const Matrices factor(L, kMatrix), gradient(G, kMatrix);
-  if (!routing::fuses_cholesky_gradient(factor.view.rows, factor.dtype(), uses_cuda_backend(L.device())))
-    return solve_on_both_sides(L, mirrored_half(L, G), /*transpose=*/true);
+  if (!routing::fuses_cholesky_gradient(factor.view.rows, factor.dtype(), uses_cuda_backend(L.device()))) {
+    const Tensor wide = widened(L);
+    return solve_on_both_sides(wide, mirrored_half(wide, widened(G)), /*transpose=*/true).to(L.scalar_type());
+  }
   Tensor result = new_result(shape, L);
   const Matrices out = Matrices::to_write(result, kMatrix);
   CholeskyGradientProblem problem{factor.dtype(), {}, factor.view, gradient.view, out.view};
@@ -42,16 +44,17 @@ Tensor cholesky_gradient_kernel(const Tensor& L, const Tensor& G) {
   return result;
 }
 
-void cholesky_gradient_vjp(const Call& call, const Tensor& grad, Derivatives& gradients) {
-  const Tensor L = call.tensor("L");
+void cholesky_gradient_vjp(const Call& call, const Tensor& rounded_grad, Derivatives& gradients) {
+  const Tensor L = widened(call.tensor("L")), grad = widened(rounded_grad);
   const Tensor whitened = solve_on_both_sides(L, grad, /*transpose=*/false);
   const Tensor of_half = masked(whitened, Triangle::Lower).add(masked(whitened.mT(), Triangle::StrictLower));
   if (gradients.wants("G")) gradients["G"] = product_to(call.shape("G"), L, of_half, 0.5, Triangle::Lower);
   if (gradients.wants("L")) {
     const Tensor of_solves =
         trsm(L, plus_transpose(grad), {/*upper=*/false, /*transpose=*/true}, /*left=*/false);
-    gradients["L"] = product_to(call.shape("L"), call.tensor("G"), of_half.mT(), 0.5, Triangle::Lower)
-                         .sub(product_to(call.shape("L"), call.result, of_solves, 1, Triangle::Lower));
+    gradients["L"] =
+        product_to(call.shape("L"), widened(call.tensor("G")), of_half.mT(), 0.5, Triangle::Lower)
+            .sub(product_to(call.shape("L"), widened(call.result), of_solves, 1, Triangle::Lower));
   }
 }
 
@@ -75,8 +78,10 @@ Tensor factor_gradient_kernel(const Tensor& L, const Tensor& P, const Tensor& Q)
 
   const Matrices factor(L, kMatrix), first(P, kMatrix), second(Q, kMatrix);
   if (!routing::fuses_factor_gradient(factor.view.rows, first.view.cols, factor.dtype(),
-                                      uses_cuda_backend(L.device())))
-    return lower_product(plus_transpose(matmul(P, Q.mT(), {}, 1)), masked(L, Triangle::Lower), -1);
+                                      uses_cuda_backend(L.device()))) {
+    const Tensor both = plus_transpose(matmul(widened(P), widened(Q).mT(), {}, 1));
+    return lower_product(both, masked(widened(L), Triangle::Lower), -1).to(L.scalar_type());
+  }
   Tensor result = new_result(shape, L);
   const Matrices out = Matrices::to_write(result, kMatrix);
   FactorGradientProblem problem{factor.dtype(), {}, factor.view, first.view, second.view, out.view};
@@ -92,10 +97,10 @@ void factor_gradient_vjp(const Call& call, const Tensor& grad, Derivatives& grad
     gradients["L"] =
         factor_gradient(grad, call.tensor("P"), call.tensor("Q")).sum_to_size_symint(call.shape("L"));
   if (!gradients.wants("P") && !gradients.wants("Q")) return;
-  const Tensor both = plus_transpose(
-      matmul(masked(grad, Triangle::Lower), masked(call.tensor("L"), Triangle::Lower).mT(), {}, 1));
-  if (gradients.wants("P")) gradients["P"] = product_to(call.shape("P"), both, call.tensor("Q"), -1);
-  if (gradients.wants("Q")) gradients["Q"] = product_to(call.shape("Q"), both, call.tensor("P"), -1);
+  const auto lower = [](const Tensor& matrices) { return masked(widened(matrices), Triangle::Lower); };
+  const Tensor both = plus_transpose(matmul(lower(grad), lower(call.tensor("L")).mT(), {}, 1));
+  if (gradients.wants("P")) gradients["P"] = product_to(call.shape("P"), both, widened(call.tensor("Q")), -1);
+  if (gradients.wants("Q")) gradients["Q"] = product_to(call.shape("Q"), both, widened(call.tensor("P")), -1);
 }
 
 Tensor factor_gradient_jvp(const Call& call, const Derivatives& tangents) {

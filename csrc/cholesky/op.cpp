@@ -42,13 +42,13 @@ std::tuple<Tensor, Tensor> factor_with_aten(const Matrices& A) {
   return {std::move(L), std::move(info)};
 }
 
-bool factors_with_aten(const Matrices& A) {
+// `dtype` is what our kernel would be given.
+bool factors_with_aten(const Matrices& A, DType dtype) {
   if (A.view.rows <= kMaxCholeskyOrder) return false;
   int64_t distinct = 1;
   for (int dim = 0; dim < A.batch_rank; ++dim) distinct *= A.batch_strides[dim] == 0 ? 1 : A.batch_sizes[dim];
   if (!uses_cuda_backend(A.device())) return routing::cpu_factors_with_aten(A.view.rows, distinct);
-  return routing::cuda_factors_with_aten(A.view.rows, distinct, A.dtype(),
-                                         shared_bytes_per_block(A.device()));
+  return routing::cuda_factors_with_aten(A.view.rows, distinct, dtype, shared_bytes_per_block(A.device()));
 }
 
 void launch_factor(const Matrices& A, const Matrices& L, const Matrices& info) {
@@ -57,7 +57,7 @@ void launch_factor(const Matrices& A, const Matrices& L, const Matrices& info) {
 }
 
 void factor(const Matrices& A, const Matrices& L, const Matrices& info) {
-  if (!factors_with_aten(A)) return launch_factor(A, L, info);
+  if (!factors_with_aten(A, A.dtype())) return launch_factor(A, L, info);
   const auto [distinct_L, distinct_info] = factor_with_aten(A);
   // ATen's factor is column-major, and its own copy slow to change that.
   if (L.view.is_row_major() && distinct_L.dtype() == L.tensor->dtype()) {
@@ -70,7 +70,7 @@ void factor(const Matrices& A, const Matrices& L, const Matrices& info) {
 
 // The same results as factor_with_aten, by whichever route is faster.
 std::tuple<Tensor, Tensor> factor_widened(const Matrices& A) {
-  if (factors_with_aten(A)) return factor_with_aten(A);
+  if (factors_with_aten(A, compute_dtype(A.dtype()))) return factor_with_aten(A);
   const Tensor wide = A.distinct().to(compute_type(*A.tensor));
   Tensor L = at::empty(wide.sizes(), wide.options());
   Tensor info = new_info(wide);
@@ -237,8 +237,10 @@ void cholesky_solve_vjp(const Call& call, const Tensor& grad, Derivatives& gradi
     gradients["L"] = view_as_shape(transposed_if(upper, lower), call.shape("L"));
   } else {
     const Triangle stored = factor_triangle(call, kFactor);
-    const Tensor L = masked(call.tensor("L"), stored);
-    const Tensor grad_A = plus_transpose(product_to(call.shape("L"), grad_B, call.result.mT(), -1));
+    // The sum may be out of a 16-bit type's range, and its product with L within it.
+    const Tensor L = masked(widened(call.tensor("L")), stored);
+    const Tensor grad_A =
+        plus_transpose(product_to(call.shape("L"), widened(grad_B), widened(call.result).mT(), -1));
     gradients["L"] = summed_product(upper ? L : grad_A, upper ? grad_A : L, 1, SummedDims(), stored);
   }
 }

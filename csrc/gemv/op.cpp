@@ -40,7 +40,7 @@ void gemv_in_place_kernel(const Tensor& y, const Tensor& A, const Tensor& x, con
 }
 
 void gemv_vjp(const Call& call, const Tensor& grad, Derivatives& gradients) {
-  const double alpha = call.number("alpha");
+  const Scalar alpha = call.number("alpha");
   const bool transpose = call.flag("transpose");
   if (gradients.wants("A")) {
     const Tensor& x = call.tensor("x");
@@ -52,7 +52,7 @@ void gemv_vjp(const Call& call, const Tensor& grad, Derivatives& gradients) {
 }
 
 Tensor gemv_jvp(const Call& call, const Derivatives& tangents) {
-  const double alpha = call.number("alpha");
+  const Scalar alpha = call.number("alpha");
   const bool transpose = call.flag("transpose");
   Tensor tangent = addend_tangent(tangents["y"], call.number("beta"));
   if (tangents["A"].defined()) tangent = gemv(tangents["A"], call.tensor("x"), tangent, alpha, transpose);
@@ -62,12 +62,12 @@ Tensor gemv_jvp(const Call& call, const Derivatives& tangents) {
 
 }  // namespace
 
-Tensor gemv(const Tensor& A, const Tensor& x, const Tensor& y, double alpha, bool transpose) {
+Tensor gemv(const Tensor& A, const Tensor& x, const Tensor& y, const Scalar& alpha, bool transpose) {
   static const Dispatched op("glass::gemv");
   return op(A, x, y, alpha, /*beta=*/1.0, transpose);
 }
 
-Tensor gemv_to(SymIntArrayRef shape, const Tensor& A, const Tensor& x, double alpha, bool transpose) {
+Tensor gemv_to(SymIntArrayRef shape, const Tensor& A, const Tensor& x, const Scalar& alpha, bool transpose) {
   const SummedDims summed = dims_to_sum(batch_shape(shape, kVector), batch_shape(A.sym_sizes(), kMatrix),
                                         batch_shape(x.sym_sizes(), kVector));
   if (summed.empty()) return view_as_shape(gemv(A, x, {}, alpha, transpose), shape);

@@ -39,7 +39,7 @@ void ger_in_place_kernel(const Tensor& A, const Tensor& x, const Tensor& y, cons
   compute_into(GerArguments{A, x, y, real_number("alpha", alpha)}, "A", A);
 }
 
-Tensor ger(const Tensor& A, const Tensor& x, const Tensor& y, double alpha) {
+Tensor ger(const Tensor& A, const Tensor& x, const Tensor& y, const Scalar& alpha) {
   static const Dispatched op("glass::ger");
   return op(A, x, y, alpha);
 }
@@ -57,14 +57,14 @@ bool find_both_gradients(const Call& call, const Tensor& grad, Derivatives& grad
   const Matrices of_x = Matrices::to_write(gradients["x"] = std::move(for_x), kVector);
   const Matrices of_y = Matrices::to_write(gradients["y"] = new_result(y.sym_sizes(), y), kVector);
   GerGradientsProblem problem{G.dtype(),  {},        G.view,    left.view,
-                              right.view, of_x.view, of_y.view, call.number("alpha")};
+                              right.view, of_x.view, of_y.view, call.number("alpha").toDouble()};
   launch_on_cuda(problem, grad.device(), BatchAxes({&G, &left, &right, &of_x, &of_y}),
                  {&problem.G, &problem.x, &problem.y, &problem.of_x, &problem.of_y});
   return true;
 }
 
 void ger_vjp(const Call& call, const Tensor& grad, Derivatives& gradients) {
-  const double alpha = call.number("alpha");
+  const Scalar alpha = call.number("alpha");
   if (gradients.wants("A")) gradients["A"] = grad;
   if (gradients.wants("x") && gradients.wants("y") && find_both_gradients(call, grad, gradients)) return;
   if (gradients.wants("x")) {
@@ -76,7 +76,7 @@ void ger_vjp(const Call& call, const Tensor& grad, Derivatives& gradients) {
 }
 
 Tensor ger_jvp(const Call& call, const Derivatives& tangents) {
-  const double alpha = call.number("alpha");
+  const Scalar alpha = call.number("alpha");
   Tensor tangent = tangents["A"];
   if (tangents["x"].defined()) tangent = ger(tangent, tangents["x"], call.tensor("y"), alpha);
   if (tangents["y"].defined()) tangent = ger(tangent, call.tensor("x"), tangents["y"], alpha);
@@ -85,7 +85,7 @@ Tensor ger_jvp(const Call& call, const Derivatives& tangents) {
 
 }  // namespace
 
-Tensor outer_to(SymIntArrayRef shape, const Tensor& x, const Tensor& y, double alpha, Triangle keep) {
+Tensor outer_to(SymIntArrayRef shape, const Tensor& x, const Tensor& y, const Scalar& alpha, Triangle keep) {
   const SummedDims summed = dims_to_sum(batch_shape(shape, kMatrix), batch_shape(x.sym_sizes(), kVector),
                                         batch_shape(y.sym_sizes(), kVector));
   if (summed.empty() && keep == Triangle::Full) return view_as_shape(ger({}, x, y, alpha), shape);

@@ -6,6 +6,7 @@
 #include <ATen/ops/bmm.h>
 
 #include "binding/aten_call.h"
+#include "binding/launch.h"
 #include "matmul/product.h"
 #include "matmul/routing.h"
 
@@ -73,6 +74,34 @@ Tensor arrange(const Matrices& matrices, Product::Operand operand,
   return matrices.tensor->as_strided(sizes, strides);
 }
 
+// Whether cuBLAS can be asked for the float32 sum of this 16-bit type, under PyTorch's present settings.
+bool cublas_sums_in_float32(const Matrices& A) {
+  const at::Context& settings = at::globalContext();
+  const bool is_half = A.dtype() == DType::Float16;
+  const auto reduction = is_half ? settings.allowFP16ReductionCuBLAS() : settings.allowBF16ReductionCuBLAS();
+  // Only some of PyTorch's paths can honour this one, and the others raise.
+  if (reduction == at::CuBLASReductionOption::DisallowReducedPrecisionDisallowSplitK) return false;
+  return is_half ? !settings.allowFP16AccumulationCuBLAS() : cuda_architecture(A.device()) >= 80;
+}
+
+// NoTF32Guard has no effect on cuBLASLt.
+bool tf32_is_unavoidable() {
+  at::Context& settings = at::globalContext();
+  return settings.float32Precision(at::Float32Backend::CUDA, at::Float32Op::MATMUL) ==
+             at::Float32Precision::TF32 &&
+         settings.blasPreferredBackend() == at::BlasBackend::Cublaslt;
+}
+
+// The narrowest dtype in which ATen computes the product as accurately as we promise.
+at::ScalarType choose_dtype(const Product& product) {
+  const Tensor& A = *product.A.tensor;
+  // The CPU's 16-bit products are slow on most processors, and need not sum in float32.
+  if (!A.is_cuda()) return compute_type(A);
+  // TF32 holds every 16-bit value exactly.
+  if (product.A.element_bytes == 2) return cublas_sums_in_float32(product.A) ? A.scalar_type() : at::kFloat;
+  return !product.allow_tf32 && tf32_is_unavoidable() ? at::kDouble : A.scalar_type();
+}
+
 // The arguments of the bmm.
 struct Factors {
   Factors(const Product& product, const Roles& roles)
@@ -93,11 +122,12 @@ struct Factors {
     A = A.reshape({roles.repeats_A ? 1 : count(roles.batch), -1, count(roles.rows)}).mT();
     B = B.reshape({count(roles.batch), -1, count(roles.cols)});
 
-    // The CPU's 16-bit products are slow on most processors, and need not sum in float32.
-    if (!A.is_cuda() || A.scalar_type() != B.scalar_type()) {
-      A = A.to(compute_type(A));
-      B = B.to(compute_type(B));
-    }
+    const at::ScalarType dtype = choose_dtype(product);
+    // A factor that was summed above is already wider, and must not be rounded.
+    const at::ScalarType widest =
+        c10::promoteTypes(dtype, c10::promoteTypes(A.scalar_type(), B.scalar_type()));
+    A = A.to(widest);
+    B = B.to(widest);
     if (roles.repeats_A) A = A.contiguous().expand({B.size(0), -1, -1});
   }
 

@@ -52,7 +52,7 @@ Tensor product_kernel(const Tensor& A, const Tensor& B, const Scalar& alpha, int
 }
 
 void factors_vjp(const Call& call, const Tensor& grad, Derivatives& gradients) {
-  const double alpha = call.number("alpha");
+  const Scalar alpha = call.number("alpha");
   if (gradients.wants("A")) gradients["A"] = product_to(call.shape("A"), grad, call.tensor("B").mT(), alpha);
   if (gradients.wants("B")) gradients["B"] = product_to(call.shape("B"), call.tensor("A").mT(), grad, alpha);
 }
@@ -63,7 +63,7 @@ void matmul_vjp(const Call& call, const Tensor& grad, Derivatives& gradients) {
 }
 
 Tensor matmul_jvp(const Call& call, const Derivatives& tangents) {
-  const double alpha = call.number("alpha");
+  const Scalar alpha = call.number("alpha");
   Tensor tangent = addend_tangent(tangents["C"], call.number("beta"));
   if (tangents["A"].defined()) tangent = matmul(tangents["A"], call.tensor("B"), tangent, alpha);
   if (tangents["B"].defined()) tangent = matmul(call.tensor("A"), tangents["B"], tangent, alpha);
@@ -85,18 +85,20 @@ Tensor product_jvp(const Call& call, const Derivatives& tangents) {
 
 }  // namespace
 
-Tensor matmul(const Tensor& A, const Tensor& B, const Tensor& C, double alpha) {
+Tensor matmul(const Tensor& A, const Tensor& B, const Tensor& C, const Scalar& alpha) {
   static const Dispatched op("glass::matmul");
   return op(A, B, C, alpha, /*beta=*/1.0);
 }
 
-Tensor summed_product(const Tensor& A, const Tensor& B, double alpha, SummedDims summed, Triangle keep) {
+Tensor summed_product(const Tensor& A, const Tensor& B, const Scalar& alpha, SummedDims summed,
+                      Triangle keep) {
   if (summed.empty() && keep == Triangle::Full) return matmul(A, B, {}, alpha);
   static const Dispatched op("glass::_product");
   return op(A, B, alpha, summed.bits(), static_cast<int64_t>(keep));
 }
 
-Tensor product_to(SymIntArrayRef shape, const Tensor& A, const Tensor& B, double alpha, Triangle keep) {
+Tensor product_to(SymIntArrayRef shape, const Tensor& A, const Tensor& B, const Scalar& alpha,
+                  Triangle keep) {
   const SummedDims summed = dims_to_sum(batch_shape(shape, kMatrix), batch_shape(A.sym_sizes(), kMatrix),
                                         batch_shape(B.sym_sizes(), kMatrix));
   return view_as_shape(summed_product(A, B, alpha, summed, keep), shape);

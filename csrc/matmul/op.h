@@ -7,15 +7,15 @@
 namespace glass::binding {
 
 // alpha * A @ B + C, where `C` may be undefined.
-Tensor matmul(const Tensor& A, const Tensor& B, const Tensor& C, double alpha);
+Tensor matmul(const Tensor& A, const Tensor& B, const Tensor& C, const Scalar& alpha);
 
 // alpha * A @ B, summed over batch dimensions that stay with size 1, and 0 outside `keep`. The terms of the
 // sum are never stored, which is what keeps a broadcast operand's gradient as small as the operand.
-Tensor summed_product(const Tensor& A, const Tensor& B, double alpha, SummedDims summed,
+Tensor summed_product(const Tensor& A, const Tensor& B, const Scalar& alpha, SummedDims summed,
                       Triangle keep = Triangle::Full);
 
 // The same, summed down to `shape`.
-Tensor product_to(SymIntArrayRef shape, const Tensor& A, const Tensor& B, double alpha,
+Tensor product_to(SymIntArrayRef shape, const Tensor& A, const Tensor& B, const Scalar& alpha,
                   Triangle keep = Triangle::Full);
 
 }  // namespace glass::binding

@@ -1,6 +1,7 @@
 #include "segmented/cpu_checks.h"
 
 #include <algorithm>
+#include <map>
 #include <mutex>
 #include <stdexcept>
 #include <string>
@@ -81,25 +82,18 @@ std::vector<Run> sorted_output_runs(const SegmentedProblem& problem, const Footp
   return runs;
 }
 
-void check_outputs_are_disjoint(const SegmentedProblem& problem) {
+bool has_disjoint_outputs(const SegmentedProblem& problem, const Footprint& footprint) {
   const SegmentedView& out = problem.out;
-  const Footprint footprint(problem, out);
   const int64_t span = footprint.span();
-  if (out.index.data == nullptr && span == 1) return;
+  if (out.index.data == nullptr && span == 1) return true;
   // Outputs in ascending order, the usual case, need no sort.
   const auto crowds_next = [span, index = out.index](int64_t k) { return index[k] + span > index[k + 1]; };
-  if (find_segment(problem.segments - 1, crowds_next) == problem.segments - 1) return;
+  if (find_segment(problem.segments - 1, crowds_next) == problem.segments - 1) return true;
 
   const std::vector<Run> runs = sorted_output_runs(problem, footprint);
-  const auto clash = std::adjacent_find(runs.begin(), runs.end(), [&](const Run& run, const Run& next) {
-    return run.begin + footprint.length > next.begin;
-  });
-  if (clash == runs.end()) return;
-  const auto [first, second] = std::minmax(clash[0].segment, clash[1].segment);
-  throw std::invalid_argument("the outputs of segments " + std::to_string(first) + " and " +
-                              std::to_string(second) + " overlap (" + describe(out, first) + ", " +
-                              describe(out, second) + ", length " + std::to_string(footprint.length) +
-                              "): make them disjoint, or pass accumulate=True to add them up");
+  return runs.end() == std::adjacent_find(runs.begin(), runs.end(), [&](const Run& run, const Run& next) {
+           return run.begin + footprint.length > next.begin;
+         });
 }
 
 // The memory, in elements, that one item of a buffer of vectors spans.
@@ -124,35 +118,43 @@ bool items_meet_alike(const Batch& batch, const SegmentedView& x, const Segmente
 
 }  // namespace
 
-void check_segments(const SegmentedProblem& problem, std::initializer_list<const SegmentedView*> inputs) {
-  for (const SegmentedView* input : inputs) check_range(problem, *input);
-  check_range(problem, problem.out);
-  if (!problem.accumulate) check_outputs_are_disjoint(problem);
+std::optional<Overlap> find_double_write(const SegmentedProblem& problem) {
+  const Footprint footprint(problem, problem.out);
+  if (has_disjoint_outputs(problem, footprint)) return {};
+  std::map<int64_t, int64_t> writer_by_begin;
+  for (int64_t segment = 0; segment < problem.segments; ++segment) {
+    const int64_t index = problem.out.index[segment];
+    for (int64_t run = 0; run < footprint.runs && index >= 0; ++run) {
+      const int64_t begin = index + run * footprint.pitch;
+      const auto other = writer_by_begin.upper_bound(begin - footprint.length);
+      if (other != writer_by_begin.end() && other->first < begin + footprint.length)
+        return Overlap{segment, other->second};
+      writer_by_begin.emplace(begin, segment);
+    }
+  }
+  return {};
 }
 
-void check_read_is_not_written(const SegmentedProblem& problem, const SegmentedView& x) {
+std::optional<Overlap> find_overwritten_read(const SegmentedProblem& problem, const SegmentedView& x) {
   const SegmentedView& out = problem.out;
   const Batch& batch = problem.batch;
-  const bool same_type = !problem.accumulate || problem.dtype == compute_dtype(problem.dtype);
-  if (!is_read(x) || !same_type || problem.addressing != Addressing::Offsets) return;
-
   // Positions count elements from out's first.
   const auto distance = reinterpret_cast<intptr_t>(x.view.data) - reinterpret_cast<intptr_t>(out.view.data);
   const int64_t shift = distance / size_of(problem.dtype);
   const auto batch_extent = [&](const SegmentedView& operand) {
     return batch.offset(batch.count - 1, operand.view.batch_strides) + extent(operand);
   };
-  if (shift >= batch_extent(out) || shift + batch_extent(x) <= 0) return;
+  if (shift >= batch_extent(out) || shift + batch_extent(x) <= 0) return {};
 
   const uint32_t items = items_meet_alike(batch, x, out, shift) ? 1 : batch.count;
   // Calls visit(run) for the contiguous runs of every segment.
   const auto for_each_run = [&](const SegmentedView& operand, int64_t origin, const auto& visit) {
     const int64_t length = run_length(operand);
     for (uint32_t item = 0; item < items; ++item) {
-      const int64_t first = origin + batch.offset(item, operand.view.batch_strides);
+      const int64_t start = origin + batch.offset(item, operand.view.batch_strides);
       for (int64_t segment = 0; segment < problem.segments; ++segment) {
         for (int64_t i = 0; i < operand.view.rows; i += length) {
-          visit(Run{first + (operand.index[segment] + i) * operand.step, segment});
+          visit(Run{start + (operand.index[segment] + i) * operand.step, segment});
         }
       }
     }
@@ -161,15 +163,39 @@ void check_read_is_not_written(const SegmentedProblem& problem, const SegmentedV
   std::vector<Run> written;
   for_each_run(out, 0, [&](Run run) { written.push_back(run); });
   std::sort(written.begin(), written.end());
+  std::optional<Overlap> first;
   for_each_run(x, shift, [&](Run read) {
     const auto run =
         std::lower_bound(written.begin(), written.end(), Run{read.begin - run_length(out) + 1, 0});
     if (run == written.end() || run->begin >= read.begin + run_length(x)) return;
-    throw std::invalid_argument("x and y share memory, and segment " + std::to_string(read.segment) + " (" +
-                                describe(x, read.segment) + ") reads an element that segment " +
-                                std::to_string(run->segment) + " (" + describe(out, run->segment) +
-                                ") writes: put them in separate calls, or pass a copy of x");
+    if (!first || read.segment < first->segment) first = Overlap{read.segment, run->segment};
   });
+  return first;
+}
+
+void check_segments(const SegmentedProblem& problem, std::initializer_list<const SegmentedView*> inputs) {
+  for (const SegmentedView* input : inputs) check_range(problem, *input);
+  const SegmentedView& out = problem.out;
+  check_range(problem, out);
+  const std::optional<Overlap> overlap = problem.accumulate ? std::nullopt : find_double_write(problem);
+  if (!overlap) return;
+  throw std::invalid_argument("the outputs of segments " + std::to_string(overlap->writer) + " and " +
+                              std::to_string(overlap->segment) + " overlap (" +
+                              describe(out, overlap->writer) + ", " + describe(out, overlap->segment) +
+                              ", length " + std::to_string(Footprint(problem, out).length) +
+                              "): make them disjoint, or pass accumulate=True to add them up");
+}
+
+void check_read_is_not_written(const SegmentedProblem& problem, const SegmentedView& x) {
+  const bool same_type = !problem.accumulate || problem.dtype == compute_dtype(problem.dtype);
+  if (!is_read(x) || !same_type || problem.addressing != Addressing::Offsets) return;
+  const std::optional<Overlap> overlap = find_overwritten_read(problem, x);
+  if (!overlap) return;
+  throw std::invalid_argument("x and y share memory, and segment " + std::to_string(overlap->segment) + " (" +
+                              describe(x, overlap->segment) + ") reads an element that segment " +
+                              std::to_string(overlap->writer) + " (" +
+                              describe(problem.out, overlap->writer) +
+                              ") writes: put them in separate calls, or pass a copy of x");
 }
 
 }  // namespace glass::cpu

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <initializer_list>
+#include <optional>
 
 #include "segmented/problem.h"
 
@@ -11,6 +12,16 @@ namespace glass::cpu {
 inline bool is_read(const SegmentedView& operand) {
   return operand.view.data != nullptr && operand.view.rows > 0 && operand.view.cols > 0;
 }
+
+// The first segment that meets an element which `writer` writes.
+struct Overlap {
+  int64_t segment, writer;
+};
+
+// These two read indices, which must be in range, and no operand. So they serve check_segments for any
+// device.
+std::optional<Overlap> find_double_write(const SegmentedProblem& problem);
+std::optional<Overlap> find_overwritten_read(const SegmentedProblem& problem, const SegmentedView& x);
 
 // Throws std::out_of_range for the first bad index of an input or of `out`, and std::invalid_argument if
 // outputs overlap without `accumulate`.

@@ -3,6 +3,7 @@
 
 #include "binding/operator.h"
 #include "binding/rules.h"
+#include "segmented/samples.h"
 
 namespace glass::binding {
 namespace {
@@ -25,11 +26,16 @@ const Index& index_of(const Form& form, Slot slot) {
 // Whether x_k or y_k has one element for each row of A_k, rather than for each column.
 bool runs_along_rows(const Form& form, Slot slot) { return (slot == Slot::y) != form.transpose; }
 
+// What one segment takes of a flat buffer.
+BlockLayout block_of(const Form& form, Slot slot) {
+  if (slot == Slot::A) return form.layout;
+  return BlockLayout::run(runs_along_rows(form, slot) ? form.layout.m : form.layout.n);
+}
+
 Segments segments_of(const Form& form, Slot slot, const Tensor& tensor) {
   const Index& index = index_of(form, slot);
   if (form.addressing == Addressing::Rows) return Segments::in_rows(tensor, core_rank(form, slot), index);
-  const BlockLayout run = BlockLayout::run(runs_along_rows(form, slot) ? form.layout.m : form.layout.n);
-  return Segments::at_offsets(Matrices(tensor, kVector), index, slot == Slot::A ? form.layout : run);
+  return Segments::at_offsets(Matrices(tensor, kVector), index, block_of(form, slot));
 }
 
 // The two operands that are given, in the order A, x, y.
@@ -89,7 +95,7 @@ Tensor indexed_adjoint_kernel(const OptionalTensor& A, const OptionalTensor& x, 
                               const OptionalTensor& y_index, SymInt extent, int64_t summed,
                               const Scalar& alpha, bool transpose) {
   const Form form = Form::of(Addressing::Rows, or_undefined(a_index), or_undefined(x_index),
-                             or_undefined(y_index), real_number("alpha", alpha), transpose);
+                             or_undefined(y_index), alpha, transpose);
   return adjoint_kernel(form, {or_undefined(A), or_undefined(x), or_undefined(y)}, extent,
                         SummedDims(summed));
 }
@@ -98,9 +104,8 @@ Tensor segmented_adjoint_kernel(const OptionalTensor& A, const OptionalTensor& x
                                 const Tensor& a_index, const OptionalTensor& x_index, const Tensor& y_index,
                                 SymInt extent, int64_t summed, const Scalar& alpha, bool transpose, int64_t m,
                                 int64_t n, int64_t ld, bool row_major) {
-  const Form form =
-      Form::of(Addressing::Offsets, a_index, or_undefined(x_index), y_index, real_number("alpha", alpha),
-               transpose, BlockLayout::checked(m, n, ld, row_major));
+  const Form form = Form::of(Addressing::Offsets, a_index, or_undefined(x_index), y_index, alpha, transpose,
+                             BlockLayout::checked(m, n, ld, row_major));
   return adjoint_kernel(form, {or_undefined(A), or_undefined(x), or_undefined(y)}, extent,
                         SummedDims(summed));
 }
@@ -131,18 +136,37 @@ Tensor adjoint_jvp(const Call& call, const Derivatives& tangents) {
   return tangent;
 }
 
+int64_t join_adjoints(Samples& samples) {
+  const Call call = samples.call;
+  const Form form = Form::of(call);
+  SampleJoiner joiner(samples);
+  int64_t result_dim = 0;
+  for (const auto& [slot, name] : {std::pair(Slot::A, "A"), {Slot::x, "x"}, {Slot::y, "y"}}) {
+    const int64_t dim = -core_rank(form, slot);
+    const int64_t span = form.addressing == Addressing::Rows ? 1 : block_of(form, slot).span().value();
+    if (call.has(name)) {
+      joiner.input(name, dim, index_of(form, slot).name, span);
+    } else {
+      samples["extent"] = joiner.output(dim, index_of(form, slot).name, span);
+      result_dim = dim;
+    }
+  }
+  return result_dim;
+}
+
 void declare_adjoint(Operator op, int matrix_rank, int vector_rank) {
   op.operand("A", matrix_rank, /*gradient_reads=*/{"x", "y"})
       .operand("x", vector_rank, /*gradient_reads=*/{"A", "y"})
       .operand("y", vector_rank, /*gradient_reads=*/{"A", "x"})
-      .index_lists({"a_index", "x_index", "y_index"})
+      .index_lists({"a_index", "x_index", "y_index"}, join_adjoints)
       .derivatives(adjoint_vjp, adjoint_jvp);
 }
 
 }  // namespace
 
 Form Form::of(Addressing addressing, const Tensor& a_index, const Tensor& x_index, const Tensor& y_index,
-              double alpha, bool transpose, const BlockLayout& layout) {
+              const Scalar& alpha, bool transpose, const BlockLayout& layout) {
+  real_number("alpha", alpha);
   return {addressing, {"a_index", a_index}, {"x_index", x_index}, {"y_index", y_index}, alpha, transpose,
           layout};
 }
@@ -187,13 +211,14 @@ void Form::compute(const FormOperands& operands, int64_t segments, const Tensor&
     const Addends addends{start.defined() ? segments_of(*this, slot, start) : Segments(), /*beta=*/1};
     return launch_adjoint(
         *this, operands,
-        {segments_of(*this, slot, result), addressing, segments, alpha, /*accumulate=*/false}, addends);
+        {segments_of(*this, slot, result), addressing, segments, alpha.toDouble(), /*accumulate=*/false},
+        addends);
   }
   const auto add_to = [&](const Tensor& sums, bool unset) {
-    launch_adjoint(
-        *this, operands,
-        {segments_of(*this, slot, sums), addressing, segments, alpha, /*accumulate=*/true, summed, unset},
-        {});
+    launch_adjoint(*this, operands,
+                   {segments_of(*this, slot, sums), addressing, segments, alpha.toDouble(),
+                    /*accumulate=*/true, summed, unset},
+                   {});
   };
   if (slot == Slot::A && segments > 0 && !start.defined() && result.scalar_type() == compute_type(result))
     return add_to(result, /*unset=*/true);

@@ -19,13 +19,13 @@ struct FormOperands {
 struct Form {
   Addressing addressing;
   Index a_index, x_index, y_index;
-  double alpha = 1;
+  Scalar alpha = 1;
   bool transpose = false;
   BlockLayout layout = {};  // of A_k, under Addressing::Offsets
 
   // From the arguments of gemv_indexed or of an adjoint, which have the same names.
   static Form of(Addressing addressing, const Tensor& a_index, const Tensor& x_index, const Tensor& y_index,
-                 double alpha, bool transpose, const BlockLayout& layout = {});
+                 const Scalar& alpha, bool transpose, const BlockLayout& layout = {});
   static Form of(const Call& call);
 
   // The adjoint, through the dispatcher, summed over the batch down to `shape`.

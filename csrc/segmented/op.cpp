@@ -2,6 +2,7 @@
 #include "binding/operator.h"
 #include "binding/rules.h"
 #include "segmented/form.h"
+#include "segmented/samples.h"
 
 namespace glass::binding {
 namespace {
@@ -129,12 +130,12 @@ Tensor kept_part(const Call& call, const Tensor& y) {
   const Tensor& offsets = call.tensor("y_offsets");
   return op(empty, empty, y, offsets, offsets, offsets, none, none, none, /*m=*/output_length(call),
             /*n=*/int64_t{0}, /*ld=*/std::nullopt, /*row_major=*/false, /*transpose=*/false, /*alpha=*/1.0,
-            /*beta=*/call.has("beta") ? call.number("beta") : 0.0, /*accumulate=*/false);
+            /*beta=*/call.has("beta") ? call.number("beta") : Scalar(0.0), /*accumulate=*/false);
 }
 
 void segmented_vjp(const Call& call, const Tensor& grad, Derivatives& gradients) {
   segmented_form(call).product_vjp(call, grad, gradients);
-  if (gradients.wants("y")) gradients["y"] = kept_part(call, grad);
+  if (gradients.wants("y")) gradients["y"] = kept_part(call, sum_unrounded(grad, call.shape("y")));
   if (gradients.wants("s")) {
     gradients["s"] = scaled_add_form(call).adjoint({grad, call.tensor("s_scale"), {}}, call.shape("s"));
   }
@@ -152,6 +153,19 @@ Tensor segmented_jvp(const Call& call, const Derivatives& tangents) {
       add_tangents(kept_part(call, tangents["y"]), segmented_form(call).product_jvp(call, tangents));
   tangent = add_tangents(tangent, scaled_add(tangents["s_scale"], call.tensor("s")));
   return add_tangents(tangent, scaled_add(call.tensor("s_scale"), tangents["s"]));
+}
+
+int64_t join_segmented(Samples& samples) {
+  const Call& call = samples.call;
+  const int64_t x_length = call.integer(call.flag("transpose") ? "m" : "n"), y_length = output_length(call);
+  SampleJoiner joiner(samples);
+  joiner.input("A", -kVector, "a_offsets", segmented_form(call).layout.span().value());
+  joiner.input("x", -kVector, "x_offsets", x_length);
+  joiner.input("s", -kVector, "s_offsets", y_length);
+  joiner.separate("s_scale", -kVector);
+  joiner.separate("y", -kVector);
+  joiner.output(-kVector, "y_offsets", y_length);
+  return -kVector;
 }
 
 // Without an index list, segment k takes row k. If no list counts the segments, the rows do.
@@ -185,7 +199,7 @@ Tensor indexed_kernel(const Tensor& A, const Tensor& x, const OptionalTensor& a_
                       bool transpose) {
   const Tensor& y = or_undefined(optional_y);
   const Form form = Form::of(Addressing::Rows, or_undefined(a_index), or_undefined(x_index),
-                             or_undefined(y_index), real_number("alpha", alpha), transpose);
+                             or_undefined(y_index), alpha, transpose);
   const Operands operands{{"A", A, kMatrixList}, {"x", x, kMatrix}, {"y", y, kMatrix}};
   const SymInt length = operands.check_gemv_sizes(transpose);
 
@@ -212,6 +226,15 @@ Tensor indexed_jvp(const Call& call, const Derivatives& tangents) {
   return add_tangents(tangents["y"], Form::of(call).product_jvp(call, tangents));
 }
 
+int64_t join_indexed(Samples& samples) {
+  SampleJoiner joiner(samples);
+  joiner.input("A", -kMatrixList, "a_index");
+  joiner.input("x", -kMatrix, "x_index");
+  joiner.separate("y", -kMatrix);
+  samples["out_rows"] = joiner.output(-kMatrix, "y_index");
+  return -kMatrix;
+}
+
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(glass, library) {
@@ -227,7 +250,7 @@ TORCH_LIBRARY_FRAGMENT(glass, library) {
       .operand("y", kVector)
       .operand("s", kVector, /*gradient_reads=*/{"s_scale"})
       .operand("s_scale", kVector, /*gradient_reads=*/{"s"})
-      .index_lists({"a_offsets", "x_offsets", "y_offsets", "s_offsets"})
+      .index_lists({"a_offsets", "x_offsets", "y_offsets", "s_offsets"}, join_segmented)
       .derivatives(segmented_vjp, segmented_jvp)
       .autocast(Autocast::LowerPrecision)
       .in_place(("gemv_segmented_(Tensor(a!) y, Tensor A, Tensor x, " + segments + ") -> Tensor(a!)").c_str(),
@@ -241,7 +264,7 @@ TORCH_LIBRARY_FRAGMENT(glass, library) {
       .operand("A", kMatrixList, /*gradient_reads=*/{"x"})
       .operand("x", kMatrix, /*gradient_reads=*/{"A"})
       .operand("y", kMatrix)
-      .index_lists({"a_index", "x_index", "y_index"})
+      .index_lists({"a_index", "x_index", "y_index"}, join_indexed)
       .derivatives(indexed_vjp, indexed_jvp)
       .autocast(Autocast::LowerPrecision);
 }

@@ -11,22 +11,6 @@
 namespace glass::binding {
 namespace {
 
-SegmentedView to_view(const Segments& segments) {
-  if (!segments.matrices.is_present()) return {};
-  SegmentedView result{segments.matrices.view, {}, segments.step, segments.limit, segments.index->name};
-  if (const Tensor& list = segments.index->list; list.defined()) {
-    result.index = {list.const_data_ptr(), list.stride(0), list.scalar_type() == at::kLong};
-  }
-  if (result.view.rows == 0 || result.view.cols == 0) {
-    result.view.data = nullptr;
-  } else if (segments.limit == 0) {
-    // A tensor with no rows has no memory, yet is not absent: its indices must be checked. None is valid, so
-    // this address is never used.
-    result.view.data = const_cast<void*>(result.index.data);
-  }
-  return result;
-}
-
 // Fills in what both problems have. Returns the tensor that `order` points into.
 Tensor describe_output(SegmentedProblem& problem, const Destination& destination, bool prefers_sorted) {
   const Segments& out = destination.out;
@@ -61,6 +45,22 @@ int64_t dense_matrices(const Destination& destination, int64_t elements_per_matr
 
 }  // namespace
 
+SegmentedView to_view(const Segments& segments) {
+  if (!segments.matrices.is_present()) return {};
+  SegmentedView result{segments.matrices.view, {}, segments.step, segments.limit, segments.index->name};
+  if (const Tensor& list = segments.index->list; list.defined()) {
+    result.index = {list.const_data_ptr(), list.stride(0), list.scalar_type() == at::kLong};
+  }
+  if (result.view.rows == 0 || result.view.cols == 0) {
+    result.view.data = nullptr;
+  } else if (segments.limit == 0) {
+    // A tensor with no rows has no memory, yet is not absent: its indices must be checked. None is valid, so
+    // this address is never used.
+    result.view.data = const_cast<void*>(result.index.data);
+  }
+  return result;
+}
+
 BlockLayout BlockLayout::checked(int64_t m, int64_t n, std::optional<int64_t> ld, bool row_major) {
   TORCH_CHECK(m >= 0 && n >= 0, "m is ", m, " and n is ", n, ", but neither may be negative");
   const int64_t leading = row_major ? n : m;
@@ -80,12 +80,17 @@ std::optional<int64_t> BlockLayout::span() const {
   return span <= INT64_MAX - leading ? std::optional(span + leading) : std::nullopt;
 }
 
+void check_span(const char* offsets, int64_t span, const SymInt& length) {
+  TORCH_SYM_CHECK(length.sym_ge(span), offsets, " index a buffer of length ", length,
+                  ", but one segment spans ", span,
+                  " elements of it; check m, n and ld, and that the buffer is flat: (*, length)");
+}
+
 Segments Segments::at_offsets(const Matrices& buffer, const Index& offsets, const BlockLayout& layout) {
   const int64_t length = buffer.view.rows;
   const int64_t step = buffer.view.row_stride;
   const int64_t span = layout.span().value();
-  TORCH_CHECK(span <= length, offsets.name, " index a buffer of length ", length, ", but one segment spans ",
-              span, " elements of it; check m, n and ld, and that the buffer is flat: (*, length)");
+  check_span(offsets.name, span, length);
 
   Segments segments{buffer, &offsets, step, length - span + 1};
   // `ld` exceeds the span only if it is never stepped over, and then it could overflow.

@@ -27,6 +27,9 @@ struct BlockLayout {
   std::optional<int64_t> span() const;
 };
 
+// Refuses a buffer that has no room for one segment.
+void check_span(const char* offsets, int64_t span, const SymInt& length);
+
 // The matrix or vector that an index picks from a tensor for each segment. It borrows both.
 struct Segments {
   // Indices count the elements of a flat buffer, which must have room for one block.
@@ -41,6 +44,8 @@ struct Segments {
   int64_t step = 0;
   int64_t limit = 0;
 };
+
+SegmentedView to_view(const Segments& segments);
 
 // Where and how the results of at least one segment are written. See SegmentedProblem.
 struct Destination {

@@ -5,6 +5,8 @@
 // the diagonal tile. Parts of the solution from earlier panels arrive through global memory. Panels are
 // handed out in order, by ticket, so that a block only ever waits for blocks that have started, however few
 // the GPU runs at once.
+#include <limits>
+
 #include "core/gpu/reduction.cuh"
 #include "core/gpu/staging.cuh"
 #include "triangular/plan.h"
@@ -171,8 +173,11 @@ class DiagonalRow {
   GLASS_DEVICE void load(const T* row, int rows, bool unit) {
     const int lane = threadIdx.x % kWarpSize;
     const int length = lane < rows ? lane : 0;
-    inverse_ = lane < rows && !unit ? T(1) / row[lane] : T(1);
-    const auto entry = [&](int j) { return j < length ? row[j] * inverse_ : T(0); };
+    const T diagonal = lane < rows && !unit ? row[lane] : T(1);
+    // A subnormal's reciprocal may overflow, so its row is first scaled by a power of two, which is exact.
+    scale_ = fabs(diagonal) < std::numeric_limits<T>::min() ? 1 / std::numeric_limits<T>::epsilon() : T(1);
+    inverse_ = 1 / (diagonal * scale_);
+    const auto entry = [&](int j) { return j < length ? row[j] * scale_ * inverse_ : T(0); };
 #pragma unroll
     for (int j = 0; j < kWarpSize - kQuad; ++j) entries_[j] = entry(j);
     const int left = lane & -kQuad;
@@ -182,7 +187,7 @@ class DiagonalRow {
   // Lane i passes b[i], and the warp writes x. Every lane solves the next four rows for itself, which leaves
   // a quarter of the shuffles on the chain. Once a lane's row is solved, its `value` no longer matters.
   GLASS_DEVICE void solve(T value, T* x) const {
-    value *= inverse_;
+    value = value * scale_ * inverse_;
     Corner next = corner(0);
 #pragma unroll
     for (int top = 0; top < kWarpSize; top += kQuad) {
@@ -217,7 +222,7 @@ class DiagonalRow {
   }
 
   T entries_[kWarpSize - kQuad];
-  T inverse_;
+  T scale_, inverse_;
   T* corners_;
 };
 

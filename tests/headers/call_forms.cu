@@ -43,14 +43,14 @@ __global__ void gemm_flags(int n, const float* A, float* C) {
   glass::gemm<float, 1, 1, 0, 1>(n, n, n, 1, A, A, 0, C);
   glass::gemm<float, true, true, std::false_type{}>(n, n, n, {}, A, A, C, {});
   glass::gemm<float, 1, 1, 1, true, true, false, true>(1, A, A, C);
-  glass::gemm<float, true, true, glass::RowMajor::All>(n, n, n, 1, A, A, C);
-  glass::cgrps::gemm<float, 1, 1, 1, true, true, glass::RowMajor::C>(1, A, A, C, cg::this_thread());
+  glass::gemm<float, true, true, glass::GemmRowMajor::All>(n, n, n, 1, A, A, C);
+  glass::cgrps::gemm<float, 1, 1, 1, true, true, glass::GemmRowMajor::C>(1, A, A, C, cg::this_thread());
   glass::warp::gemm(n, n, n, 1, A, A, C);
   glass::warp::gemm<float, 1, 1, 1>(1, A, A, 0, C);
   glass::warp::gemm<float, 1, 1, 0, 1>(n, n, n, 1, A, A, C);
-  glass::warp::gemm<float, true, true, glass::RowMajor::All>(n, n, n, 1, A, A, 0, C);
+  glass::warp::gemm<float, true, true, glass::GemmRowMajor::All>(n, n, n, 1, A, A, 0, C);
   glass::thread::gemm<float, 1, 1, 1, true, true, false, true>(1, A, A, C);
-  glass::thread::gemm<float, 1, 1, 1, true, true, glass::RowMajor::C>(1, A, A, C);
+  glass::thread::gemm<float, 1, 1, 1, true, true, glass::GemmRowMajor::C>(1, A, A, C);
 }
 
 __global__ void optional_arguments(const int* at, const int64_t* wide, const float* A, float* y) {

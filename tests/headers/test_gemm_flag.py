@@ -20,19 +20,19 @@ AMBIGUOUS = [("-DFLAG=true", ALL), ("-DFLAG=1", ALL), (f"-DFLAG=true {MACRO}=0",
 CLEAR = [
     ("-DFLAG=false", NONE),
     ("-DFLAG=0", NONE),
-    ("-DFLAG=glass::RowMajor::None", NONE),
-    ("-DFLAG=glass::RowMajor::All", ALL),
-    ("-DFLAG=glass::RowMajor::C", C_ALONE),
+    ("-DFLAG=glass::GemmRowMajor::None", NONE),
+    ("-DFLAG=glass::GemmRowMajor::All", ALL),
+    ("-DFLAG=glass::GemmRowMajor::C", C_ALONE),
     (f"-DFLAG=true {MACRO}", C_ALONE),
     (f"-DFLAG=true {MACRO}=", C_ALONE),
     (f"-DFLAG=false {MACRO}", NONE),
-    (f"-DFLAG=glass::RowMajor::All {MACRO}", ALL),
+    (f"-DFLAG=glass::GemmRowMajor::All {MACRO}", ALL),
 ]
 
 
 def warned_lines(output):
     return {
-        int(n) for n in re.findall(r"gemm_flag\.cu[:(](\d+).*warning.*Write glass::RowMajor::All", output)
+        int(n) for n in re.findall(r"gemm_flag\.cu[:(](\d+).*warning.*Write glass::GemmRowMajor::All", output)
     }
 
 

@@ -13,15 +13,16 @@
 // linker never swaps one for the other. The subtraction tells an empty definition from 0.
 #if defined(GLASS_GEMM_ROW_MAJOR_C) && (0 - GLASS_GEMM_ROW_MAJOR_C - 1) != -1
 #define GLASS_TRUE_NAMESPACE true_means_c
-#define GLASS_TRUE_MEANING RowMajor::C
+#define GLASS_TRUE_MEANING GemmRowMajor::C
 #define GLASS_TRUE_WARNING
 #else
 #define GLASS_TRUE_NAMESPACE true_means_all
-#define GLASS_TRUE_MEANING RowMajor::All
-#define GLASS_TRUE_WARNING                                                                                   \
-  [[deprecated(                                                                                              \
-      "glass: true as gemm's third flag is ambiguous. Write glass::RowMajor::All for row-major A, B and C, " \
-      "which is what it does here, or glass::RowMajor::C for C alone, as in A2R Lab's GLASS. "               \
+#define GLASS_TRUE_MEANING GemmRowMajor::All
+#define GLASS_TRUE_WARNING                                                                                \
+  [[deprecated(                                                                                           \
+      "glass: true as gemm's third flag is ambiguous. Write glass::GemmRowMajor::All for row-major A, B " \
+      "and C, "                                                                                           \
+      "which is what it does here, or glass::GemmRowMajor::C for C alone, as in A2R Lab's GLASS. "        \
       "Define GLASS_GEMM_ROW_MAJOR_C before the include to make true mean C alone.")]]
 #endif
 
@@ -29,24 +30,24 @@ namespace glass {
 inline namespace block {
 
 /// Which of `gemm`'s matrices are stored row-major. The others are column-major.
-enum class RowMajor { None, All, C };
+enum class GemmRowMajor { None, All, C };
 
 /// `C = alpha * op(A) @ op(B) + beta * C`, where `op(A)` is m x k and `op(B)` is k x n. A thread per output.
 ///
 /// `op(A)` is `A.T` with TRANSPOSE_A, and likewise for `B`. `C` is not read when `beta` is zero. Ends on the
 /// scope's barrier if TRAILING_SYNC, and has no other.
-template <class T, bool TRANSPOSE_A = false, bool TRANSPOSE_B = false, RowMajor ROW_MAJOR = RowMajor::None,
-          bool TRAILING_SYNC = true, GLASS_GROUP>
+template <class T, bool TRANSPOSE_A = false, bool TRANSPOSE_B = false,
+          GemmRowMajor ROW_MAJOR = GemmRowMajor::None, bool TRAILING_SYNC = true, GLASS_GROUP>
 GLASS_HOST_DEVICE void gemm(uint32_t m, uint32_t n, uint32_t k, detail::Exactly<T> alpha, const T* A,
                             const T* B, detail::Exactly<T> beta, T* C, Group group = {}) {
-  if constexpr (ROW_MAJOR == RowMajor::All) {
+  if constexpr (ROW_MAJOR == GemmRowMajor::All) {
     // Read as column-major, the same memory holds C.T = op(B).T @ op(A).T.
-    block::gemm<T, TRANSPOSE_B, TRANSPOSE_A, RowMajor::None, TRAILING_SYNC>(n, m, k, alpha, B, A, beta, C,
-                                                                            group);
-  } else if constexpr (ROW_MAJOR == RowMajor::C) {
+    block::gemm<T, TRANSPOSE_B, TRANSPOSE_A, GemmRowMajor::None, TRAILING_SYNC>(n, m, k, alpha, B, A, beta, C,
+                                                                                group);
+  } else if constexpr (ROW_MAJOR == GemmRowMajor::C) {
     // The same product, but the storage of A and B no longer supplies their transposes.
-    block::gemm<T, !TRANSPOSE_B, !TRANSPOSE_A, RowMajor::None, TRAILING_SYNC>(n, m, k, alpha, B, A, beta, C,
-                                                                              group);
+    block::gemm<T, !TRANSPOSE_B, !TRANSPOSE_A, GemmRowMajor::None, TRAILING_SYNC>(n, m, k, alpha, B, A, beta,
+                                                                                  C, group);
   } else {
     const Scope scope{group};
     const detail::MatrixView<const T, TRANSPOSE_A> op_A{A, TRANSPOSE_A ? k : m};
@@ -60,8 +61,8 @@ GLASS_HOST_DEVICE void gemm(uint32_t m, uint32_t n, uint32_t k, detail::Exactly<
 }
 
 /// `C = alpha * op(A) @ op(B)`.
-template <class T, bool TRANSPOSE_A = false, bool TRANSPOSE_B = false, RowMajor ROW_MAJOR = RowMajor::None,
-          bool TRAILING_SYNC = true, GLASS_GROUP>
+template <class T, bool TRANSPOSE_A = false, bool TRANSPOSE_B = false,
+          GemmRowMajor ROW_MAJOR = GemmRowMajor::None, bool TRAILING_SYNC = true, GLASS_GROUP>
 GLASS_HOST_DEVICE void gemm(uint32_t m, uint32_t n, uint32_t k, detail::Exactly<T> alpha, const T* A,
                             const T* B, T* C, Group group = {}) {
   block::gemm<T, TRANSPOSE_A, TRANSPOSE_B, ROW_MAJOR, TRAILING_SYNC>(m, n, k, alpha, A, B, T(0), C, group);
@@ -69,7 +70,7 @@ GLASS_HOST_DEVICE void gemm(uint32_t m, uint32_t n, uint32_t k, detail::Exactly<
 
 /// `C = alpha * op(A) @ op(B) + beta * C` for an M x K `op(A)` and a K x N `op(B)`.
 template <class T, uint32_t M, uint32_t N, uint32_t K, bool TRANSPOSE_A = false, bool TRANSPOSE_B = false,
-          RowMajor ROW_MAJOR = RowMajor::None, bool TRAILING_SYNC = true, GLASS_GROUP>
+          GemmRowMajor ROW_MAJOR = GemmRowMajor::None, bool TRAILING_SYNC = true, GLASS_GROUP>
 GLASS_HOST_DEVICE void gemm(detail::Exactly<T> alpha, const T* A, const T* B, detail::Exactly<T> beta, T* C,
                             Group group = {}) {
   block::gemm<T, TRANSPOSE_A, TRANSPOSE_B, ROW_MAJOR, TRAILING_SYNC>(
@@ -78,7 +79,7 @@ GLASS_HOST_DEVICE void gemm(detail::Exactly<T> alpha, const T* A, const T* B, de
 
 /// `C = alpha * op(A) @ op(B)` for an M x K `op(A)` and a K x N `op(B)`.
 template <class T, uint32_t M, uint32_t N, uint32_t K, bool TRANSPOSE_A = false, bool TRANSPOSE_B = false,
-          RowMajor ROW_MAJOR = RowMajor::None, bool TRAILING_SYNC = true, GLASS_GROUP>
+          GemmRowMajor ROW_MAJOR = GemmRowMajor::None, bool TRAILING_SYNC = true, GLASS_GROUP>
 GLASS_HOST_DEVICE void gemm(detail::Exactly<T> alpha, const T* A, const T* B, T* C, Group group = {}) {
   block::gemm<T, M, N, K, TRANSPOSE_A, TRANSPOSE_B, ROW_MAJOR, TRAILING_SYNC>(alpha, A, B, T(0), C, group);
 }
@@ -115,7 +116,7 @@ GLASS_HOST_DEVICE void gemm(detail::Exactly<T> alpha, const T* A, const T* B, T*
 
 inline namespace GLASS_TRUE_NAMESPACE {
 
-GLASS_GEMM_WITH_BOOL(false, RowMajor::None, )
+GLASS_GEMM_WITH_BOOL(false, GemmRowMajor::None, )
 GLASS_GEMM_WITH_BOOL(true, GLASS_TRUE_MEANING, GLASS_TRUE_WARNING)
 
 }  // namespace GLASS_TRUE_NAMESPACE

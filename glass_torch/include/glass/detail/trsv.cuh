@@ -50,14 +50,24 @@ GLASS_HOST_DEVICE void substitute(const Scope& scope, Size n, Lower&& L, Vector&
 /// The same solve in registers, for n <= lanes.size(): lane i passes b[i] and gets x[i] back.
 ///
 /// `row(j)` is L(i, j) of the calling lane, and is called only for j <= i < n. Lanes from n up only take
-/// part in the shuffles. The diagonal is inverted once, so its reciprocal must not overflow.
+/// part in the shuffles.
 template <class T, class Lanes, class Size, class Row>
 GLASS_HOST_DEVICE T substitute_in_lanes(const Lanes& lanes, Size n, Row&& row, T b, bool unit) {
   using I = Index<Size>;
   constexpr I kChunk = 8;
   const I i = I(lanes.rank());
   const I columns = i < I(n) ? i : I(0);
-  const T inverse = i < I(n) && !unit ? T(1) / T(row(i)) : T(1);
+  const T diagonal = i < I(n) && !unit ? T(row(i)) : T(1);
+  const T inverse = T(1) / diagonal;
+  // The reciprocal of a subnormal number may overflow. Such a lane divides, in as many shuffles as the
+  // others.
+  if (!(inverse - inverse == T(0))) {
+    for (I j = 0; j + 1 < I(n); ++j) {
+      const T solved = lanes.shuffle(b / diagonal, uint32_t(j));
+      if (j < columns) b = b - T(row(j)) * solved;
+    }
+    return b / diagonal;
+  }
 
   for (I first = 0; first + 1 < I(n); first += kChunk) {
     // Loading a chunk ahead leaves a multiply, a shuffle and an fma on each step's critical path.
