@@ -1,4 +1,4 @@
-"""A product that goes to cuBLAS is right whatever PyTorch's settings are. Sums of small integers are exact."""
+"""A product that goes to cuBLAS is right whatever PyTorch's settings are. Small integers sum exactly."""
 
 import itertools
 
@@ -28,6 +28,8 @@ def assert_exact(A, B):
 
 @over("dtype", [torch.float16, torch.bfloat16])
 def test_every_term_of_a_long_16_bit_sum_counts_once(dtype):
+    """On an H100 or an H200, cuBLAS drops the last terms at most of these lengths, for some shape."""
+
     def check(problem):
         k, (m, n), (by_columns, by_rows) = problem
         # Rows padded to 16 bytes let cuBLAS take its aligned kernels at any k.
@@ -35,7 +37,7 @@ def test_every_term_of_a_long_16_bit_sum_counts_once(dtype):
         B = integers(k, n, dtype=dtype) if by_rows else integers(n, k + -k % 8, dtype=dtype)[:, :k].T
         assert_exact(A, B)
 
-    inner = [1025, 2049, 3073, 4096, 4097, 4104, 4129, 5001, 8193, 16_385]
+    inner = [129, 3073, 4034, 4096, 4097, 5001, 6145, 10_561, 16_385, 65_543, 65_544]
     shapes = [(1024, 40), (40, 1024), (128, 128), (512, 8)]
     for_each(itertools.product(inner, shapes, itertools.product([False, True], repeat=2)), check)
 

@@ -140,7 +140,11 @@ struct Factors {
 // In the layout of the result that it is rounded into. A few vectors are then its rows, where as columns
 // they would be too short to align, and cuBLAS would take up to three times as long.
 Tensor float32_product(const Tensor& A, const Tensor& B, bool column_major) {
-  return column_major ? at::bmm(B.mT(), A.mT(), at::kFloat).mT() : at::bmm(A, B, at::kFloat);
+  if (column_major) return float32_product(B.mT(), A.mT(), /*column_major=*/false).mT();
+  const int64_t k = A.size(2), head = k - k % routing::kSafeSumMultiple;
+  if (head == 0 || head == k) return at::bmm(A, B, at::kFloat);
+  return at::bmm(A.slice(2, 0, head), B.slice(1, 0, head), at::kFloat)
+      .add_(at::bmm(A.slice(2, head), B.slice(1, head), at::kFloat));
 }
 
 }  // namespace

@@ -15,11 +15,12 @@ import torch
 from headers.toolchain import ROOT, build, cuda_compiler, find_cuda_tool, run
 from optable.kernels import never_launched
 
-from sanitize.selection import select
+from sanitize.selection import UNTRACEABLE, select
 from sanitize.worker import FINISHED
 
 LOGS = ROOT / "build" / "sanitize"
 OURS_ONLY = ["--kernel-name", "kns=glass"]
+AND_CUBLAS = [*OURS_ONLY, "--kernel-name", f"kns={UNTRACEABLE}"]
 
 
 class Tool(NamedTuple):
@@ -28,14 +29,17 @@ class Tool(NamedTuple):
     planted_fault: str
     # About how long it takes, beside the others.
     cost: int
+    follows_cublas: bool
 
 
 TOOLS = {
     # It must see PyTorch's kernels too, which write some of what ours read.
-    "initcheck": Tool([], "Uninitialized __global__ memory read", cost=6),
-    "racecheck": Tool(OURS_ONLY, "Race reported", cost=4),
-    "memcheck": Tool([*OURS_ONLY, "--padding", "256"], "Invalid __global__ write", cost=3),
-    "synccheck": Tool(OURS_ONLY, "Barrier error", cost=3),
+    "initcheck": Tool([], "Uninitialized __global__ memory read", cost=6, follows_cublas=False),
+    "racecheck": Tool(OURS_ONLY, "Race reported", cost=4, follows_cublas=False),
+    "memcheck": Tool(
+        [*AND_CUBLAS, "--padding", "256"], "Invalid __global__ write", cost=3, follows_cublas=True
+    ),
+    "synccheck": Tool(OURS_ONLY, "Barrier error", cost=3, follows_cublas=True),
 }
 # racecheck reports a hazard within a warp as a warning, which does not change the exit code.
 CLEAN = re.compile(r"ERROR SUMMARY: 0 errors|RACECHECK SUMMARY: 0 hazards displayed \(0 errors, 0 warnings\)")
@@ -87,12 +91,13 @@ def main():
 
     with ThreadPoolExecutor(options.processes) as pool:
         checks, start = [pool.submit(finds_planted_fault, tool) for tool in options.tool], time.monotonic()
-        picks, kernels = select(options.cases_per_kernel, options.processes)
+        picks, untraceable, kernels = select(options.cases_per_kernel, options.processes)
         print(f"{len(picks)} cases reach {len(kernels)} kernel instances, {time.monotonic() - start:.0f} s")
         total_cost = sum(TOOLS[tool].cost for tool in options.tool)
         for tool in options.tool:
             shards = max(options.processes * TOOLS[tool].cost // total_cost, 1)
-            checks += [pool.submit(is_clean_under, tool, at, picks[at::shards]) for at in range(shards)]
+            own = picks + untraceable if TOOLS[tool].follows_cublas else picks
+            checks += [pool.submit(is_clean_under, tool, at, own[at::shards]) for at in range(shards)]
     if missing := never_launched(kernels):
         sys.exit(f"FAILED: no case launches {missing}")
     if not all(check.result() for check in checks):

@@ -18,9 +18,8 @@ from optable.repeats import crowds
 EDGE_ORDERS = (1, 3, 31, 33)
 # Elements in a case's operands. A larger case is picked only for a kernel that no other reaches.
 LARGEST_CHEAP_CASE = 300_000
-# cuBLAS's 16-bit products on Hopper, which compute-sanitizer 13.0 cannot follow even in a bare torch.bmm:
-# initcheck misses their stores, and racecheck crashes if it is told to watch other kernels only.
-# Cases that launch them are left out.
+# cuBLAS's 16-bit products on Hopper, which two of compute-sanitizer 13.0's tools cannot follow even in a bare
+# torch.bmm: initcheck misses their stores, and racecheck crashes if it is told to watch other kernels only.
 UNTRACEABLE = "nvjet"
 
 
@@ -59,18 +58,20 @@ def _survey(op_and_dtype):
 
 
 def select(cases_per_kernel, processes):
-    """Returns the picks, smallest first, and the names of the kernels that they launch."""
+    """Returns the picks for every tool, those that also launch UNTRACEABLE, and the names of our kernels."""
     jobs = list(itertools.product(range(len(OPERATORS)), range(len(KERNEL_DTYPES))))
     with ProcessPoolExecutor(processes, multiprocessing.get_context("spawn")) as pool:
         surveys = list(pool.map(_survey, jobs))
 
     picks, by_kernel, left_out = set(), collections.defaultdict(list), set()
+    beside_cublas = collections.defaultdict(list)
     for job, survey in zip(jobs, surveys, strict=True):
         for candidate, (size, kernels) in enumerate(survey):
+            sized = size, Pick(*job, candidate)
             if any(UNTRACEABLE in kernel for kernel in kernels):
+                beside_cublas[job].append(sized)
                 left_out |= {kernel for kernel in kernels if UNTRACEABLE not in kernel}
                 continue
-            sized = size, Pick(*job, candidate)
             if candidate < len(EDGE_ORDERS):
                 picks.add(sized)
             for kernel in kernels:
@@ -79,4 +80,5 @@ def select(cases_per_kernel, processes):
     for reaching in map(sorted, by_kernel.values()):
         cheap = [(size, pick) for size, pick in reaching if size <= LARGEST_CHEAP_CASE] or reaching[:1]
         picks.update(cheap[len(cheap) * step // cases_per_kernel] for step in range(cases_per_kernel))
-    return [pick for _, pick in sorted(picks)], set(by_kernel)
+    untraceable = [pick for each in beside_cublas.values() for _, pick in sorted(each)[:cases_per_kernel]]
+    return [pick for _, pick in sorted(picks)], untraceable, set(by_kernel)
