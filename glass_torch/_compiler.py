@@ -42,13 +42,17 @@ def _key_caches_on_our_code() -> None:
     Both caches hash this object's attributes. A setting would be lost when a user assigns it, and newer
     PyTorch keeps settings for each thread.
     """
-    from torch._inductor.codecache import FxGraphHashDetails
+    from torch._inductor.codecache import BypassFxGraphCache, FxGraphHashDetails
+
+    from glass_torch._symbolic_scalars import has_changing_float
 
     initialise, digest = FxGraphHashDetails.__init__, _library.digest()
 
     @functools.wraps(initialise)
-    def initialise_with_digest(self: Any, *args: Any, **kwargs: Any) -> None:
-        initialise(self, *args, **kwargs)
+    def initialise_with_digest(self: Any, gm: Any, *args: Any, **kwargs: Any) -> None:
+        if gm is not None and has_changing_float(gm):
+            raise BypassFxGraphCache("a cached graph would lose its guard on the value of alpha or beta")
+        initialise(self, gm, *args, **kwargs)
         self.glass_torch = digest
 
     FxGraphHashDetails.__init__ = initialise_with_digest  # type: ignore[method-assign]

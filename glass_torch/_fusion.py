@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from glass_torch._fusion_policy import fuses, fuses_copy
+from glass_torch._fusion_policy import fuses, fuses_copy, is_graph_input
 from glass_torch._symbolic_scalars import is_symbolic, operators_with_scalars, pass_as_tensors
 
 _glass = torch.ops.glass
@@ -101,12 +101,18 @@ def _transpose(A: Tensor) -> Any:
     return A.mT.clone(memory_format=torch.contiguous_format)
 
 
+def _snapshot(source: Tensor) -> Any:
+    """Only memory that the caller holds can be overwritten before backward reads it."""
+    return NotImplemented if is_graph_input(source) else source.clone(memory_format=torch.contiguous_format)
+
+
 DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
     _glass.gemv.default: _gemv,
     _glass.ger.default: _ger,
     _glass.trmv.default: _trmv,
     _glass.matmul.default: _matmul,
     _glass._product.default: _product,
+    _glass._snapshot.default: _snapshot,
     _glass.transpose.default: _transpose,
 }
 

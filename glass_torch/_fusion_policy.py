@@ -3,6 +3,8 @@
 Sizes are compared without adding guards, so a dynamic extent counts as large.
 """
 
+import operator
+
 import torch
 from torch import Tensor
 from torch._inductor.cpu_vec_isa import pick_vec_isa
@@ -77,15 +79,26 @@ def _is_shared(matrices: Tensor, others: Tensor) -> bool:
     return any(_at_most(1, own) and not _at_most(1, other) for other, own in pairs)
 
 
+def is_graph_input(tensor: Tensor) -> bool:
+    """Whether it may be one, or a view of one, once Inductor has dropped the clones."""
+    node = _producer(tensor, also_through=torch.ops.aten.clone.default)
+    return node is None or node.op != "call_function" or node.target is operator.getitem
+
+
 def _is_pointwise_result(matrices: Tensor) -> bool:
     """Fused with whatever computes them, matrices of any size are neither written nor read again."""
+    node = _producer(matrices)
+    if node is None or not isinstance(node.target, torch._ops.OpOverload):
+        return False
+    return (
+        torch.Tag.pointwise in node.target.tags or node.target is torch.ops.prims.convert_element_type.default
+    )
+
+
+def _producer(tensor: Tensor, also_through: object = None) -> Node | None:
+    """The node that makes the tensor's memory, in the graph that is being traced."""
     mode = get_proxy_mode()
-    node = mode and get_proxy_slot(matrices, mode.tracer, None, lambda slot: slot.proxy.node)
-    while isinstance(node, Node) and isinstance(node.target, torch._ops.OpOverload):
-        if not node.target.is_view:
-            return (
-                torch.Tag.pointwise in node.target.tags
-                or node.target is torch.ops.prims.convert_element_type.default
-            )
+    node = mode and get_proxy_slot(tensor, mode.tracer, None, lambda slot: slot.proxy.node)
+    while isinstance(node, Node) and (getattr(node.target, "is_view", False) or node.target is also_through):
         node = node.all_input_nodes[0]
-    return False
+    return node if isinstance(node, Node) else None

@@ -10,13 +10,11 @@ and share one dtype: float32, float64, float16 or bfloat16. Results are contiguo
 differentiable to any order, in reverse and forward mode. ``alpha`` and ``beta`` are Python numbers.
 """
 
-from typing import NamedTuple
-
 import torch
 from torch import Tensor
-from torch.utils import _pytree
 
-from glass_torch import _library
+from glass_torch import _library, _scalars
+from glass_torch._results import CholeskyEx
 
 _library.load()
 
@@ -49,25 +47,6 @@ torch.fx.node.has_side_effect(torch.ops.glass.cholesky)
 _ONE = 1
 
 
-class _Factorisation(NamedTuple):
-    L: Tensor
-    info: Tensor
-
-
-# An exported program that returns one stores this name.
-_pytree._register_namedtuple(_Factorisation, serialized_type_name="glass_torch.cholesky_ex")
-
-
-def _refuse_tensors(operator: str, alpha: object, beta: object = None) -> None:
-    """PyTorch's own message would only print the schema."""
-    if isinstance(alpha, Tensor) or isinstance(beta, Tensor):
-        name = "alpha" if isinstance(alpha, Tensor) else "beta"
-        raise RuntimeError(
-            f"glass::{operator}: expected a value of type 'number' for argument '{name}', but got a tensor; "
-            f"use {name}.item(), or to keep it on the device or train it, multiply an operand by it"
-        )
-
-
 def transpose(A: Tensor) -> Tensor:
     """Returns a new contiguous tensor equal to ``A.mT``, bit for bit.
 
@@ -95,8 +74,7 @@ def gemv(
     """
     if alpha is beta is _ONE and not transpose:
         return _gemv(A, x, y)
-    _refuse_tensors("gemv", alpha, beta)
-    return _gemv(A, x, y, alpha=alpha, beta=beta, transpose=transpose)
+    return _scalars.call(_gemv, A, x, y, alpha=alpha, beta=beta, transpose=transpose)
 
 
 def gemv_(
@@ -105,8 +83,7 @@ def gemv_(
     """Overwrites ``y`` with the result of :func:`gemv`, and returns it."""
     if alpha is beta is _ONE and not transpose:
         return _gemv_(y, A, x)
-    _refuse_tensors("gemv_", alpha, beta)
-    return _gemv_(y, A, x, alpha=alpha, beta=beta, transpose=transpose)
+    return _scalars.call(_gemv_, y, A, x, alpha=alpha, beta=beta, transpose=transpose)
 
 
 def ger(A: Tensor | None, x: Tensor, y: Tensor, *, alpha: float = 1) -> Tensor:
@@ -117,14 +94,12 @@ def ger(A: Tensor | None, x: Tensor, y: Tensor, *, alpha: float = 1) -> Tensor:
         x: ``(*, m)``.
         y: ``(*, n)``.
     """
-    _refuse_tensors("ger", alpha)
-    return _ger(A, x, y, alpha=alpha)
+    return _scalars.call(_ger, A, x, y, alpha=alpha)
 
 
 def ger_(A: Tensor, x: Tensor, y: Tensor, *, alpha: float = 1) -> Tensor:
     """Overwrites ``A`` with the result of :func:`ger`, and returns it."""
-    _refuse_tensors("ger_", alpha)
-    return _ger_(A, x, y, alpha=alpha)
+    return _scalars.call(_ger_, A, x, y, alpha=alpha)
 
 
 def trsv(
@@ -215,9 +190,8 @@ def gemv_segmented(
         beta: ``None`` overwrites the run.
         accumulate: Every segment adds to ``y``, and runs may overlap. Excludes ``beta``.
     """
-    _refuse_tensors("gemv_segmented", alpha, beta)
-    return _gemv_segmented(
-        A, x, y, a_offsets, x_offsets, y_offsets, s, s_offsets, s_scale,
+    return _scalars.call(
+        _gemv_segmented, A, x, y, a_offsets, x_offsets, y_offsets, s, s_offsets, s_scale,
         m=m, n=n, ld=ld, row_major=row_major, transpose=transpose,
         alpha=alpha, beta=beta, accumulate=accumulate,
     )  # fmt: skip
@@ -248,9 +222,8 @@ def gemv_segmented_(
     ``x`` and ``y`` may be one buffer as long as no element is both read as ``x`` and written, which is how
     a tree is walked level by level.
     """
-    _refuse_tensors("gemv_segmented_", alpha, beta)
-    return _gemv_segmented_(
-        y, A, x, a_offsets, x_offsets, y_offsets, s, s_offsets, s_scale,
+    return _scalars.call(
+        _gemv_segmented_, y, A, x, a_offsets, x_offsets, y_offsets, s, s_offsets, s_scale,
         m=m, n=n, ld=ld, row_major=row_major, transpose=transpose,
         alpha=alpha, beta=beta, accumulate=accumulate,
     )  # fmt: skip
@@ -281,9 +254,8 @@ def gemv_indexed(
         out_rows: The rows of ``out``; ``S`` when there is no ``y_index``. With a ``y_index``, one of ``y``
             and ``out_rows`` is required, so that nothing waits for the GPU.
     """
-    _refuse_tensors("gemv_indexed", alpha)
-    return _gemv_indexed(
-        A, x, a_index, x_index, y_index, y, out_rows=out_rows, alpha=alpha, transpose=transpose
+    return _scalars.call(
+        _gemv_indexed, A, x, a_index, x_index, y_index, y, out_rows=out_rows, alpha=alpha, transpose=transpose
     )
 
 
@@ -297,8 +269,7 @@ def matmul(A: Tensor, B: Tensor, C: Tensor | None = None, *, alpha: float = 1, b
     """
     if alpha is beta is _ONE:
         return _matmul(A, B, C)
-    _refuse_tensors("matmul", alpha, beta)
-    return _matmul(A, B, C, alpha=alpha, beta=beta)
+    return _scalars.call(_matmul, A, B, C, alpha=alpha, beta=beta)
 
 
 def trsm(
@@ -336,14 +307,15 @@ def cholesky(A: Tensor, *, upper: bool = False) -> Tensor:
     return _cholesky(A, upper=upper)
 
 
-def cholesky_ex(A: Tensor, *, upper: bool = False) -> _Factorisation:
+def cholesky_ex(A: Tensor, *, upper: bool = False) -> CholeskyEx:
     """Like :func:`cholesky`, but reports failure in a tensor, and so never waits for the GPU.
 
     Returns:
         A named tuple ``(L, info)``. ``info`` is int32 of the batch's shape: 0 where the factorisation
         succeeded, and otherwise the order of the first leading minor that is not positive-definite.
     """
-    return _Factorisation(*_cholesky_ex(A, upper=upper))
+    results = _cholesky_ex(A, upper=upper)
+    return CholeskyEx(results[0], results[1])  # torch.fx cannot unpack it
 
 
 def cholesky_solve(B: Tensor, L: Tensor, *, upper: bool = False) -> Tensor:

@@ -1,12 +1,14 @@
 """Gets an ``alpha`` or ``beta`` that changes between calls through Inductor, as a 0-d tensor.
 
-As a number, Inductor would compile in its traced value, and reuse that from its cache for other values.
+As a number, Inductor would compile in its traced value.
 """
 
 from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch.fx import GraphModule, Node
+from torch.utils._sympy.symbol import SymT, free_symbol_is_type
 
 # csrc/binding/tensor_scalars.cpp defines such a variant of each operator that has a Scalar argument.
 _PREFIX = "_with_tensor_scalars_"
@@ -14,6 +16,23 @@ _PREFIX = "_with_tensor_scalars_"
 
 def is_symbolic(value: object) -> bool:
     return isinstance(value, torch.SymInt | torch.SymFloat | torch.SymBool)
+
+
+def has_changing_float(module: GraphModule) -> bool:
+    """Whether a scalar in Dynamo's graph depends on a float argument.
+
+    PyTorch pins such a float if it cannot redo the arithmetic on tensors, and does not cache the guard.
+    """
+    graphs = [each.graph for each in module.modules() if isinstance(each, GraphModule)]
+    scalars = [
+        node.kwargs.get(name) for graph in graphs for node in graph.nodes for name in ("alpha", "beta")
+    ]
+    examples = [scalar.meta.get("example_value") for scalar in scalars if isinstance(scalar, Node)]
+    return any(
+        is_symbolic(each) and free_symbol_is_type(each.node.expr, SymT.FLOAT)
+        for each in examples
+        if each is not None
+    )
 
 
 def operators_with_scalars() -> list[Any]:

@@ -26,6 +26,10 @@ def identity(scale, *batch, n=3):
     return (scale * torch.eye(n, dtype=torch.float64)).repeat(*batch, 1, 1)
 
 
+def cancelling(scale):
+    return torch.stack([identity(scale), identity(-scale), identity(1)])
+
+
 # The function, its operands, and the value of every element of the cotangent. The first operand is tested.
 GRADIENTS = {
     "gemv's y": (
@@ -65,6 +69,16 @@ GRADIENTS = {
         [identity(2**-4, 2), full(2**-8, 2, 3, 1000)],
         1,
     ),
+    "trsv's A": (glass.trsv, [identity(2**-8), full(2**-14, 3)], 2**10),
+    "trsm's A": (glass.trsm, [identity(2**-8), full(2**-14, 3, 2)], 2**10),
+    "solve_spd's A": (glass.solve_spd, [identity(2**-8), full(2**-14, 3, 2)], 2**10),
+    "cholesky_solve's L": (
+        lambda L, B: glass.cholesky_solve(B, L),
+        [identity(2**-4), full(2**-18, 3, 1)],
+        2**10,
+    ),
+    "trmv's shared x": (lambda x, A: glass.trmv(A, x), [full(1, 3), cancelling(2**8)], 2**10),
+    "trsv's shared b": (lambda b, A: glass.trsv(A, b), [full(1, 3), cancelling(2**-8)], 2**10),
     "a large factorisation": (glass.cholesky, [identity(2**14, n=70)], 2**12),
 }
 

@@ -196,12 +196,15 @@ def test_a_compiled_cholesky_raises_when_its_result_is_unused(backend, device):
             compiled(torch.tensor([[1.0, 3], [3, 1]], device=device, requires_grad=requires_grad))
 
 
-def test_the_named_results_of_cholesky_ex_compile_and_export(device):
+def test_the_named_results_of_cholesky_ex_are_compiled_exported_and_stored(device):
     A = 4 * torch.eye(3, device=device)
     program = torch.export.export(Call(glass.cholesky_ex, {}), ({"A": A},))
     torch.export.save(program, file := io.BytesIO())
     compiled = torch.compile(glass.cholesky_ex, backend="aot_eager", fullgraph=True)
-    for result in glass.cholesky_ex(A), compiled(A), torch.export.load(file).module()({"A": A}):
+    torch.save(glass.cholesky_ex(A), saved := io.BytesIO())
+    saved.seek(0)
+    assert torch.equal(torch.fx.symbolic_trace(lambda A: glass.cholesky_ex(A).L)(A), A / 2)
+    for result in torch.load(saved), compiled(A), torch.export.load(file).module()({"A": A}):
         assert torch.equal(result.L, A / 2) and result.info == 0 and isinstance(result, tuple)
 
 

@@ -34,10 +34,10 @@ def test_wrapper_passes_every_argument_on(name):
     positional = [p.name for p in parameters if p.kind is not p.KEYWORD_ONLY]
     keywords = {p.name: p.name for p in parameters if p.kind is p.KEYWORD_ONLY}
     assert getattr(glass_torch._ops, f"_{name}") is getattr(torch.ops.glass, name).default
-    with mock.patch.object(glass_torch._ops, f"_{name}") as operator:
+    with mock.patch.object(glass_torch._ops, f"_{name}", return_value=("L", "info")) as operator:
         result = WRAPPERS[name](*positional, **keywords)
     operator.assert_called_once_with(*positional, **keywords)
-    assert result is operator.return_value
+    assert result == operator.return_value
 
 
 @pytest.mark.parametrize("name", WRAPPERS)
@@ -47,7 +47,7 @@ def test_wrapper_leaves_out_only_keywords_that_have_their_default(name):
     for keyword in (p for p in parameters if p.kind is p.KEYWORD_ONLY and p.name not in required):
         # A tensor that equals the default must reach the operator too, which refuses it.
         value = not keyword.default if isinstance(keyword.default, bool) else torch.ones(())
-        with mock.patch.object(glass_torch._ops, f"_{name}") as operator:
+        with mock.patch.object(glass_torch._ops, f"_{name}", return_value=("L", "info")) as operator:
             WRAPPERS[name](**required, **{keyword.name: value})
         assert operator.call_args.kwargs[keyword.name] is value
 

@@ -2,6 +2,7 @@
 
 import io
 
+import numpy as np
 import pytest
 import torch
 from optable.harness import over
@@ -69,6 +70,29 @@ def test_a_float_that_only_the_operator_takes(device):
     compiled = torch.compile(step, fullgraph=True)
     for numbers in [(1, 1), (2, 0), (3, 1), (0.5, 0.25), (0.1, 0.25), (0.7, 3.0)]:
         assert_same(compiled, step, operands(5, 3, device), *numbers)
+
+
+@over("backend", ["inductor", "glass"])
+def test_a_float_mixed_with_a_size(backend, device):
+    """PyTorch cannot redo this arithmetic on tensors, so it compiles for each value."""
+
+    def step(A, x, y, rate):
+        column = x[..., None]
+        scaled = torch.baddbmm(column * rate, A, column, alpha=rate)
+        return [glass.gemv(A, x, y, alpha=rate, beta=rate * (1 / x.shape[0])), scaled]
+
+    compiled = torch.compile(step, backend=backend, dynamic=True)
+    for rate in 0.1, 0.7, 0.3:
+        assert_same(compiled, step, operands(5, 3, device), rate)
+
+
+def test_a_numpy_scalar(device):
+    def step(A, x, y, beta):
+        return [glass.gemv(A, x, y, alpha=1 / np.sqrt(x.shape[1]), beta=beta)]
+
+    compiled = torch.compile(step, backend="aot_eager")
+    for beta in np.arange(3.0):
+        assert_same(compiled, step, operands(5, 3, device), beta)
 
 
 class Mean(torch.nn.Module):

@@ -198,14 +198,6 @@ bool has_several_steps(const Call& call, const Derivatives& tangents) {
                      std::mem_fn(&TensorDeclaration::gradient_reads_result));
 }
 
-void widen(Call& call, Derivatives& tangents) {
-  for (size_t i = 0; i < call.shapes.size(); ++i) {
-    if (call.shapes[i]) call.arguments[i] = widened(call.arguments[i].toTensor());
-    tangents.tensors[i] = widened(tangents.tensors[i]);
-  }
-  call.result = widened(call.result);
-}
-
 void set_tangent(Call call, const Tensor& result) {
   Derivatives tangents(*call.declaration);
   for (size_t i = 0; i < call.shapes.size(); ++i) {
@@ -216,7 +208,10 @@ void set_tangent(Call call, const Tensor& result) {
     if (tangents.tensors[i].defined()) call.arguments[i] = dual._fw_primal(/*level=*/0);
   }
   call.result = result;
-  if (has_several_steps(call, tangents)) widen(call, tangents);
+  if (has_several_steps(call, tangents)) {
+    call = widened(std::move(call));
+    for (Tensor& tangent : tangents.tensors) tangent = widened(tangent);
+  }
 
   Tensor tangent = call.declaration->jvp(call, tangents);
   const auto is_the_tangent = [&](const Tensor& other) { return other.is_same(tangent); };

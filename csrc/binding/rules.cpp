@@ -22,6 +22,16 @@ bool is_constant(const Scalar& number, double value) {
   return !number.isSymbolic() && number.toDouble() == value;
 }
 
+// A 16-bit sum stays in float32, because scaling it may bring it back into range.
+Tensor sum_unrounded(const Tensor& grad, SymIntArrayRef shape) {
+  const int64_t leading = grad.dim() - static_cast<int64_t>(shape.size());
+  c10::DimVector summed;
+  for (int64_t dim = 0; dim < grad.dim(); ++dim) {
+    if (dim < leading || (is_one(shape[dim - leading]) && !is_one(grad.sym_size(dim)))) summed.push_back(dim);
+  }
+  return summed.empty() ? grad : view_as_shape(grad.sum(summed, /*keepdim=*/true, compute_type(grad)), shape);
+}
+
 // beta * source, but zero if beta is. It is an operator so that a graph can decide that as it runs.
 Tensor scale(const Tensor& source, const Scalar& beta) {
   if (!beta.isSymbolic() && !is_constant(beta, 0)) return is_constant(beta, 1) ? source : source.mul(beta);
@@ -65,15 +75,6 @@ Tensor view_as_shape(Tensor product, SymIntArrayRef shape) {
   return has_shape ? product : product.expand_symint(shape);
 }
 
-Tensor sum_unrounded(const Tensor& grad, SymIntArrayRef shape) {
-  const int64_t leading = grad.dim() - static_cast<int64_t>(shape.size());
-  c10::DimVector summed;
-  for (int64_t dim = 0; dim < grad.dim(); ++dim) {
-    if (dim < leading || (is_one(shape[dim - leading]) && !is_one(grad.sym_size(dim)))) summed.push_back(dim);
-  }
-  return summed.empty() ? grad : view_as_shape(grad.sum(summed, /*keepdim=*/true, compute_type(grad)), shape);
-}
-
 Tensor addend_gradient(const Tensor& grad, const Scalar& beta, SymIntArrayRef shape) {
   const bool is_recorded = c10::GradMode::is_enabled() && grad.requires_grad();
   if (is_constant(beta, 0) && !is_recorded) return grad.new_zeros_symint(shape);
@@ -93,6 +94,19 @@ Tensor widened(const Tensor& tensor) {
     if (tensor.stride(dim) == 0) distinct = distinct.slice(dim, 0, 1);
   }
   return distinct.to(at::kFloat).expand_as(tensor);
+}
+
+Call widened(Call call) {
+  for (c10::IValue& argument : call.arguments) {
+    if (argument.isTensor()) argument = widened(argument.toTensor());
+  }
+  call.result = widened(call.result);
+  return call;
+}
+
+bool is_summed_to(SymIntArrayRef shape, const Tensor& grad, int core_rank) {
+  const SymIntArrayRef batch = batch_shape(grad.sym_sizes(), core_rank);
+  return !dims_to_sum(batch_shape(shape, core_rank), batch, batch).empty();
 }
 
 bool is_plain(const Tensor& tensor) {

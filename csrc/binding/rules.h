@@ -1,7 +1,7 @@
 // What the derivative rules of several operators have in common.
 #pragma once
 
-#include "binding/tensor.h"
+#include "binding/declaration.h"
 #include "core/collapse.h"
 
 namespace glass::binding {
@@ -12,16 +12,24 @@ SummedDims dims_to_sum(SymIntArrayRef target, SymIntArrayRef first, SymIntArrayR
 // Views a product that is already summed as `shape`: leading dimensions of size 1 go, and others may expand.
 Tensor view_as_shape(Tensor product, SymIntArrayRef shape);
 
-// Sums over the batch down to `shape`. A 16-bit sum stays in float32, because a rule that goes on to scale it
-// may bring it back into range. Autograd rounds the gradient in the end.
-Tensor sum_unrounded(const Tensor& grad, SymIntArrayRef shape);
-
 // The derivatives of a term `beta * addend`. With beta == 0 it is not read, so not even a NaN gets through.
 Tensor addend_gradient(const Tensor& grad, const Scalar& beta, SymIntArrayRef shape);
 Tensor addend_tangent(const Tensor& tangent, const Scalar& beta);
 
 // A 16-bit tensor in float32, without copying what it broadcasts. Any other tensor, even undefined, as it is.
 Tensor widened(const Tensor& tensor);
+
+Call widened(Call call);
+
+// For a rule of several steps, whose intermediate results may not fit in 16 bits.
+template <Vjp kRule>
+void in_float32(const Call& call, const Tensor& grad, Derivatives& gradients) {
+  if (grad.element_size() > 2) return kRule(call, grad, gradients);
+  kRule(widened(call), widened(grad), gradients);
+}
+
+// Whether autograd will sum `grad` over part of its batch, to give it this shape.
+bool is_summed_to(SymIntArrayRef shape, const Tensor& grad, int core_rank);
 
 // Whether a kernel may be given this tensor's memory with no operator between: nothing records, traces or
 // wraps it.

@@ -44,17 +44,16 @@ Tensor cholesky_gradient_kernel(const Tensor& L, const Tensor& G) {
   return result;
 }
 
-void cholesky_gradient_vjp(const Call& call, const Tensor& rounded_grad, Derivatives& gradients) {
-  const Tensor L = widened(call.tensor("L")), grad = widened(rounded_grad);
+void cholesky_gradient_vjp(const Call& call, const Tensor& grad, Derivatives& gradients) {
+  const Tensor L = call.tensor("L");
   const Tensor whitened = solve_on_both_sides(L, grad, /*transpose=*/false);
   const Tensor of_half = masked(whitened, Triangle::Lower).add(masked(whitened.mT(), Triangle::StrictLower));
   if (gradients.wants("G")) gradients["G"] = product_to(call.shape("G"), L, of_half, 0.5, Triangle::Lower);
   if (gradients.wants("L")) {
     const Tensor of_solves =
         trsm(L, plus_transpose(grad), {/*upper=*/false, /*transpose=*/true}, /*left=*/false);
-    gradients["L"] =
-        product_to(call.shape("L"), widened(call.tensor("G")), of_half.mT(), 0.5, Triangle::Lower)
-            .sub(product_to(call.shape("L"), widened(call.result), of_solves, 1, Triangle::Lower));
+    gradients["L"] = product_to(call.shape("L"), call.tensor("G"), of_half.mT(), 0.5, Triangle::Lower)
+                         .sub(product_to(call.shape("L"), call.result, of_solves, 1, Triangle::Lower));
   }
 }
 
@@ -97,10 +96,10 @@ void factor_gradient_vjp(const Call& call, const Tensor& grad, Derivatives& grad
     gradients["L"] =
         factor_gradient(grad, call.tensor("P"), call.tensor("Q")).sum_to_size_symint(call.shape("L"));
   if (!gradients.wants("P") && !gradients.wants("Q")) return;
-  const auto lower = [](const Tensor& matrices) { return masked(widened(matrices), Triangle::Lower); };
-  const Tensor both = plus_transpose(matmul(lower(grad), lower(call.tensor("L")).mT(), {}, 1));
-  if (gradients.wants("P")) gradients["P"] = product_to(call.shape("P"), both, widened(call.tensor("Q")), -1);
-  if (gradients.wants("Q")) gradients["Q"] = product_to(call.shape("Q"), both, widened(call.tensor("P")), -1);
+  const Tensor both = plus_transpose(
+      matmul(masked(grad, Triangle::Lower), masked(call.tensor("L"), Triangle::Lower).mT(), {}, 1));
+  if (gradients.wants("P")) gradients["P"] = product_to(call.shape("P"), both, call.tensor("Q"), -1);
+  if (gradients.wants("Q")) gradients["Q"] = product_to(call.shape("Q"), both, call.tensor("P"), -1);
 }
 
 Tensor factor_gradient_jvp(const Call& call, const Derivatives& tangents) {
@@ -155,13 +154,13 @@ TORCH_LIBRARY_FRAGMENT(glass, library) {
   Operator(library, "_cholesky_gradient(Tensor L, Tensor G) -> Tensor", cholesky_gradient_kernel)
       .operand("L", kMatrix, /*gradient_reads=*/{"L", "G", kResult})
       .operand("G", kMatrix, /*gradient_reads=*/{"L"})
-      .derivatives(cholesky_gradient_vjp, cholesky_gradient_jvp);
+      .derivatives(in_float32<cholesky_gradient_vjp>, cholesky_gradient_jvp);
 
   Operator(library, "_factor_gradient(Tensor L, Tensor P, Tensor Q) -> Tensor", factor_gradient_kernel)
       .operand("L", kMatrix, /*gradient_reads=*/{"P", "Q"})
       .operand("P", kMatrix, /*gradient_reads=*/{"L", "Q"})
       .operand("Q", kMatrix, /*gradient_reads=*/{"L", "P"})
-      .derivatives(factor_gradient_vjp, factor_gradient_jvp);
+      .derivatives(in_float32<factor_gradient_vjp>, factor_gradient_jvp);
 }
 
 }  // namespace glass::binding

@@ -230,17 +230,13 @@ void cholesky_solve_vjp(const Call& call, const Tensor& grad, Derivatives& gradi
   const Tensor grad_B = solve_factored<kFactor>(grad, call.tensor("L"), upper);
   if (gradients.wants("B")) gradients["B"] = grad_B;
   if (!gradients.wants("L")) return;
-  const SymIntArrayRef batch = batch_shape(grad_B.sym_sizes(), kMatrix);
-  if (kFactor == Factor::Triangular &&
-      dims_to_sum(batch_shape(call.shape("L"), kMatrix), batch, batch).empty()) {
+  if (kFactor == Factor::Triangular && !is_summed_to(call.shape("L"), grad_B, kMatrix)) {
     const Tensor lower = factor_gradient(transposed_if(upper, call.tensor("L")), grad_B, call.result);
     gradients["L"] = view_as_shape(transposed_if(upper, lower), call.shape("L"));
   } else {
     const Triangle stored = factor_triangle(call, kFactor);
-    // The sum may be out of a 16-bit type's range, and its product with L within it.
-    const Tensor L = masked(widened(call.tensor("L")), stored);
-    const Tensor grad_A =
-        plus_transpose(product_to(call.shape("L"), widened(grad_B), widened(call.result).mT(), -1));
+    const Tensor L = masked(call.tensor("L"), stored);
+    const Tensor grad_A = plus_transpose(product_to(call.shape("L"), grad_B, call.result.mT(), -1));
     gradients["L"] = summed_product(upper ? L : grad_A, upper ? grad_A : L, 1, SummedDims(), stored);
   }
 }
@@ -282,13 +278,13 @@ template <Factor kFactor>
 Operator declare_factored_solve(Operator op) {
   return op.operand("B", kMatrix, /*gradient_reads=*/{"L"})
       .operand("L", kMatrix, /*gradient_reads=*/{"L", kResult})
-      .derivatives(cholesky_solve_vjp<kFactor>, cholesky_solve_jvp<kFactor>);
+      .derivatives(in_float32<cholesky_solve_vjp<kFactor>>, cholesky_solve_jvp<kFactor>);
 }
 
 void declare_solve_spd(Operator op) {
   op.operand("A", kMatrix, /*gradient_reads=*/{"A", kResult})
       .operand("B", kMatrix, /*gradient_reads=*/{"A"})
-      .derivatives(solve_spd_vjp, solve_spd_jvp)
+      .derivatives(in_float32<solve_spd_vjp>, solve_spd_jvp)
       .autocast(Autocast::Float32);
 }
 

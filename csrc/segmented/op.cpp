@@ -135,7 +135,11 @@ Tensor kept_part(const Call& call, const Tensor& y) {
 
 void segmented_vjp(const Call& call, const Tensor& grad, Derivatives& gradients) {
   segmented_form(call).product_vjp(call, grad, gradients);
-  if (gradients.wants("y")) gradients["y"] = kept_part(call, sum_unrounded(grad, call.shape("y")));
+  if (gradients.wants("y")) {
+    // Terms that autograd will sum are not rounded first.
+    const bool is_summed = is_summed_to(call.shape("y"), grad, kVector);
+    gradients["y"] = kept_part(call, is_summed && !call.flag("accumulate") ? widened(grad) : grad);
+  }
   if (gradients.wants("s")) {
     gradients["s"] = scaled_add_form(call).adjoint({grad, call.tensor("s_scale"), {}}, call.shape("s"));
   }

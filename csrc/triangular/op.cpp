@@ -125,7 +125,12 @@ Tensor trsv_jvp(const Call& call, const Derivatives& tangents) {
 
 void trmv_vjp(const Call& call, const Tensor& grad, Derivatives& gradients) {
   if (gradients.wants("A")) gradients["A"] = triangle_gradient(call, grad, call.tensor("x"), 1);
-  if (gradients.wants("x")) gradients["x"] = trmv(call.tensor("A"), grad, flags_of(call).transposed());
+  if (!gradients.wants("x")) return;
+  // Terms that autograd will sum are not rounded first.
+  const bool is_summed = is_summed_to(call.shape("x"), grad, kVector);
+  const Tensor& A = call.tensor("A");
+  gradients["x"] =
+      trmv(is_summed ? widened(A) : A, is_summed ? widened(grad) : grad, flags_of(call).transposed());
 }
 
 Tensor trmv_jvp(const Call& call, const Derivatives& tangents) {
@@ -162,7 +167,7 @@ Tensor trsm_jvp(const Call& call, const Derivatives& tangents) {
 Operator declare_trsm(Operator op) {
   return op.operand("A", kMatrix, /*gradient_reads=*/{"A", kResult})
       .operand("B", kMatrix, /*gradient_reads=*/{"A"})
-      .derivatives(trsm_vjp, trsm_jvp);
+      .derivatives(in_float32<trsm_vjp>, trsm_jvp);
 }
 
 }  // namespace
@@ -179,7 +184,7 @@ TORCH_LIBRARY_FRAGMENT(glass, library) {
            trsv_kernel)
       .operand("A", kMatrix, /*gradient_reads=*/{"A", kResult})
       .operand("b", kVector, /*gradient_reads=*/{"A"})
-      .derivatives(trsv_vjp, trsv_jvp)
+      .derivatives(in_float32<trsv_vjp>, trsv_jvp)
       .autocast(Autocast::Float32)
       .in_place(
           "trsv_(Tensor(a!) b, Tensor A, *, bool upper=False, bool transpose=False, bool "
