@@ -70,7 +70,7 @@ constexpr bool has_small_result(const View& A, const View& B) {
 
 // Our CUDA kernels beat cuBLAS on a tall matrix times a small one, or a small one times a wide one, up to
 // this extent of the small one. Beyond it the product is bound by arithmetic, at which cuBLAS is better.
-constexpr int64_t largest_factor_of_long_side(int element_bytes) { return element_bytes == 2 ? 8 : 24; }
+constexpr int largest_factor_of_long_side(int element_bytes) { return element_bytes == 2 ? 8 : 24; }
 
 constexpr bool slices_long_side(const View& A, const View& B, int element_bytes, bool on_cuda) {
   return on_cuda && std::max(A.cols, std::min(A.rows, B.cols)) <= largest_factor_of_long_side(element_bytes);
@@ -79,7 +79,7 @@ constexpr bool slices_long_side(const View& A, const View& B, int element_bytes,
 // cuBLAS gives each small result of a batch one block, so this many leave most of a GPU idle.
 inline constexpr int64_t kFewResults = 64;
 // With more results, we beat it on a long inner dimension only if each has at most this many elements.
-inline constexpr int64_t kLargestOfManyResults = 16 * 16;
+inline constexpr int64_t kLargestOfManyResults = 256;
 
 // Whether a CUDA block holds whole factors although their inner dimension is above kMaxMatmulExtent.
 constexpr bool stages_long_inner(const View& A, const View& B, int64_t results, int element_bytes,

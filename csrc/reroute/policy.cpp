@@ -10,7 +10,7 @@ namespace {
 
 struct Row {
   Kind kind;
-  int64_t largest_in_float32, largest_in_float64, largest_in_16_bits;
+  int largest_in_float32, largest_in_float64, largest_in_16_bits;
   int64_t least_items;
 
   int64_t largest_size(DType dtype) const {
@@ -19,8 +19,8 @@ struct Row {
   }
 };
 
-constexpr int64_t kTallFactor = routing::largest_factor_of_long_side(sizeof(float));
-constexpr int64_t kTallFactorIn16Bits = routing::largest_factor_of_long_side(2);
+constexpr int kTallFactor = routing::largest_factor_of_long_side(sizeof(float));
+constexpr int kTallFactorIn16Bits = routing::largest_factor_of_long_side(2);
 
 // On CUDA no batch is too small, because our operators also cost the host less than PyTorch's.
 // clang-format off

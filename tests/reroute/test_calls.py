@@ -73,6 +73,8 @@ EAGER_CALLS = {
     "bmm, long": (lambda A, B: A.bmm(B.mT), (2, 3, 301), (2, 4, 301)),
     "addmm": (partial(torch.addmm, alpha=2, beta=-0.5), (5, 1), (5, 3), (3, 4)),
     "linear": (torch.nn.functional.linear, (2, 70, 3), (4, 3), (4,)),
+    "linear, tall": (torch.nn.functional.linear, (20_003, 16), (16, 16), (16,)),
+    "addmm, tall and odd": (torch.addmm, (7,), (20_003, 5), (5, 7)),
     "einsum of three": (einsum("bij,bjk,bk->bi"), (5, 3, 4), (5, 4, 2), (5, 2)),
     "tensordot": (torch.tensordot, (5, 3, 2), (3, 2, 4)),
 }

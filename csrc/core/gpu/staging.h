@@ -95,12 +95,17 @@ struct Padding {
   bool odd = false;
 };
 
+// One dense row that is repeated, such as a bias, is best copied by rows too.
+inline bool is_staged_by_rows(const View& view) {
+  return view.is_row_major() || (view.cols > 1 && view.row_stride == 0 && view.col_stride == 1);
+}
+
 inline Tile lay_out(const View& view, int element_bytes, Padding padding, bool shared_by_batch) {
   const auto padded = [&](int pitch, bool wanted) {
     return wanted && pitch * element_bytes % (2 * kPackBytes) == 0 ? pitch + kPackBytes / element_bytes
                                                                    : pitch;
   };
-  const bool row_major = view.is_row_major();
+  const bool row_major = is_staged_by_rows(view);
   const View by_line = row_major ? view : view.transposed();
   Tile tile;
   tile.rows = static_cast<int>(by_line.rows);
@@ -127,7 +132,7 @@ inline constexpr int kFetchBytes = 64;
 // `max_chunk_bytes` is for items whose alignment the batch strides do not tell.
 inline Transfer plan_transfer(const View& view, const Batch& batch, const Tile& tile,
                               Triangle part = Triangle::Full, int max_chunk_bytes = kPackBytes) {
-  const bool row_major = view.is_row_major();
+  const bool row_major = is_staged_by_rows(view);
   View global = row_major ? view : view.transposed();
   Tile local = row_major ? tile : tile.transposed();
   const int bytes = tile.element_bytes;
@@ -168,8 +173,9 @@ inline Transfer plan_transfer(const View& view, const Batch& batch, const Tile& 
   transfer.chunks_per_item = Divisor(transfer.item_elements / transfer.chunk);
   // Past the L1 cache, short lines that land apart are fetched several times, and a broadcast queues at one
   // slice of the L2 cache.
-  transfer.through_l1 =
-      (batch.count > 1 && view.batch_strides.of[0] == 0) || local.cols * bytes < kCacheLineBytes;
+  const bool is_broadcast =
+      (batch.count > 1 && view.batch_strides.of[0] == 0) || (global.rows > 1 && global.row_stride == 0);
+  transfer.through_l1 = is_broadcast || local.cols * bytes < kCacheLineBytes;
   return transfer;
 }
 

@@ -61,7 +61,7 @@ GLASS_HOST_DEVICE T substitute_in_lanes(const Lanes& lanes, Size n, Row&& row, T
   const T inverse = T(1) / diagonal;
   // The reciprocal of a subnormal number may overflow. Such a lane divides, in as many shuffles as the
   // others.
-  if (!(inverse - inverse == T(0))) {
+  if (!(inverse * T(0) == T(0))) {
     for (I j = 0; j + 1 < I(n); ++j) {
       const T solved = lanes.shuffle(b / diagonal, uint32_t(j));
       if (j < columns) b = b - T(row(j)) * solved;
