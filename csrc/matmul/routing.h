@@ -120,7 +120,7 @@ constexpr bool cublas_may_split_sum(int64_t result_elements, int64_t inner_exten
 }
 
 // cuBLAS's split of a 16-bit sum drops the last k % splits terms if k / splits is a multiple of its tile of
-// 64 (seen in 13.1 on Hopper, from k = 3,073). That cannot happen to a multiple of this, in up to this many
+// 64 (seen in 13.1 on Hopper, from k = 2,561). That cannot happen to a multiple of this, in up to this many
 // splits, and what is left over is too short to be split.
 inline constexpr int64_t kSafeSumMultiple = kShortestSplitSum;
 
