@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <atomic>
 
-#include "matmul/routing.h"
+#include "ops/product/routing.h"
 
 namespace glass::reroute {
 namespace {

@@ -9,7 +9,7 @@
 #include <c10/util/accumulate.h>
 
 #include "binding/tensor.h"
-#include "matmul/problem.h"
+#include "ops/product/problem.h"
 #include "reroute/candidate.h"
 
 namespace glass::reroute::rules {

@@ -5,14 +5,13 @@
 #include <sstream>
 #include <string>
 
-#include "cholesky/plan.h"
-#include "cholesky/routing.h"
-#include "ger/plan.h"
-#include "ger/routing.h"
-#include "matmul/routing.h"
-#include "segmented/grouped_plan.h"
-#include "segmented/plan.h"
-#include "transpose/plan.h"
+#include "ops/cholesky/cuda/plan.h"
+#include "ops/cholesky/routing.h"
+#include "ops/product/cuda/ger_plan.h"
+#include "ops/product/routing.h"
+#include "ops/segmented/cuda/grouped_plan.h"
+#include "ops/segmented/cuda/plan.h"
+#include "ops/transpose/cuda/plan.h"
 
 using namespace glass;
 using namespace glass::gpu;

@@ -12,7 +12,9 @@ ROOT = Path(__file__).parents[2]
 
 def kernels_declared():
     """Each enumerator of each `enum class ...Kernel` in a plan, as the sweep prints it."""
-    source = re.sub(r"//[^\n]*", "", "".join(path.read_text() for path in ROOT.glob("csrc/*/plan.h")))
+    source = re.sub(
+        r"//[^\n]*", "", "".join(path.read_text() for path in ROOT.glob("csrc/ops/*/cuda/*plan.h"))
+    )
     enums = re.findall(r"enum class (\w+Kernel)\b[^{]*\{([^}]*)\}", source)
     return {f"chose {name} {i}" for name, body in enums for i in range(len(re.findall(r"\w+", body)))}
 

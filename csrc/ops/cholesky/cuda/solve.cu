@@ -1,0 +1,55 @@
+#include "ops/cholesky/cuda/factorization.cuh"
+#include "ops/cholesky/cuda/plan.h"
+#include "ops/triangular/cuda/substitution.cuh"
+
+namespace glass::gpu {
+namespace {
+
+template <class Stored, bool kByWarps, bool kFactors>
+__global__ void __launch_bounds__(kMaxThreads, sizeof(Stored) == 8               ? 2
+                                               : sizeof(Stored) == 2 || kFactors ? 3
+                                                                                 : 4)
+    cholesky_solve_kernel(const __grid_constant__ Batch batch,
+                          const __grid_constant__ CholeskySolvePlan plan) {
+  using T = Compute<Stored>;
+  follow_previous_kernel();
+  const StagedSolvePlan& solve = plan.solve;
+  const ItemRun run = items_of_block(batch.count, solve.items_per_block);
+  SharedItems<T> L = stage_widened<Stored>(solve.A, batch, run);
+  const SharedItems<T> X = stage_widened<Stored>(solve.X, batch, run);
+  finish_staging();
+  if constexpr (kFactors) factor_staged(L, solve.A.tile.rows, run.count, plan.teams);
+
+  Access access = solve.access;
+#pragma unroll 1
+  for (int pass = 0; pass < 2; ++pass) {
+    solve_staged<kByWarps>(L, access, pass == 0 ? Triangle::Lower : Triangle::Upper, X, run.count, solve);
+    L = L.transposed();
+    access = access_to_transpose(access);
+  }
+  unstage_narrowed<Stored>(X, solve.out, batch, run);
+}
+
+template <class T, bool kFactors>
+auto kernel_for(const CholeskySolvePlan& plan) {
+  return plan.solve.by_warps ? cholesky_solve_kernel<T, true, kFactors>
+                             : cholesky_solve_kernel<T, false, kFactors>;
+}
+
+void launch_cholesky_solve(const CholeskySolveProblem& problem, CudaContext& context) {
+  const CholeskySolvePlan plan = plan_cholesky_solve(problem, context.device);
+  with_stored_type(problem.dtype, [&](auto tag) {
+    using T = typename decltype(tag)::type;
+    launch(problem.factored ? kernel_for<T, false>(plan) : kernel_for<T, true>(plan), plan.solve.launch,
+           context, problem.batch, plan);
+  });
+}
+
+}  // namespace
+}  // namespace glass::gpu
+
+void glass::run_on_cuda(const CholeskySolveProblem& problem, CudaContext& context) {
+  gpu::for_each_stageable(problem, context.device, [&](const CholeskySolveProblem& slice) {
+    gpu::launch_cholesky_solve(slice, context);
+  });
+}

@@ -1,0 +1,315 @@
+// Which kernel computes a gemv, and at what size.
+#pragma once
+
+#include <algorithm>
+
+#include "core/gpu/slices.h"
+#include "core/gpu/staging.h"
+#include "ops/product/cuda/low_latency.h"
+#include "ops/product/problem.h"
+#include "ops/product/routing.h"
+
+namespace glass::gpu {
+
+enum class GemvKernel : uint8_t {
+  Staged,        // small matrices, through shared memory, a thread per result
+  StagedSlices,  // the same for a tall matrix with short rows, cut into slices
+  Rows,          // row-major, straight from global memory, a team of threads along each row
+  Columns,       // column-major, likewise, with threads down the columns
+  Brief,         // so little work that only the latency counts
+  Resident,      // small matrices in registers, each for many vectors
+};
+
+// A thread of the staged kernel sums a whole row, so longer rows leave most of its block idle. That shows
+// until there are blocks enough to hide it.
+inline constexpr int64_t kMaxStagedColumns = 128;
+
+inline bool moves_in_packs(const View& A, const Batch& batch, int element_bytes) {
+  return row_access_bytes(A.is_row_major() ? A : A.transposed(), batch, element_bytes) == kPackBytes;
+}
+
+inline bool suits_staging(const View& A, int element_bytes, bool in_packs) {
+  // Staging moves any dense matrix in packs, which the direct kernels do only if its lines are aligned.
+  const int64_t limit = in_packs ? kStagedBytes : 2 * kStagedBytes;
+  return A.cols <= kMaxStagedColumns && A.rows * A.cols * element_bytes <= limit;
+}
+
+// With blocks enough for the whole GPU it pays for larger matrices too, if a multiprocessor holds three at
+// once. A triangle leaves half of its tile empty, and needs more: most if its rows are whole fetches, which
+// suit the direct kernel.
+inline bool suits_staging_when_many(const View& A, int element_bytes, int64_t items,
+                                    const DeviceLimits& device, Triangle part = Triangle::Full) {
+  constexpr int kReservedBytes = 2048;
+  const bool whole_fetches = A.is_row_major() && A.cols * element_bytes % kFetchBytes == 0;
+  const int blocks = part == Triangle::Full ? 3 : whole_fetches ? 5 : 4;
+  const int limit = device.shared_bytes_per_block / blocks - kReservedBytes;
+  return items >= 2 * device.multiprocessors && A.cols <= 2 * kMaxStagedColumns &&
+         (A.rows + 1) * A.cols * element_bytes <= limit;
+}
+
+inline GemvKernel direct_gemv_kernel(const View& A) {
+  return A.is_row_major() ? GemvKernel::Rows : GemvKernel::Columns;
+}
+
+inline GemvKernel choose_gemv_kernel(const GemvProblem& problem, const DeviceLimits& device) {
+  const View& A = problem.A;
+  // Longer rows are shared out among threads by the other kernels.
+  constexpr int64_t kMaxBriefColumns = 16, kMaxBriefProducts = 4096;
+  if (problem.part == Triangle::Full && A.cols <= kMaxBriefColumns &&
+      is_brief(problem.batch, problem.out, kMaxBriefProducts / A.cols, device))
+    return GemvKernel::Brief;
+  const int64_t sharing_vectors = A.batch_strides.of[0] == 0 ? problem.batch.sizes[0].value() : 1;
+  if (problem.part == Triangle::Full &&
+      routing::keeps_matrix_in_registers(A, sharing_vectors, problem.batch.rank))
+    return GemvKernel::Resident;
+  const int bytes = size_of(problem.dtype);
+  const bool in_packs = moves_in_packs(A, problem.batch, bytes);
+  if (suits_staging(A, bytes, in_packs)) return GemvKernel::Staged;
+  // The direct kernels waste nothing on lines of whole cache lines.
+  const int64_t line_bytes = (A.is_row_major() ? A.cols : A.rows) * bytes;
+  if ((!in_packs || line_bytes % kCacheLineBytes != 0) && !problem.batch.is_shared(A.batch_strides) &&
+      suits_staging_when_many(A, bytes, problem.batch.count, device, problem.part))
+    return GemvKernel::Staged;
+  const bool short_rows = A.cols * bytes < (in_packs ? kFetchBytes : 4 * kFetchBytes);
+  if (A.is_row_major() && short_rows && problem.part == Triangle::Full &&
+      A.rows * A.cols * bytes > kStagedBytes)
+    return GemvKernel::StagedSlices;
+  return direct_gemv_kernel(A);
+}
+
+inline BriefProduct brief_product(const GemvProblem& problem) {
+  return brief_product(problem.batch, problem.A, problem.x, problem.y, problem.out, problem.alpha,
+                       problem.beta);
+}
+
+template <class Run>
+void for_each_slice(const GemvProblem& problem, Run run) {
+  const int bytes = size_of(problem.dtype);
+  for_each_slicing(problem, bytes, Axis::Rows, lines_per_slice(problem.A.cols * bytes),
+                   {&GemvProblem::A, &GemvProblem::y, &GemvProblem::out}, {&GemvProblem::x}, run);
+}
+
+// Neighbouring threads take neighbouring rows, and then neighbouring items.
+// Each element is read once, so a two-way conflict costs less than giving up a flat copy.
+inline Padding matrix_padding(const View& A, int element_bytes) {
+  return {A.is_row_major() && A.cols * element_bytes % (4 * kPackBytes) == 0,
+          !A.is_row_major() && A.rows < kWarpSize / 2};
+}
+inline Padding vector_padding(const View& A) { return {false, A.rows < 8}; }
+
+inline bool multiplies_in_packs(const Tile& A, const Tile& x) {
+  return A.row_access_bytes() == kPackBytes && x.transposed().row_access_bytes() == kPackBytes;
+}
+
+struct StagedGemvPlan {
+  LaunchSize launch;
+  int items_per_block = 0;
+  Staged A, x;
+  Divisor rows;
+  bool in_packs = false;
+};
+
+inline StagedGemvPlan plan_staged_gemv(const GemvProblem& problem, const DeviceLimits& device) {
+  const int bytes = size_of(problem.dtype);
+  const Batch& batch = problem.batch;
+  StagedGemvPlan plan;
+  plan.A = plan_staging(problem.A, bytes, batch, matrix_padding(problem.A, bytes), Use::Read, problem.part);
+  copy_lines_through_l1(plan.A.transfer);
+  plan.x = plan_staging(problem.x, bytes, batch, vector_padding(problem.A));
+  plan.rows = Divisor(problem.A.rows);
+  plan.in_packs = multiplies_in_packs(plan.A.tile, plan.x.tile);
+  // Results are not staged, but with a shared matrix they are most of a block's work.
+  const int item_bytes =
+      std::max(plan.A.tile.bytes_per_item(), plan.A.tile.rows * bytes) + plan.x.tile.bytes_per_item();
+  plan.items_per_block = items_per_block(batch.count, item_bytes, device);
+  plan.launch = {ceil_div<int64_t>(batch.count, plan.items_per_block), streaming_threads(plan.A.tile),
+                 place({&plan.A.tile, &plan.x.tile}, plan.items_per_block)};
+  return plan;
+}
+
+// Neighbouring blocks take the same run of vectors for different matrices, so that a run which those share
+// comes from the cache.
+struct ResidentGemvPlan {
+  LaunchSize launch;
+  Divisor matrices, quads;
+  uint32_t vectors_at_once = 0, vectors_per_block = 0;
+  struct {
+    int64_t x, y, out;
+  } steps{};  // from one of a thread's vectors to the next
+  bool in_quads = false;
+};
+
+inline ResidentGemvPlan plan_resident_gemv(const GemvProblem& problem, const DeviceLimits& device) {
+  const Batch& batch = problem.batch;
+  const int64_t vectors = batch.sizes[0].value(), quads = ceil_div<int64_t>(problem.A.rows, kQuad);
+  ResidentGemvPlan plan;
+  plan.matrices = Divisor(batch.count / vectors);
+  plan.quads = Divisor(quads);
+  const int64_t at_once = kStagedThreads / quads;
+  // Enough to pay for loading the rows.
+  constexpr int64_t kMostPerThread = 16;
+  const int64_t per_thread =
+      std::clamp<int64_t>(batch.count * quads / saturating_threads(device), 1, kMostPerThread);
+  plan.vectors_at_once = static_cast<uint32_t>(at_once);
+  plan.vectors_per_block = static_cast<uint32_t>(at_once * per_thread);
+  const auto step = [&](const View& view) { return at_once * view.batch_strides.of[0]; };
+  plan.steps = {step(problem.x), step(problem.y), step(problem.out)};
+  const auto is_in_quads = [&, bytes = size_of(problem.dtype)](const View& view) {
+    return view.data == nullptr ||
+           (view.rows % kQuad == 0 &&
+            row_access_bytes(view.transposed(), batch, bytes) >= std::min(kQuad * bytes, kPackBytes));
+  };
+  plan.in_quads = is_in_quads(problem.x) && is_in_quads(problem.y) && is_in_quads(problem.out);
+  plan.launch = {ceil_div(vectors, at_once * per_thread) * plan.matrices.value(), kStagedThreads, 0};
+  return plan;
+}
+
+void launch_resident_gemv(const GemvProblem& problem, CudaContext& context);
+
+// All that the direct kernels know of a problem beside where its items are.
+struct GemvShape {
+  int64_t items = 0;
+  int64_t rows = 0, cols = 0;
+  int64_t row_stride = 0, col_stride = 0, x_stride = 0;
+  Triangle part = Triangle::Full;
+  bool reads_once = false;  // neighbouring items are known not to share a matrix
+};
+
+inline GemvShape gemv_shape(int64_t items, const View& A, const View& x) {
+  return {items, A.rows, A.cols, A.row_stride, A.col_stride, x.row_stride};
+}
+
+inline GemvShape gemv_shape(const GemvProblem& problem) {
+  GemvShape shape = gemv_shape(problem.batch.count, problem.A, problem.x);
+  shape.part = problem.part;
+  shape.reads_once = problem.batch.count == 1 || problem.A.batch_strides.of[0] != 0;
+  return shape;
+}
+
+// When results are too few to fill the GPU, each sum is cut into parts that different blocks add up.
+struct ColumnSplit {
+  WideDivisor parts;
+  int64_t cols_per_part = 0;
+};
+
+inline ColumnSplit split_columns(int64_t cols, int64_t cols_per_step, int64_t threads,
+                                 const DeviceLimits& device) {
+  // A second launch costs about as much as this many dependent rounds of loads.
+  constexpr int64_t kMinStepsToSplit = 16;
+  constexpr int64_t kMinStepsPerPart = 8;
+  const int64_t steps = ceil_div(cols, cols_per_step);
+  const int64_t wanted = saturating_threads(device) / threads;
+  const int64_t parts =
+      steps < kMinStepsToSplit ? 1 : std::clamp<int64_t>(wanted, 1, steps / kMinStepsPerPart);
+  const int64_t cols_per_part = std::max<int64_t>(1, ceil_div(steps, parts)) * cols_per_step;
+  return {WideDivisor(std::max<int64_t>(1, ceil_div(cols, cols_per_part))), cols_per_part};
+}
+
+// Rows that a team takes at once: they share its loads of x, and keep as many loads of A in flight.
+inline constexpr int kRowsPerTeam = 4;
+
+struct RowsPlan {
+  LaunchSize launch;
+  int team = 1;
+  int64_t tasks = 0;
+  WideDivisor row_groups;
+  ColumnSplit split;
+  bool in_packs = false;  // for items that start on a pack boundary
+};
+
+inline RowsPlan plan_rows(const GemvShape& shape, int element_bytes, const DeviceLimits& device) {
+  const int pack = kPackBytes / element_bytes;
+  const int64_t packs = next_power_of_two(ceil_div<int64_t>(shape.cols, pack));
+  RowsPlan plan;
+  plan.in_packs = shape.col_stride == 1 && (shape.rows == 1 || shape.row_stride % pack == 0);
+  plan.row_groups = WideDivisor(ceil_div<int64_t>(shape.rows, kRowsPerTeam));
+  const int64_t groups = shape.items * plan.row_groups.value();
+  // A few steps for each thread pay for its set-up, but a team should still read whole cache lines.
+  constexpr int64_t kStepsPerThread = 4;
+  const int64_t widest = std::min<int64_t>(packs, kMaxThreads);
+  // In single elements that takes half a warp, of which a triangle's short rows would leave too much idle.
+  const int64_t narrowest =
+      plan.in_packs || shape.part != Triangle::Full ? kPacksPerCacheLine : kWarpSize / 2;
+  int64_t team = std::min(widest, std::max(packs / kStepsPerThread, narrowest));
+  while (team < widest && groups * team < saturating_threads(device)) team *= 2;
+  plan.team = static_cast<int>(team);
+  plan.split = split_columns(shape.cols, team * pack, groups * team, device);
+  plan.tasks = groups * plan.split.parts.value();
+  const int threads = std::max(plan.team, kMaxThreads / 2);
+  plan.launch = {ceil_div<int64_t>(plan.tasks * team, threads), threads, 0};
+  return plan;
+}
+
+inline constexpr int kMaxColumnsThreads = 1024;
+
+struct ColumnsPlan {
+  LaunchSize launch;
+  // A team is `width` threads, each with a pack of rows, times `depth` that take turns at the columns.
+  Divisor width, team;
+  int depth = 1;
+  int teams_per_block = 1;
+  int64_t tasks = 0;
+  WideDivisor strips;
+  ColumnSplit split;
+  bool in_packs = false;  // for items that start on a pack boundary
+};
+
+inline ColumnsPlan plan_columns(const GemvShape& shape, DType dtype, const DeviceLimits& device) {
+  const int pack = kPackBytes / size_of(dtype);
+  const int64_t packs = ceil_div<int64_t>(shape.rows, pack);
+  ColumnsPlan plan;
+  plan.in_packs =
+      shape.row_stride == 1 && shape.rows % pack == 0 && (shape.cols == 1 || shape.col_stride % pack == 0);
+  // Many columns for each thread pay for its set-up, as long as the threads still fill the GPU.
+  const int64_t affordable = shape.items * packs * shape.cols / saturating_threads(device);
+  const int64_t cols_per_thread = affordable >= 16 ? 16 : affordable >= 8 ? 8 : 2;
+  const bool plenty = cols_per_thread > 2;
+  const int64_t deepest = std::max<int64_t>(1, shape.cols / cols_per_thread);
+  // A team that takes whole columns reads one stretch of memory. Those of a triangle would leave half idle.
+  // Strips that are not aligned would also share sectors.
+  constexpr int64_t kStripPacks = 16, kMostAlignedPacks = 64;
+  const int64_t most_whole_packs = (plan.in_packs ? 1 : 2) * kMostAlignedPacks;
+  int64_t strip = packs <= most_whole_packs && shape.part == Triangle::Full ? packs : kStripPacks;
+  // But too few of the widest teams would have to split their sums.
+  constexpr int64_t kWideStripPacks = 40;
+  if (strip > kMostAlignedPacks && shape.items * kMaxThreads < saturating_threads(device))
+    strip = kWideStripPacks;
+  const int64_t widest =
+      std::max<int64_t>(plenty ? strip : kPacksPerCacheLine, kMaxThreads / next_power_of_two(deepest));
+  const int64_t strips = ceil_div(packs, widest);
+  int64_t width = strips == 1 ? packs : round_up<int64_t>(ceil_div(packs, strips), 2);
+  int64_t most_threads = kMaxThreads;
+  // If narrow strips come to just one for each multiprocessor, large blocks can take whole sums, and save the
+  // launch that adds up their parts.
+  const int64_t share =
+      round_up<int64_t>(ceil_div<int64_t>(shape.items * packs, device.multiprocessors), kPacksPerCacheLine);
+  const int64_t blocks = shape.items * ceil_div(packs, share);
+  // Beside short blocks that launch weighs more, and half as many of them will do.
+  constexpr int64_t kShortBlockPacks = 24 << 10;
+  const int64_t fewest_blocks = (share * shape.cols <= kShortBlockPacks ? 2 : 4) * device.multiprocessors / 5;
+  if (shape.part == Triangle::Full && share <= kWarpSize && deepest >= kMaxColumnsThreads / share &&
+      blocks <= device.multiprocessors && blocks > fewest_blocks) {
+    width = share;
+    // A multiple of a pack of layers, which the kernel can fold.
+    most_threads = kMaxColumnsThreads / (width * pack) * (width * pack);
+  }
+
+  plan.depth = static_cast<int>(std::min(deepest, most_threads / width));
+  const auto team = static_cast<int>(width * plan.depth);
+  plan.width = Divisor(width);
+  plan.team = Divisor(team);
+  plan.teams_per_block = static_cast<int>(most_threads / team);
+  plan.strips = WideDivisor(ceil_div(packs, width));
+  const int64_t teams = shape.items * plan.strips.value();
+  // Half as many threads nearly keep the memory busy if they load packs. That pays in 16 bits, where the
+  // parts weigh most.
+  const int weight = plan.in_packs && shape.part == Triangle::Full && size_of(dtype) == 2 ? 2 : 1;
+  plan.split = split_columns(shape.cols, plan.depth, teams * team * weight, device);
+  plan.tasks = teams * plan.split.parts.value();
+  const int threads = plan.teams_per_block * team;
+  plan.launch = {ceil_div<int64_t>(plan.tasks, plan.teams_per_block), threads,
+                 threads * pack * size_of(compute_dtype(dtype))};
+  return plan;
+}
+
+}  // namespace glass::gpu

@@ -1,0 +1,81 @@
+// A few small matrices, each shared by many vectors. A thread keeps four rows in registers, and the vectors
+// stream past them.
+#include "core/gpu/launch.cuh"
+#include "core/gpu/scalars.cuh"
+#include "ops/product/cuda/gemv_plan.h"
+
+namespace glass::gpu {
+namespace {
+
+// The first `count` elements, and zeros after them.
+template <bool kPacked, class T>
+GLASS_DEVICE Pack<T, kQuad> load_quad(const T* first, int64_t stride, int count) {
+  if (kPacked) return count > 0 ? Pack<T, kQuad>::load(first) : Pack<T, kQuad>{};
+  Pack<T, kQuad> quad{};
+#pragma unroll
+  for (int i = 0; i < kQuad; ++i) {
+    if (i < count) quad[i] = first[i * stride];
+  }
+  return quad;
+}
+
+template <class T, bool kPacked>
+__global__ void __launch_bounds__(kStagedThreads)
+    gemv_resident_kernel(const __grid_constant__ GemvProblem problem, const ResidentGemvPlan plan) {
+  follow_previous_kernel();
+  constexpr int kQuads = kMaxResidentColumns / kQuad;
+  const auto& [dtype, batch, A, x, y, out, alpha, beta, part] = problem;
+  const auto [run, matrix] = plan.matrices.divide(blockIdx.x);
+  const auto [slot, quad] = plan.quads.divide(threadIdx.x);
+  const uint32_t first = run * plan.vectors_per_block + slot;
+  const uint32_t end = min((run + 1) * plan.vectors_per_block, batch.sizes[0].value());
+  if (slot >= plan.vectors_at_once || first >= end) return;
+  const uint32_t item = matrix * batch.sizes[0].value() + first;
+  const int top = quad * kQuad, rows = static_cast<int>(A.rows) - top, cols = static_cast<int>(A.cols);
+
+  Compute<T> weights[kQuad][kMaxResidentColumns] = {};
+  const T* a = A.item<T>(batch, item) + top * A.row_stride;
+#pragma unroll
+  for (int i = 0; i < kQuad; ++i) {
+#pragma unroll
+    for (int j = 0; j < kMaxResidentColumns; ++j) {
+      if (i < rows && j < cols) weights[i][j] = widen(a[i * A.row_stride + j * A.col_stride]);
+    }
+  }
+
+  const T* vector = x.item<T>(batch, item);
+  const T* addend = y.item<T>(batch, item) + top * y.row_stride;
+  T* result = out.item<T>(batch, item) + top * out.row_stride;
+#pragma unroll 1
+  for (uint32_t index = first; index < end; index += plan.vectors_at_once) {
+    Pack<T, kQuad> terms[kQuads];
+#pragma unroll
+    for (int q = 0; q < kQuads; ++q)
+      terms[q] = load_quad<kPacked>(vector + q * kQuad * x.row_stride, x.row_stride, cols - q * kQuad);
+    Pack<T, kQuad> values = load_quad<kPacked>(addend, y.row_stride, y.data != nullptr ? rows : 0);
+#pragma unroll
+    for (int i = 0; i < kQuad; ++i) {
+      Compute<T> sum = 0;
+#pragma unroll
+      for (int j = 0; j < kMaxResidentColumns; ++j) sum += weights[i][j] * widen(terms[j / kQuad][j % kQuad]);
+      values[i] =
+          convert<T>(static_cast<Compute<T>>(alpha) * sum + static_cast<Compute<T>>(beta) * widen(values[i]));
+      if (!kPacked && i < rows) result[i * out.row_stride] = values[i];
+    }
+    if (kPacked) values.store(result);
+    vector += plan.steps.x, addend += plan.steps.y, result += plan.steps.out;
+  }
+}
+
+}  // namespace
+
+void launch_resident_gemv(const GemvProblem& problem, CudaContext& context) {
+  const ResidentGemvPlan plan = plan_resident_gemv(problem, context.device);
+  with_type(problem.dtype, [&](auto tag) {
+    using T = typename decltype(tag)::type;
+    launch(plan.in_quads ? gemv_resident_kernel<T, true> : gemv_resident_kernel<T, false>, plan.launch,
+           context, problem, plan);
+  });
+}
+
+}  // namespace glass::gpu

@@ -1,0 +1,164 @@
+#include "ops/product/cuda/matmul_block.cuh"
+#include "ops/product/cuda/mma.cuh"
+#include "ops/segmented/cuda/grouped_plan.h"
+#include "ops/segmented/cuda/segments.cuh"
+
+namespace glass::gpu {
+namespace {
+
+// A counting sort of one window by matrix, each matrix's segments padded with -1 to whole groups. Their order
+// varies from run to run, but no segment's result depends on its place.
+__global__ void __launch_bounds__(kGroupingThreads)
+    group_segments_kernel(const IndexList matrix_of, const int64_t segments, const int matrices,
+                          const int group_size, const int slots_per_window, int32_t* const all_slots) {
+  follow_previous_kernel();
+  // The last bin is for the segments without a valid matrix.
+  int* counts = reinterpret_cast<int*>(shared_memory());
+  int* filled = counts + matrices + 1;
+  int* starts = filled + 1;
+  int32_t* slots = all_slots + int64_t{blockIdx.x} * slots_per_window;
+  const int64_t first = int64_t{blockIdx.x} * kWindow + threadIdx.x;
+
+  int bins[kSegmentsPerGroupingThread], ranks[kSegmentsPerGroupingThread];
+  // The type is chosen outside the loop, so that all its loads are in flight together.
+  const auto read_bins = [&](const auto* indices) {
+#pragma unroll
+    for (int i = 0; i < kSegmentsPerGroupingThread; ++i) {
+      const auto matrix = indices[min(first + i * kGroupingThreads, segments - 1) * matrix_of.stride];
+      bins[i] = matrix >= 0 && matrix < matrices ? static_cast<int>(matrix) : matrices;
+    }
+  };
+  matrix_of.is_int64 ? read_bins(static_cast<const int64_t*>(matrix_of.data))
+                     : read_bins(static_cast<const int32_t*>(matrix_of.data));
+  for (int* count = counts + threadIdx.x; count <= filled; count += kGroupingThreads) *count = 0;
+  for (int slot = threadIdx.x; slot < slots_per_window; slot += kGroupingThreads) slots[slot] = -1;
+  __syncthreads();
+#pragma unroll
+  for (int i = 0; i < kSegmentsPerGroupingThread; ++i) {
+    if (first + i * kGroupingThreads < segments) ranks[i] = atomicAdd(&counts[bins[i]], 1);
+  }
+  __syncthreads();
+  for (int bin = threadIdx.x; bin <= matrices; bin += kGroupingThreads)
+    starts[bin] = atomicAdd(filled, (counts[bin] + group_size - 1) & -group_size);
+  __syncthreads();
+#pragma unroll
+  for (int i = 0; i < kSegmentsPerGroupingThread; ++i) {
+    if (first + i * kGroupingThreads < segments)
+      slots[starts[bins[i]] + ranks[i]] = static_cast<int32_t>(first + i * kGroupingThreads);
+  }
+}
+
+template <class T, class Block>
+__global__ void __launch_bounds__(kMaxThreads, sizeof(T) == 8         ? 2
+                                               : Block::kThreads == 1 ? 3
+                                                                      : 4)
+    segmented_grouped_kernel(const __grid_constant__ SegmentedGemvProblem problem,
+                             const __grid_constant__ GroupedPlan plan, const int32_t* const all_slots,
+                             const ResultWriter<T> write) {
+  follow_previous_kernel();
+  const auto [item_and_group, row_tile] = plan.row_tiles.divide(blockIdx.x);
+  const auto [item, group] = plan.groups.divide(item_and_group);
+  const int32_t* slots = all_slots + group * plan.group_size;
+  if (slots[0] < 0) return;
+  const int64_t matrix = locate(problem, problem.A, {static_cast<uint32_t>(item), slots[0]});
+  auto* x_offsets = reinterpret_cast<int64_t*>(shared_memory());
+  auto* destinations = reinterpret_cast<Destination<T>*>(x_offsets + plan.group_size);
+  if (const int member = threadIdx.x; member < plan.group_size) {
+    const Segment segment{static_cast<uint32_t>(item), slots[member]};
+    const bool is_padding = segment.index < 0;
+    const bool has_matrix = !is_padding && locate(problem, problem.A, segment) >= 0;
+    const int64_t x = is_padding ? -1 : locate(problem, problem.x, segment);
+    x_offsets[member] = has_matrix ? x : -1;
+    destinations[member] = is_padding ? Destination<T>() : Destination<T>(problem, segment);
+  }
+  __syncthreads();
+
+  const View& A = problem.A.view;
+  const Factors& factors = plan.factors;
+  const int64_t first_row = row_tile * plan.A.rows, top = min(first_row, A.rows - plan.A.rows);
+  const SharedItems<T> vectors = items_at<T>(factors.A.tile), columns = items_at<T>(factors.B.tile);
+  auto* sums = reinterpret_cast<Compute<T>*>(shared_memory() + plan.sums_offset);
+  const int layer_pitch = plan.group_size * plan.sums_pitch;
+  for (int64_t col = 0; matrix >= 0 && col < A.cols; col += plan.A.cols) {
+    const int64_t left = min(col, A.cols - plan.A.cols);
+    stage_scattered(plan.a_transfer, columns.first.data, 1,
+                    [&](uint32_t) { return matrix + top * A.row_stride + left * A.col_stride; });
+    stage_scattered(plan.x_transfer, vectors.first.data, plan.group_size, [&](uint32_t member) {
+      return x_offsets[member] < 0 ? -1 : x_offsets[member] + left * problem.x.view.row_stride;
+    });
+    finish_staging();
+    const int term = factors.A.tile.cols;
+#pragma unroll 1
+    for (uint32_t task = threadIdx.x / Block::kThreads;
+         task < plan.layers * factors.blocks_per_result.value(); task += blockDim.x / Block::kThreads) {
+      const auto [layer, index] = factors.blocks_per_result.divide(task);
+      Block block(factors, index);
+      block.add_terms(factors, vectors, columns,
+                      (col == left ? 0 : static_cast<int>(col - left) / term) + layer, plan.terms_per_tile,
+                      plan.layers);
+      const SharedMatrix<Compute<T>> totals{sums + layer * layer_pitch, plan.sums_pitch, 1};
+      if (col == 0) {
+        block.for_each_element(factors,
+                               [&](int member, int row, Compute<T> sum) { totals(member, row) = sum; });
+      } else {
+        block.for_each_element(factors,
+                               [&](int member, int row, Compute<T> sum) { totals(member, row) += sum; });
+      }
+    }
+    __syncthreads();
+  }
+
+  const auto alpha = static_cast<Compute<T>>(problem.alpha);
+  const auto repeated_rows = static_cast<int>(first_row - top);
+  const bool plain =
+      problem.y.view.data == nullptr && problem.s.view.data == nullptr && problem.out.view.row_stride == 1;
+#pragma unroll 1
+  for (uint32_t task = threadIdx.x; task < plan.group_size * plan.quads_per_member.value();
+       task += blockDim.x) {
+    const auto [member, quad] = plan.quads_per_member.divide(task);
+    const int64_t out = destinations[member].out;
+    if (out < 0) continue;
+    Compute<T> totals[kQuad] = {};
+    const int layers = x_offsets[member] < 0 ? 0 : plan.layers;
+#pragma unroll 1
+    for (int layer = 0; layer < layers; ++layer) {
+      const auto part =
+          Pack<Compute<T>, kQuad>::load(sums + layer * layer_pitch + member * plan.sums_pitch + quad * kQuad);
+#pragma unroll
+      for (int i = 0; i < kQuad; ++i) totals[i] += part[i];
+    }
+    const int row = quad * kQuad;
+    if (plain && row >= repeated_rows && row + kQuad <= plan.A.rows) {
+#pragma unroll
+      for (Compute<T>& total : totals) total *= alpha;
+      write(out + top + row, totals);
+    } else {
+#pragma unroll
+      for (int i = 0; i < kQuad; ++i) {
+        if (row + i >= repeated_rows && row + i < plan.A.rows)
+          write(problem, destinations[member], top + row + i, totals[i]);
+      }
+    }
+  }
+}
+
+}  // namespace
+
+void launch_grouped(const SegmentedGemvProblem& problem, const GroupedPlan& plan, CudaContext& context) {
+  auto* slots =
+      static_cast<int32_t*>(context.workspace(plan.groups.value() * plan.group_size * sizeof(int32_t)));
+  launch(group_segments_kernel, plan.grouping, context, problem.A.index, problem.segments,
+         static_cast<int>(problem.A.limit), plan.group_size, plan.groups_per_window * plan.group_size, slots);
+  with_type(problem.dtype, [&](auto tag) {
+    using T = typename decltype(tag)::type;
+    with_result_writer<T>(problem, context, [&](const ResultWriter<T>& write) {
+      auto kernel = segmented_grouped_kernel<T, ProductBlock<T, kQuad>>;
+      if constexpr (sizeof(T) == 2) {
+        if (plan.on_tensor_cores) kernel = segmented_grouped_kernel<T, WarpBlock<T>>;
+      }
+      launch(kernel, plan.launch, context, problem, plan, static_cast<const int32_t*>(slots), write);
+    });
+  });
+}
+
+}  // namespace glass::gpu

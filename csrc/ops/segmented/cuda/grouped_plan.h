@@ -1,0 +1,137 @@
+// Where a few matrices are picked by many segments, segments with the same matrix are gathered into groups,
+// and a group is one small matrix product: its vectors are the rows of the left factor, and the matrix is the
+// right one.
+#pragma once
+
+#include <algorithm>
+#include <optional>
+
+#include "ops/product/cuda/matmul_plan.h"
+#include "ops/segmented/cuda/plan.h"
+
+namespace glass::gpu {
+
+// One block groups a window of consecutive segments, so that no sort of the whole list is needed.
+inline constexpr int kGroupingThreads = 1024;
+inline constexpr int kSegmentsPerGroupingThread = 4;
+inline constexpr int kWindow = kSegmentsPerGroupingThread * kGroupingThreads;
+
+struct GroupedPlan {
+  LaunchSize grouping, launch;
+  int group_size = 0;
+  int groups_per_window = 0;  // room for the worst case; the unused ones are empty
+  WideDivisor groups, row_tiles;
+
+  // A block takes some of the matrix's rows, and goes along them a tile at a time. The last tile in either
+  // direction is moved back to end with the matrix, so that all tiles have one shape.
+  Tile A, x;
+  Transfer a_transfer, x_transfer;
+  // A tile is cut into terms of a few columns, which `layers` of threads share out.
+  Factors factors;
+  bool on_tensor_cores = false;
+  int terms_per_tile = 1, layers = 1;
+  // Each layer keeps its sums in shared memory, a row for each member.
+  int sums_offset = 0, sums_pitch = 0;
+  Divisor quads_per_member;
+};
+
+// The columns in a term, or 0 if there is no even way to cut them.
+inline int64_t columns_per_term(int64_t cols) {
+  constexpr int64_t kWholeRow = 128;
+  if (cols > 32 && cols % kQuad == 0) return cols % 16 == 0 ? 16 : kQuad;
+  return cols <= kWholeRow ? cols : 0;
+}
+
+inline void plan_group_tiles(const SegmentedGemvProblem& problem, const DeviceLimits& device,
+                             GroupedPlan& plan) {
+  const int bytes = size_of(problem.dtype);
+  const int64_t term = columns_per_term(problem.A.view.cols);
+  View A = problem.A.view, x = problem.x.view;
+  const int a_alignment =
+      common_alignment({problem.A.step * bytes,
+                        row_access_bytes(A.is_row_major() ? A : A.transposed(), problem.batch, bytes)});
+  const int x_alignment =
+      common_alignment({problem.x.step * bytes, row_access_bytes(x.transposed(), problem.batch, bytes)});
+  constexpr int64_t kTileBytes = 16384, kSumBytes = 32768;
+  const int64_t tile_elements = kTileBytes / bytes;
+  A.rows = std::min({A.rows, kSumBytes / size_of(compute_dtype(problem.dtype)) / plan.group_size,
+                     round_up<int64_t>(tile_elements / term, 8)});
+  const int64_t fitting_cols = tile_elements / std::max<int64_t>(A.rows, plan.group_size);
+  A.cols = x.rows = term == A.cols ? term : std::min(A.cols, std::max<int64_t>(1, fitting_cols / 16) * 16);
+  plan.A = lay_out(A, bytes, {/*lines=*/true}, false);
+  plan.x = lay_out(x, bytes, {/*lines=*/true}, false);
+  plan.a_transfer = plan_transfer(A, problem.batch, plan.A, Triangle::Full, a_alignment);
+  plan.x_transfer = plan_transfer(x, problem.batch, plan.x, Triangle::Full, x_alignment);
+  plan.quads_per_member = Divisor(ceil_div<int64_t>(A.rows, kQuad));
+  plan.sums_pitch = static_cast<int>(plan.quads_per_member.value() | 1) * kQuad;
+  plan.row_tiles = WideDivisor(ceil_div(problem.A.view.rows, A.rows));
+
+  // The same tiles as batches of terms.
+  Tile &left = plan.factors.A.tile, &right = plan.factors.B.tile;
+  left = plan.x;
+  left.rows = plan.group_size;
+  left.row_pitch = plan.x.item_pitch;
+  left.col_pitch = 1;
+  right = plan.A.transposed();
+  left.cols = right.rows = left.item_pitch = static_cast<int>(term);
+  right.item_pitch = right.rows * right.row_pitch;
+  plan.factors.choose_access();
+  plan.on_tensor_cores = suits_tensor_cores(plan.factors, device);
+  const int extent = plan.on_tensor_cores ? kMmaExtent : kQuad;
+  plan.factors.divide_results(extent, extent);
+  const int64_t threads = plan.factors.blocks_per_result.value() * (plan.on_tensor_cores ? kWarpSize : 1);
+  constexpr int64_t kGroupThreads = 256, kFewestGroupThreads = 64;
+  plan.terms_per_tile = static_cast<int>(A.cols / term);
+  plan.layers = static_cast<int>(std::clamp<int64_t>(kGroupThreads / threads, 1, plan.terms_per_tile));
+  plan.launch.threads = static_cast<int>(std::clamp<int64_t>(
+      round_up<int64_t>(plan.layers * threads, kWarpSize), kFewestGroupThreads, kGroupThreads));
+}
+
+inline std::optional<GroupedPlan> plan_grouped(const SegmentedGemvProblem& problem,
+                                               const DeviceLimits& device) {
+  // Below these, reading each segment's matrix from the cache takes no longer than the launch that groups
+  // them.
+  constexpr int64_t kMinMatrixBytes = 1024;
+  constexpr double kMinTotalBytes = 64 << 20;
+  constexpr int kMinGroup = 8, kMaxGroup = 32;
+  const View& A = problem.A.view;
+  const int64_t matrices = problem.A.limit, matrix_bytes = A.rows * A.cols * size_of(problem.dtype);
+  const int64_t window = std::min<int64_t>(problem.segments, kWindow);
+  const int64_t items = problem.batch.count * problem.segments;
+  if (problem.addressing != Addressing::Rows || problem.A.index.data == nullptr ||
+      problem.segments > INT32_MAX || matrices == 0 || window < kMinGroup * matrices ||
+      matrix_bytes < kMinMatrixBytes ||
+      static_cast<double>(items) * static_cast<double>(matrix_bytes) < kMinTotalBytes ||
+      columns_per_term(A.cols) == 0) {
+    return std::nullopt;
+  }
+
+  GroupedPlan plan;
+  const auto busy_blocks = [&] { return items / plan.group_size * plan.row_tiles.value(); };
+  // Larger groups read the matrices less, but are emptier and fewer.
+  for (plan.group_size = kMaxGroup;; plan.group_size /= 2) {
+    plan_group_tiles(problem, device, plan);
+    if (plan.group_size == kMinGroup) break;
+    if (2 * window >= 3 * plan.group_size * matrices && busy_blocks() >= device.multiprocessors) break;
+  }
+  if (2 * busy_blocks() < device.multiprocessors) return std::nullopt;
+
+  const int64_t windows = ceil_div<int64_t>(problem.segments, kWindow), bins = matrices + 1;
+  plan.groups_per_window = static_cast<int>((window + bins * (plan.group_size - 1)) / plan.group_size);
+  plan.groups = WideDivisor(windows * plan.groups_per_window);
+  plan.grouping = {windows, kGroupingThreads, static_cast<int>((2 * bins + 1) * sizeof(int))};
+
+  const int table_bytes = plan.group_size * (static_cast<int>(sizeof(int64_t)) + kDestinationBytes);
+  plan.sums_offset = place({&plan.x}, plan.group_size, place({&plan.A}, 1, table_bytes));
+  plan.factors.A.tile.offset = plan.x.offset;
+  plan.factors.B.tile.offset = plan.A.offset;
+  plan.launch.blocks = problem.batch.count * plan.groups.value() * plan.row_tiles.value();
+  plan.launch.shared_bytes = plan.sums_offset + plan.layers * plan.group_size * plan.sums_pitch *
+                                                    size_of(compute_dtype(problem.dtype));
+  if (plan.launch.shared_bytes > device.shared_bytes_per_block) return std::nullopt;
+  return plan;
+}
+
+void launch_grouped(const SegmentedGemvProblem& problem, const GroupedPlan& plan, CudaContext& context);
+
+}  // namespace glass::gpu

@@ -1,0 +1,248 @@
+#include "core/gpu/staging.cuh"
+#include "ops/transpose/cuda/plan.h"
+
+namespace glass::gpu {
+namespace {
+
+template <class T>
+__global__ void __launch_bounds__(kMaxThreads)
+    transpose_staged_kernel(const __grid_constant__ Batch batch,
+                            const __grid_constant__ StagedTransposePlan plan) {
+  follow_previous_kernel();
+  const ItemRun run = items_of_block(batch.count, plan.items_per_block);
+  const SharedItems<T> items = stage<T>(plan.in, batch, run);
+  finish_staging();
+  unstage(items, plan.out, batch, run);
+}
+
+// The part of a tile that lies inside the matrix. Lines of the operand become columns of the result.
+template <class T>
+struct TransposeTile {
+  // Narrow elements move 4 bytes at a time where they can.
+  static constexpr int kWord = sizeof(T) < 4 ? 4 / sizeof(T) : 1;
+  static constexpr int kLines = transpose_tile(sizeof(T)).lines;
+  static constexpr int kLength = transpose_tile(sizeof(T)).words * kWord;
+  static constexpr int kPitch = kLength + kWord;
+
+  static constexpr int kHalo = transpose_halo(sizeof(T));
+
+  Range<int> lines;  // negative in the halo
+  int length;
+  // A line that is read in words starts as far into its first word as it does in the operand.
+  uint32_t first_indent = 0, indent_step = 0;
+
+  GLASS_DEVICE int indent(int line) const { return (first_indent + line * indent_step) % kWord; }
+
+  // Lines that share a word of the result lie far apart, which leaves neighbouring words an odd pitch apart.
+  GLASS_DEVICE T& operator()(int line, int element) const {
+    const uint32_t held = line + kHalo;
+    const int slot = held % kWord * ((kLines + kHalo) / kWord) + held / kWord;
+    return reinterpret_cast<T*>(shared_memory())[slot * kPitch + element];
+  }
+
+  GLASS_DEVICE void load_words(const T* in, int64_t line_stride) {
+    first_indent = reinterpret_cast<uintptr_t>(in) / sizeof(T);
+    indent_step = line_stride;
+    constexpr int kAcross = kLength / kWord, kDown = kMaxThreads / kAcross, kBytes = kWord * sizeof(T);
+    const int element = threadIdx.x % kAcross * kWord;
+    int line = lines.begin + static_cast<int>(threadIdx.x) / kAcross;
+    // All of a thread's lines have one indent.
+    if (const int first = element - indent(line); first < length) {
+      const T* word = in + line * line_stride + first;
+#pragma unroll 4
+      for (; line < lines.end; line += kDown, word += kDown * line_stride)
+        copy_async_and_fetch_around<kBytes>(&(*this)(line, element), word);
+    }
+    // An indent pushes the end of a line into its padding.
+    for (line = lines.begin + static_cast<int>(threadIdx.x); kWord > 1 && line < lines.end;
+         line += kMaxThreads) {
+      if (const int first = kLength - indent(line); first < length)
+        copy_async<kBytes>(&(*this)(line, kLength), in + line * line_stride + first);
+    }
+  }
+
+  GLASS_DEVICE void load_elements(const T* in, int64_t line_stride, int64_t element_stride) const {
+    constexpr int kDown = kMaxThreads / kLength, kInFlight = sizeof(T) <= 4 ? 16 : 64 / sizeof(T);
+    const int element = threadIdx.x % kLength;
+    int line = lines.begin + static_cast<int>(threadIdx.x) / kLength;
+    if (element >= length) return;
+    in += line * line_stride + element * element_stride;
+#pragma unroll 1
+    for (; line < lines.end; line += kInFlight * kDown) {
+      T values[kInFlight];
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i, in += kDown * line_stride)
+        values[i] = line + i * kDown < lines.end ? *in : T{};
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i) {
+        if (line + i * kDown < lines.end) (*this)(line + i * kDown, element) = values[i];
+      }
+    }
+  }
+
+  // A whole tile without a halo or indents. A thread reads a square of elements as words, and turns it in
+  // registers.
+  GLASS_DEVICE void store_squares(T* out, int64_t row_stride) const {
+    constexpr int kAcross = kLines / kWord, kDown = kMaxThreads / kAcross * kWord;
+    const int line = threadIdx.x % kAcross * kWord, first = threadIdx.x / kAcross * kWord;
+    out += first * row_stride + line;
+#pragma unroll
+    for (int element = 0; element < kLength; element += kDown, out += kDown * row_stride) {
+      Pack<T, kWord> square[kWord];
+#pragma unroll
+      for (int i = 0; i < kWord; ++i) square[i] = Pack<T, kWord>::load(&(*this)(line + i, first + element));
+#pragma unroll
+      for (int j = 0; j < kWord; ++j) {
+        Pack<T, kWord> word;
+#pragma unroll
+        for (int i = 0; i < kWord; ++i) word[i] = square[i][j];
+        word.store(out + j * row_stride);
+      }
+    }
+  }
+
+  GLASS_DEVICE void store(T* out, int64_t row_stride) const {
+    constexpr int kAcross = kLines / kWord, kDown = kMaxThreads / kAcross;
+    // Rows this far apart have the same shift.
+    constexpr int kPeriod = kHalo > kDown ? kHalo : kDown;
+#pragma unroll 1
+    for (int first = threadIdx.x / kAcross; first < kPeriod; first += kDown) {
+      T* row = out + first * row_stride;
+      const int shift = reinterpret_cast<uintptr_t>(row) % kSectorBytes / sizeof(T);
+      const int line = static_cast<int>(threadIdx.x) % kAcross * kWord - shift;
+      const T* sources[kWord];
+      bool inside[kWord];
+#pragma unroll
+      for (int i = 0; i < kWord; ++i) {
+        sources[i] = &(*this)(line + i, first + indent(line + i));
+        inside[i] = lines.begin <= line + i && line + i < lines.end;
+      }
+      if (line + kWord <= lines.begin || line >= lines.end) continue;
+      row += line;
+#pragma unroll
+      for (int element = 0; element < kLength; element += kPeriod, row += kPeriod * row_stride) {
+        if (first + element >= length) break;
+        Pack<T, kWord> word;
+#pragma unroll
+        for (int i = 0; i < kWord; ++i) word[i] = sources[i][element];
+        if (inside[0] && inside[kWord - 1]) {
+          word.store(row);
+        } else {
+#pragma unroll
+          for (int i = 0; i < kWord; ++i) {
+            if (inside[i]) row[i] = word[i];
+          }
+        }
+      }
+    }
+  }
+};
+
+template <class T>
+__global__ void __launch_bounds__(kMaxThreads, 4)
+    transpose_tiled_kernel(const __grid_constant__ TransposeProblem problem, const TiledTransposePlan plan) {
+  follow_previous_kernel();
+  using Tile = TransposeTile<T>;
+  // Neighbouring blocks write the same rows, so that a sector they share is complete before it leaves the
+  // cache.
+  const auto [item_and_down, across] = plan.tiles_across.divide(blockIdx.x);
+  const auto [item, down] = plan.tiles_down.divide(item_and_down);
+  const int64_t row = down * Tile::kLength, col = across * Tile::kLines;
+  const View &in = problem.in, &out = problem.out;
+  Tile tile{{col > 0 ? -plan.halo : 0, static_cast<int>(min(out.cols - col, int64_t{Tile::kLines}))},
+            static_cast<int>(min(out.rows - row, int64_t{Tile::kLength}))};
+
+  const T* source = in.item<T>(problem.batch, item) + row * in.row_stride + col * in.col_stride;
+  const int64_t offset = source - static_cast<const T*>(in.data);
+  const bool words_are_inside =
+      offset + tile.lines.begin * in.col_stride >= Tile::kWord - 1 &&
+      offset + (tile.lines.end - 1) * in.col_stride + tile.length + Tile::kWord - 1 <= plan.window_limit;
+  if (plan.reads_words || words_are_inside) {
+    tile.load_words(source, in.col_stride);
+  } else {
+    tile.load_elements(source, in.col_stride, in.row_stride);
+  }
+  finish_staging();
+  T* target = out.item<T>(problem.batch, item) + row * out.row_stride + col;
+  if (Tile::kWord > 1 && plan.reads_words && plan.halo == 0 && tile.lines.end == Tile::kLines &&
+      tile.length == Tile::kLength) {
+    tile.store_squares(target, out.row_stride);
+  } else {
+    tile.store(target, out.row_stride);
+  }
+}
+
+template <class T>
+__global__ void __launch_bounds__(kMaxThreads)
+    transpose_copy_kernel(const __grid_constant__ TransposeProblem problem, const CopyPlan plan) {
+  follow_previous_kernel();
+  const int64_t first = int64_t{blockIdx.x} * kCopiesPerThread * blockDim.x + threadIdx.x;
+  T values[kCopiesPerThread];
+  T* targets[kCopiesPerThread] = {};
+#pragma unroll
+  for (int i = 0; i < kCopiesPerThread; ++i) {
+    const int64_t index = first + i * blockDim.x;
+    if (index >= plan.elements) break;
+    const auto [item_and_row, col] = plan.cols.divide(index);
+    const auto [item, row] = plan.rows.divide(item_and_row);
+    values[i] =
+        problem.in.item<T>(problem.batch, item)[row * problem.in.row_stride + col * problem.in.col_stride];
+    targets[i] = problem.out.item<T>(problem.batch, item) + row * problem.out.row_stride + col;
+  }
+#pragma unroll
+  for (int i = 0; i < kCopiesPerThread; ++i) {
+    if (targets[i] != nullptr) *targets[i] = values[i];
+  }
+}
+
+template <class T>
+void launch_staged(const TransposeProblem& problem, CudaContext& context) {
+  const StagedTransposePlan plan = plan_staged_transpose(problem, context.device);
+  launch(transpose_staged_kernel<T>, plan.launch, context, problem.batch, plan);
+}
+
+template <class T>
+void launch_transpose(TransposeKernel kernel, const TransposeProblem& problem, CudaContext& context) {
+  switch (kernel) {
+    case TransposeKernel::Staged:
+      return launch_staged<T>(problem, context);
+    case TransposeKernel::StagedSlices:
+      return for_each_slice(problem,
+                            [&](const TransposeProblem& slices) { launch_staged<T>(slices, context); });
+    case TransposeKernel::Tiled: {
+      const TiledTransposePlan plan = plan_tiled_transpose(problem);
+      return launch(transpose_tiled_kernel<T>, plan.launch, context, problem, plan);
+    }
+    case TransposeKernel::Copy: {
+      const CopyPlan plan = plan_copy(problem);
+      // An odd length or address leaves only narrow elements, which the driver's copy does not mind.
+      if (sizeof(T) < kPackBytes && plan.is_one_run)
+        return copy_bytes(problem.out.data, problem.in.data, plan.elements * sizeof(T), context);
+      return launch(transpose_copy_kernel<T>, plan.launch, context, problem, plan);
+    }
+  }
+}
+
+void launch_transpose(TransposeKernel kernel, const TransposeProblem& problem, CudaContext& context) {
+  switch (problem.element_bytes) {
+    case 1:
+      return launch_transpose<Word<1>>(kernel, problem, context);
+    case 2:
+      return launch_transpose<Word<2>>(kernel, problem, context);
+    case 4:
+      return launch_transpose<Word<4>>(kernel, problem, context);
+    case 8:
+      return launch_transpose<Word<8>>(kernel, problem, context);
+    default:
+      return launch_transpose<Word<16>>(kernel, problem, context);
+  }
+}
+
+}  // namespace
+}  // namespace glass::gpu
+
+void glass::run_on_cuda(const TransposeProblem& problem, CudaContext& context) {
+  const gpu::TransposeKernel kernel = gpu::choose_transpose_kernel(problem);
+  gpu::launch_transpose(kernel, kernel == gpu::TransposeKernel::Copy ? gpu::widened_copy(problem) : problem,
+                        context);
+}
