@@ -17,7 +17,7 @@ from torch.fx.node import map_arg
 from torch.fx.proxy import GraphAppendingTracer
 
 from glass_torch._library import build_info
-from glass_torch._rewrites import RULES, Judge, TracedTensor, log_declined, rewrite
+from glass_torch._rewrites import RULES, Policy, TracedTensor, log_declined, rewrite
 
 # A node's example is the tensor as the graph leaves it, so after one of these it misleads about earlier uses.
 _RESHAPES_IN_PLACE = re.compile(
@@ -100,9 +100,9 @@ def _rewrite_node(node: Node, function: Callable[..., Any], reshaped: set[int]) 
         return TracedTensor(Proxy(source, tracer), example, tuple(map(_traced_size, example.shape)))
 
     is_dynamic = any(isinstance(size, torch.SymInt) for tensor in tensors for size in tensor.shape)
-    judge = Judge(has_dynamic_sizes=is_dynamic)
+    policy = Policy(has_dynamic_sizes=is_dynamic)
     with graph.inserting_before(node):
-        result = rewrite(function, judge, map_arg(node.args, stand_in), map_arg(node.kwargs, stand_in))
+        result = rewrite(function, policy, map_arg(node.args, stand_in), map_arg(node.kwargs, stand_in))
     if isinstance(result, tuple):
         for user in list(node.users):
             _replace(user, result[cast(int, user.args[1])].node)

@@ -1,6 +1,6 @@
 """The calls in a Dynamo graph that our operators can stand in for.
 
-A rule takes a :class:`Judge` and then the arguments of PyTorch's function, with a :class:`TracedTensor` for
+A rule takes a :class:`Policy` and then the arguments of PyTorch's function, with a :class:`TracedTensor` for
 each tensor. It adds our operators to the graph and returns their result, or raises :class:`Declined`. A rule
 need not check the sizes that our operators check too.
 """
@@ -34,7 +34,7 @@ class TracedTensor(Proxy):
         self.device, self.dtype = example.device, example.dtype
 
 
-class Judge(NamedTuple):
+class Policy(NamedTuple):
     """Declines the problems that the table in csrc/reroute/ leaves to PyTorch."""
 
     # Such a graph serves large batches too, whichever it was traced with.
@@ -71,7 +71,7 @@ def _check_operands(*operands: Any, autocast: bool = False) -> tuple[str, torch.
 
 
 def _require_product(
-    judge: Judge,
+    policy: Policy,
     device: str,
     dtype: torch.dtype,
     left: Sequence[int],
@@ -89,55 +89,55 @@ def _require_product(
         items, m = 1, items * m
     elif math.prod(left[:-2]) == 1 and folds:
         items, n = 1, items * n
-    judge.require("product", device, dtype, items, m, k, n)
+    policy.require("product", device, dtype, items, m, k, n)
 
 
 def _count_items(*shapes: Sequence[int]) -> int:
     return math.prod(torch.broadcast_shapes(*(shape[:-2] for shape in shapes)))
 
 
-def _matmul(judge: Judge, input: Tensor, other: Tensor) -> Tensor:
+def _matmul(policy: Policy, input: Tensor, other: Tensor) -> Tensor:
     device, dtype = _check_operands(input, other, autocast=True)
     left, right = input.shape, other.shape
     if len(left) > 1 and len(right) > 1:
-        _require_product(judge, device, dtype, left, right, folds=input.requires_grad)
+        _require_product(policy, device, dtype, left, right, folds=input.requires_grad)
         return _glass.matmul.default(input, other)
     if len(left) > 1 and len(right) == 1:
-        _require_product(judge, device, dtype, left, (*right, 1))
+        _require_product(policy, device, dtype, left, (*right, 1))
         return _glass.gemv.default(input, other)
     if len(left) == 1 and len(right) > 1:
-        _require_product(judge, device, dtype, (1, *left), right, folds=input.requires_grad)
+        _require_product(policy, device, dtype, (1, *left), right, folds=input.requires_grad)
         return _glass.gemv.default(other, input, transpose=True)
     raise Declined("it is no product with a matrix")
 
 
-def _mv(judge: Judge, input: Tensor, vec: Tensor) -> Tensor:
+def _mv(policy: Policy, input: Tensor, vec: Tensor) -> Tensor:
     device, _ = _check_operands(input, vec, autocast=True)
     if device == "cpu" and torch.is_autocast_enabled(device):
         raise Declined("autocast would apply to our operator, and does not to PyTorch's")
-    return _matmul(judge, input, vec)
+    return _matmul(policy, input, vec)
 
 
-def _bmm(judge: Judge, input: Tensor, mat2: Tensor) -> Tensor:
+def _bmm(policy: Policy, input: Tensor, mat2: Tensor) -> Tensor:
     device, dtype = _check_operands(input, mat2, autocast=True)
-    _require_product(judge, device, dtype, input.shape, mat2.shape)
+    _require_product(policy, device, dtype, input.shape, mat2.shape)
     return _glass.matmul.default(input, mat2)
 
 
 def _baddbmm(
-    judge: Judge, input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: float = 1, alpha: float = 1
+    policy: Policy, input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: float = 1, alpha: float = 1
 ) -> Tensor:
     device, dtype = _check_operands(batch1, batch2, input, autocast=True)
     # With an alpha of 0, a BLAS does not read the factors.
     if type(alpha) not in (int, float) or type(beta) not in (int, float) or alpha == 0:
         raise Declined("alpha or beta is not a real constant, or alpha is 0")
-    _require_product(judge, device, dtype, batch1.shape, batch2.shape)
+    _require_product(policy, device, dtype, batch1.shape, batch2.shape)
     # PyTorch's addend broadcasts along any dimension, but only up to the product's shape.
     addend = input.expand(batch1.size(0), batch1.size(1), batch2.size(2))
     return _glass.matmul.default(batch1, batch2, addend, alpha=alpha, beta=beta)
 
 
-def _einsum_product(judge: Judge, equation: str, *operands: Any) -> Tensor:
+def _einsum_product(policy: Policy, equation: str, *operands: Any) -> Tensor:
     if len(operands) == 1 and isinstance(operands[0], list | tuple):
         operands = tuple(operands[0])
     if not isinstance(equation, str) or len(operands) != 2:
@@ -147,42 +147,42 @@ def _einsum_product(judge: Judge, equation: str, *operands: Any) -> Tensor:
     if product is None:
         raise Declined("the equation is no batched product")
     right = (*product.right.shape, 1) if product.right_is_vector else product.right.shape
-    _require_product(judge, device, dtype, product.left.shape, right)
+    _require_product(policy, device, dtype, product.left.shape, right)
     multiply = _glass.gemv.default if product.right_is_vector else _glass.matmul.default
     return _einsum.permuted(multiply(product.left(operands), product.right(operands)), product.permutation)
 
 
-def _require_solve(judge: Judge, A: Tensor, B: Tensor, left: bool) -> None:
+def _require_solve(policy: Policy, A: Tensor, B: Tensor, left: bool) -> None:
     device, dtype = _check_operands(A, B)
     columns = B.shape[-1 if left else -2]
-    judge.require("solve", device, dtype, _count_items(A.shape, B.shape), A.shape[-1], columns)
+    policy.require("solve", device, dtype, _count_items(A.shape, B.shape), A.shape[-1], columns)
 
 
 def _solve_triangular(
-    judge: Judge, input: Tensor, B: Tensor, *, upper: bool, left: bool = True, unitriangular: bool = False
+    policy: Policy, input: Tensor, B: Tensor, *, upper: bool, left: bool = True, unitriangular: bool = False
 ) -> Tensor:
-    _require_solve(judge, input, B, left)
+    _require_solve(policy, input, B, left)
     return _glass._trsm_as_torch.default(input, B, upper=upper, unitriangular=unitriangular, left=left)
 
 
-def _cholesky_solve(judge: Judge, input: Tensor, input2: Tensor, upper: bool = False) -> Tensor:
-    _require_solve(judge, input2, input, left=True)
+def _cholesky_solve(policy: Policy, input: Tensor, input2: Tensor, upper: bool = False) -> Tensor:
+    _require_solve(policy, input2, input, left=True)
     return _glass._cholesky_solve_as_torch.default(input, input2, upper=upper)
 
 
 def _cholesky_ex(
-    judge: Judge, input: Tensor, *, upper: bool = False, check_errors: bool = False
+    policy: Policy, input: Tensor, *, upper: bool = False, check_errors: bool = False
 ) -> tuple[Tensor, Tensor]:
     if check_errors:
         raise Declined("a check that is an operator of its own would be dropped from the graph")
     device, dtype = _check_operands(input)
-    judge.require("factorisation", device, dtype, _count_items(input.shape), input.shape[-1])
+    policy.require("factorisation", device, dtype, _count_items(input.shape), input.shape[-1])
     results = _glass._cholesky_ex_as_torch.default(input, upper=upper)
     return results[0], results[1]
 
 
-def _cholesky(judge: Judge, input: Tensor, *, upper: bool = False) -> Tensor:
-    L, info = _cholesky_ex(judge, input, upper=upper)
+def _cholesky(policy: Policy, input: Tensor, *, upper: bool = False) -> Tensor:
+    L, info = _cholesky_ex(policy, input, upper=upper)
     torch.ops.aten._linalg_check_errors.default(info, "linalg.cholesky", is_matrix=len(input.shape) == 2)
     return L
 
@@ -209,14 +209,14 @@ RULES: dict[Callable[..., Any], Callable[..., Any]] = {
 }
 
 
-def rewrite(function: Callable[..., Any], judge: Judge, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+def rewrite(function: Callable[..., Any], policy: Policy, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """Returns the result of ``function``, a key of ``RULES``, by our operators; or ``None``, and logs why."""
     try:
         if "out" in kwargs:
             kwargs = dict(kwargs)
             if kwargs.pop("out") is not None:
                 raise Declined("it has out=")
-        result = RULES[function](judge, *args, **kwargs)
+        result = RULES[function](policy, *args, **kwargs)
     # A TypeError is a signature that the rule lacks.
     except (Declined, TypeError) as reason:
         log_declined(function, args, reason)

@@ -53,7 +53,7 @@ _ADDENDS = ("y", "C")
 _SEGMENTED = _Labels(dict.fromkeys(["A", "x", "y", "s", "s_scale"], "."), ["."])
 _SOLVE = _Labels({"A": "..", "L": "..", "B": ".j"}, [".j"])
 
-# The private operators are those that derivatives and in-place twins are made of.
+# The private operators are those that derivatives and in-place variants are made of.
 _RULES: dict[str, _Labels | Callable[[_Arguments], _Labels]] = {
     "transpose": _Labels({"A": "ij"}, ["ji"]),
     "gemv": lambda arguments: _Labels({"A": _matrix(arguments), "x": "j", "y": "i"}, ["i"]),

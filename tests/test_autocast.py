@@ -1,7 +1,7 @@
 """Products follow torch.matmul, solves and factorisations run in float32, and the rest is left alone."""
 
 import torch
-from optable import OPERATORS, WITH_TWINS
+from optable import OPERATORS, WITH_IN_PLACE
 from optable.case import Case
 from optable.harness import cases, for_each, over
 
@@ -47,8 +47,8 @@ def test_solves_keep_float32_at_every_size_and_in_backward(op, device):
 
 
 @over("requires_grad", [False, True])
-@over("op", WITH_TWINS)
-def test_twins_keep_their_targets_type(op, requires_grad, device):
+@over("op", WITH_IN_PLACE)
+def test_variants_keep_their_targets_type(op, requires_grad, device):
     case = Case(op, op.tiny[0].batched(5), torch.float32, device)
     arguments = case.arguments()
     arguments[op.target].requires_grad_(requires_grad)

@@ -9,7 +9,7 @@ from optable.case import Case
 from optable.harness import DTYPES, cases, for_each, over
 from optable.kernels import KERNEL_DTYPES
 from optable.products import GEMV, GER, MATMUL, gemv, ger, matmul
-from optable.repeats import RepeatedCase, crowds
+from optable.repeats import RepeatedCase, large_batches
 from optable.segments import GEMV_INDEXED, GEMV_SEGMENTED, indexed, segmented
 from optable.triangular import CHOLESKY_SOLVE, SOLVE_SPD, TRSM, TRSV
 
@@ -66,7 +66,7 @@ def test_one_small_matrix_shared_by_thousands(op, dtype, device):
 @over("op", OPERATORS)
 def test_enough_problems_to_fill_the_device(op, dtype):
     try:
-        for_each(crowds(op, dtype, "cuda"), Case.check_forward_and_backward)
+        for_each(large_batches(op, dtype, "cuda"), Case.check_forward_and_backward)
     finally:
         torch.cuda.empty_cache()
 
@@ -74,7 +74,7 @@ def test_enough_problems_to_fill_the_device(op, dtype):
 @pytest.mark.cuda
 @over("dtype", KERNEL_DTYPES)
 @over("op", [GEMV, GER, MATMUL, GEMV_SEGMENTED, GEMV_INDEXED])
-def test_each_small_sample_in_a_crowd(op, dtype):
+def test_each_small_sample_in_a_large_batch(op, dtype):
     """In a small batch, most of the table's small shapes go to other kernels."""
     items = (sample.batched() for sample in op.samples)
     distinct = {str(item): item for item in items if 0 < item.numel <= 10_000}

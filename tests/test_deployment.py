@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import stored_programs
 import torch
-from optable import NON_BLOCKING, OPERATORS, WITH_TWINS
+from optable import NON_BLOCKING, OPERATORS, WITH_IN_PLACE
 from optable.case import Case
 from optable.harness import for_each, over
 from optable.products import GEMV, gemv
@@ -36,11 +36,11 @@ def export_everything(device, variants):
 
     def with_batch(batch):
         cases = [case for variant in variants for case in cases_of(OPERATORS, batch, device, variant)]
-        return cases + cases_of(WITH_TWINS, batch, device)
+        return cases + cases_of(WITH_IN_PLACE, batch, device)
 
     cases, batch = with_batch(101), torch.export.Dim("batch", min=2)
     functions = [op.__call__ for op in len(variants) * OPERATORS] + [
-        op.in_place_on_a_copy for op in WITH_TWINS
+        op.in_place_on_a_copy for op in WITH_IN_PLACE
     ]
     tensors = [tensors_of(case.arguments()) for case in cases]
     dynamic = [
@@ -88,7 +88,7 @@ def test_stored_program_opens_and_gives_its_values(path):
 def test_stored_programs_name_every_operator():
     graphs = [stored_programs.load(path)[0].graph for path in stored_programs.PATHS]
     named = {str(node.target) for graph in graphs for node in graph.nodes}
-    names = [op.name for op in OPERATORS] + [f"{op.name}_" for op in WITH_TWINS]
+    names = [op.name for op in OPERATORS] + [f"{op.name}_" for op in WITH_IN_PLACE]
     assert {f"glass.{name}.default" for name in names} <= named
 
 

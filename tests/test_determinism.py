@@ -31,7 +31,7 @@ def test_results_without_shared_outputs_always_repeat(op, device):
         for _ in range(REPEATS - 1):
             assert_same_bits(op(**arguments), first, "result")
 
-    samples = op.tour + op.groups.get("skinny", [])
+    samples = op.smoke_samples + op.groups.get("skinny", [])
     samples = [each for each in samples if not each.flags.get("accumulate") and "y_index" not in each.indices]
     for_each(cases(op, samples, torch.float32, device), check)
 
@@ -39,7 +39,9 @@ def test_results_without_shared_outputs_always_repeat(op, device):
 @over("op", [op for op in OPERATORS if op not in SCATTERING])
 def test_deterministic_mode(op, device):
     """It also fills new memory with NaN, which shows any element that a kernel does not write."""
-    for_each(cases(op, op.tour + op.groups.get("shared", []), torch.float32, device), check_reproducible)
+    for_each(
+        cases(op, op.smoke_samples + op.groups.get("shared", []), torch.float32, device), check_reproducible
+    )
 
 
 @over_groups(SCATTERING)

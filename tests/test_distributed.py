@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 import torch
 import torch.distributed as dist
-from optable import OPERATORS, WITH_TWINS
+from optable import OPERATORS, WITH_IN_PLACE
 from optable.case import Case, differentiate
 from optable.harness import for_each, over
 from optable.products import GEMV, GER, MATMUL, TRANSPOSE, gemv
@@ -102,7 +102,7 @@ def sharded_batch_in_place(mesh):
     def check(case):
         check_sharded(case, mesh, dict.fromkeys(case.names, Shard(0)), Shard(0), case.op.in_place_on_a_copy)
 
-    for_each((case_of(op, op.tiny[0].batched(BATCH)) for op in WITH_TWINS), check)
+    for_each((case_of(op, op.tiny[0].batched(BATCH)) for op in WITH_IN_PLACE), check)
 
 
 def sharded_batch_compiled(mesh):

@@ -5,13 +5,13 @@ import re
 
 import pytest
 import torch
-from optable import OPERATORS, WITH_TWINS
+from optable import OPERATORS, WITH_IN_PLACE
 from optable.case import Case
 from optable.harness import for_each, over
 from optable.row import Refusal
 from optable.segments import GEMV_INDEXED, GEMV_SEGMENTED
 
-ENTRY_POINTS = [(op, "") for op in OPERATORS] + [(op, "_") for op in WITH_TWINS]
+ENTRY_POINTS = [(op, "") for op in OPERATORS] + [(op, "_") for op in WITH_IN_PLACE]
 ERRORS = (RuntimeError, TypeError, ValueError, IndexError)
 
 

@@ -44,7 +44,7 @@ def test_info_is_zero_and_has_the_batch_shape(device):
         assert not info.requires_grad
         assert torch.equal(info.cpu(), torch.zeros(case.sample.batch, dtype=torch.int32))
 
-    samples = CHOLESKY_EX.tour + CHOLESKY_EX.groups["empty"] + CHOLESKY_EX.groups["thousands"]
+    samples = CHOLESKY_EX.smoke_samples + CHOLESKY_EX.groups["empty"] + CHOLESKY_EX.groups["thousands"]
     for_each(cases(CHOLESKY_EX, samples, torch.float32, device), check)
 
 

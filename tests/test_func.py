@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 import torch
-from optable import OPERATORS, WITH_TWINS
+from optable import OPERATORS, WITH_IN_PLACE
 from optable.case import Case, expanding
 from optable.harness import cases, for_each, over, temporarily
 from torch import func
@@ -184,13 +184,13 @@ def test_third_derivatives_in_every_mix_of_modes(op, device):
     check_third_derivatives(Case(op, op.tiny[0].batched(2, **{first: ()}), torch.float64, device), op)
 
 
-@over("op", WITH_TWINS)
-def test_third_derivatives_of_the_twin(op, device):
+@over("op", WITH_IN_PLACE)
+def test_third_derivatives_of_the_variant(op, device):
     check_third_derivatives(Case(op, op.tiny[0], torch.float64, device), op.in_place_on_a_copy)
 
 
-@over("op", WITH_TWINS)
-def test_twin_overwrites_its_target_under_a_transform(op, device):
+@over("op", WITH_IN_PLACE)
+def test_variant_overwrites_its_target_under_a_transform(op, device):
     def check(name):
         case = Case(op, op.tiny[0].batched(**{op.target: (4,)}), torch.float64, device)
         function, inputs = case.as_function(op.in_place, case.arguments(poison=False))

@@ -10,7 +10,7 @@ import pytest
 import torch
 from hypothesis import HealthCheck, Phase, given, note, settings
 from hypothesis import strategies as st
-from optable import OPERATORS, WITH_TWINS
+from optable import OPERATORS, WITH_IN_PLACE
 from optable.bounds import assert_same_bits
 from optable.case import COTANGENT, differentiate
 from optable.harness import deterministic_algorithms, over
@@ -33,7 +33,7 @@ LAYOUTS_PER_PROBLEM = 4
 # A long search is cut into more tests, which keeps every worker busy to the end.
 SHARDS = 6 if CASES else 1
 BIT_TYPES = [torch.int8, torch.int16, torch.complex128]
-TESTS = SHARDS * len(OPERATORS + WITH_TWINS + BIT_TYPES)
+TESTS = SHARDS * len(OPERATORS + WITH_IN_PLACE + BIT_TYPES)
 
 SETTINGS = settings(
     max_examples=math.ceil(CASES / TESTS / LAYOUTS_PER_PROBLEM) or 20,
@@ -138,7 +138,7 @@ def test_result_and_gradients(op, device, search):
     search(generated_cases(op), start)
 
 
-@over("op", WITH_TWINS)
+@over("op", WITH_IN_PLACE)
 def test_in_place(op, device, search):
     def start(problem, random):
         case = in_a_random_layout(problem, random)

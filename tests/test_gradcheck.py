@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from optable import OPERATORS, WITH_TWINS
+from optable import OPERATORS, WITH_IN_PLACE
 from optable.harness import cases, for_each, over
 from torch.autograd import gradcheck, gradgradcheck
 
@@ -47,7 +47,7 @@ def test_broadcast_operands(op, checker, device):
 
 
 @ORDERS
-@over("op", WITH_TWINS)
-def test_in_place_twin(op, checker, device):
+@over("op", WITH_IN_PLACE)
+def test_in_place_variant(op, checker, device):
     samples = [sample for sample in op.tiny if op.target in sample.operands]
     run(checker, op, op.in_place_on_a_copy, samples[::3], device)

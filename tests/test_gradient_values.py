@@ -16,7 +16,7 @@ def test_gradients(op, group, dtype, device):
 @over("dtype", [torch.float64, torch.float16])
 @over("op", OPERATORS)
 def test_gradients_in_the_other_types(op, dtype, device):
-    for_each(cases(op, op.tour, dtype, device), Case.check_forward_and_backward)
+    for_each(cases(op, op.smoke_samples, dtype, device), Case.check_forward_and_backward)
 
 
 @over("op", OPERATORS)

@@ -5,7 +5,7 @@ import itertools
 
 import pytest
 import torch
-from optable import OPERATORS, WITH_TWINS
+from optable import OPERATORS, WITH_IN_PLACE
 from optable.case import Case
 from optable.harness import cases, for_each, over
 from optable.products import GEMV, MATMUL, gemv, matmul
@@ -47,8 +47,8 @@ def test_opcheck(op, device):
     for_each(cases(op, samples, torch.float64, device), check)
 
 
-@over("op", WITH_TWINS)
-def test_opcheck_of_the_twin(op, device):
+@over("op", WITH_IN_PLACE)
+def test_opcheck_of_the_variant(op, device):
     opcheck(op.name + "_", Case(op, op.tiny[0].batched(2), torch.float64, device).arguments(poison=False))
 
 
@@ -137,9 +137,9 @@ def test_inductor_does_not_read_an_addend_when_beta_is_zero(device):
 
 
 @pytest.mark.slow
-def test_inductor_with_twins(device):
+def test_inductor_with_variants(device):
     def round_of(batch):
-        samples = [(op, op.tiny[0]) for op in WITH_TWINS] + [(GEMV, gemv(3, 4, beta=0))]
+        samples = [(op, op.tiny[0]) for op in WITH_IN_PLACE] + [(GEMV, gemv(3, 4, beta=0))]
         return [
             Case(op, sample.batched(batch).laid_out("block"), torch.float32, device) for op, sample in samples
         ]
@@ -147,8 +147,8 @@ def test_inductor_with_twins(device):
     check_one_graph([round_of(batch) for batch in BATCHES], "inductor", in_place=True)
 
 
-@over("op", WITH_TWINS)
-def test_compiled_twin_differentiates(op, device):
+@over("op", WITH_IN_PLACE)
+def test_compiled_variant_differentiates(op, device):
     case = Case(op, op.tiny[0].batched(2), torch.float32, device)
     compiled = compile_calls([op.in_place_on_a_copy], [case.sample.flags], "aot_eager")
     tensors = tensors_of(leaves(case))
@@ -167,8 +167,8 @@ def test_inductor_keeps_the_old_values_of_an_overwritten_input(device):
 
 
 @over("backend", ["aot_eager", "inductor"])
-@over("op", WITH_TWINS)
-def test_a_compiled_twin_takes_disjoint_views_of_one_buffer(op, backend, device):
+@over("op", WITH_IN_PLACE)
+def test_a_compiled_variant_takes_disjoint_views_of_one_buffer(op, backend, device):
     """Also in a graph that was compiled for separate tensors."""
     case = Case(op, op.tiny[0].batched(2), torch.float32, device)
     compiled = compile_calls([op.in_place], [case.sample.flags], backend)

@@ -1,8 +1,8 @@
-"""The in-place twins write their target, all of it, and nothing else."""
+"""The in-place variants write their target, all of it, and nothing else."""
 
 import pytest
 import torch
-from optable import WITH_TWINS
+from optable import WITH_IN_PLACE
 from optable.case import Case, differentiate
 from optable.harness import DTYPES, cases, for_each, over
 from optable.in_place import check_in_place, writable
@@ -10,20 +10,20 @@ from optable.layouts import LAYOUTS
 
 
 @over("dtype", [torch.float32, torch.bfloat16])
-@over("op", WITH_TWINS)
+@over("op", WITH_IN_PLACE)
 def test_every_shape(op, dtype, device):
     for_each(cases(op, writable(op, op.samples), dtype, device), check_in_place)
 
 
 @over("dtype", DTYPES)
-@over("op", WITH_TWINS)
+@over("op", WITH_IN_PLACE)
 def test_every_layout_of_the_target(op, dtype, device):
     samples = [op.variant(n, turn).batched(2, 5) for turn, n in enumerate((8, 3, 4, 16, 19, 33, 72))]
     samples = [sample.laid_out(layout, op.target) for sample in writable(op, samples) for layout in LAYOUTS]
     for_each(cases(op, samples, dtype, device), check_in_place)
 
 
-@over("op", WITH_TWINS)
+@over("op", WITH_IN_PLACE)
 def test_gradients_flow_through_the_target(op, device):
     def check(case):
         for names in (case.names, *([name] for name in case.names)):
@@ -36,7 +36,7 @@ def test_gradients_flow_through_the_target(op, device):
     for_each(cases(op, writable(op, op.groups["flags"]), torch.float64, device), check)
 
 
-@over("op", WITH_TWINS)
+@over("op", WITH_IN_PLACE)
 def test_autograd_notices_an_overwritten_tensor(op, device):
     arguments = Case(op, op.tiny[0], torch.float32, device).arguments(poison=False)
     target = arguments[op.target]
@@ -46,7 +46,7 @@ def test_autograd_notices_an_overwritten_tensor(op, device):
         product.backward()
 
 
-@over("op", WITH_TWINS)
+@over("op", WITH_IN_PLACE)
 def test_a_leaf_is_overwritten_only_without_grad(op, device):
     case = Case(op, op.tiny[0], torch.float32, device)
     arguments = case.arguments()
@@ -58,7 +58,7 @@ def test_a_leaf_is_overwritten_only_without_grad(op, device):
     case.check_result(leaf)
 
 
-@over("op", WITH_TWINS)
+@over("op", WITH_IN_PLACE)
 def test_inference_mode(op, device):
     case = Case(op, op.tiny[0].batched(2), torch.float32, device)
     with torch.inference_mode():
@@ -84,7 +84,7 @@ def other_operands(op):
     return [name for name in op.tiny[0].operands if name != op.target]
 
 
-@over("op", WITH_TWINS)
+@over("op", WITH_IN_PLACE)
 def test_interleaved_but_disjoint_views_are_allowed(op, device):
     case = Case(op, op.tiny[0].batched(5), torch.float32, device)
 
@@ -96,7 +96,7 @@ def test_interleaved_but_disjoint_views_are_allowed(op, device):
 
 
 @over("requires_grad", [False, True])
-@over("op", WITH_TWINS)
+@over("op", WITH_IN_PLACE)
 def test_a_target_that_overlaps_an_input_is_refused(op, requires_grad, device):
     case = Case(op, op.tiny[0].batched(5), torch.float32, device)
 
@@ -113,7 +113,7 @@ def test_a_target_that_overlaps_an_input_is_refused(op, requires_grad, device):
     for_each([name for name in other_operands(op) if (op.name, name) != ("gemv_segmented", "x")], check)
 
 
-@over("op", WITH_TWINS)
+@over("op", WITH_IN_PLACE)
 def test_a_target_that_cannot_hold_the_result_is_refused(op, device):
     arguments = Case(op, op.tiny[0].batched(5), torch.float32, device).arguments(poison=False)
     good = arguments[op.target]

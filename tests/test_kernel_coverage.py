@@ -8,7 +8,7 @@ import torch
 from optable import OPERATORS
 from optable.harness import cases
 from optable.kernels import KERNEL_DTYPES, SOURCES, all_kernels, kernels_launched_by, never_launched
-from optable.repeats import crowds
+from optable.repeats import large_batches
 
 
 def test_the_scan_finds_every_kernel_under_a_name_of_its_own():
@@ -22,7 +22,7 @@ def test_the_scan_finds_every_kernel_under_a_name_of_its_own():
 def test_the_samples_launch_every_kernel():
     launched = set()
     for dtype, op in itertools.product(KERNEL_DTYPES, OPERATORS):
-        every_case = itertools.chain(cases(op, op.samples, dtype, "cuda"), crowds(op, dtype, "cuda"))
+        every_case = itertools.chain(cases(op, op.samples, dtype, "cuda"), large_batches(op, dtype, "cuda"))
         launched.update(*kernels_launched_by(every_case))
         if not (missing := never_launched(launched)):
             break
@@ -35,4 +35,4 @@ def test_every_kernel_first_waits_for_the_one_before_it():
     first_statements = re.findall(
         r"__global__(?!\s+void\s+\w+\(\))[^{]*\{\s*(?:using [^;]*;\s*)*([^;]*);", sources
     )
-    assert first_statements == ["follow_previous_kernel()"] * len(all_kernels())
+    assert first_statements == ["sync_dependent_launch()"] * len(all_kernels())

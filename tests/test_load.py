@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from optable import NON_BLOCKING, OPERATORS, WITH_TWINS
+from optable import NON_BLOCKING, OPERATORS, WITH_IN_PLACE
 from optable.bounds import assert_same_bits
 from optable.case import Case, differentiate
 from optable.harness import cases, deterministic_algorithms, for_each, over
@@ -176,7 +176,7 @@ def no_device_memory():
 
 
 @pytest.mark.cuda
-def test_a_twin_that_gets_no_workspace_leaves_its_target_whole():
+def test_a_variant_that_gets_no_workspace_leaves_its_target_whole():
     refused = []
 
     def check(case):
@@ -191,7 +191,7 @@ def test_a_twin_that_gets_no_workspace_leaves_its_target_whole():
         case.bounds.check(arguments[case.op.target], "target")
 
     def writable_cases():
-        for op in WITH_TWINS:
+        for op in WITH_IN_PLACE:
             for sample in samples_with_workspaces(op) + op.groups.get("shared", [])[5:6]:
                 if op.target in sample.operands and sample.operands[op.target].batch == sample.batch:
                     yield from (Case(op, sample, dtype, "cuda") for dtype in (torch.float32, torch.bfloat16))

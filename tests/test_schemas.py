@@ -5,7 +5,7 @@ import inspect
 
 import pytest
 import torch
-from optable import OPERATORS, WITH_TWINS
+from optable import OPERATORS, WITH_IN_PLACE
 
 import glass_torch
 
@@ -57,7 +57,7 @@ def test_schema_and_wrapper(name):
 def test_every_public_operator_has_a_row_in_the_table():
     registered = {name for name in torch._C._dispatch_get_all_op_names() if name.startswith("glass::")}
     public = {name.removeprefix("glass::") for name in registered if not name.startswith("glass::_")}
-    assert public == set(SCHEMAS) == {op.name for op in OPERATORS} | {op.name + "_" for op in WITH_TWINS}
+    assert public == set(SCHEMAS) == {op.name for op in OPERATORS} | {op.name + "_" for op in WITH_IN_PLACE}
 
 
 def test_the_public_names():

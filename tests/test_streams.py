@@ -5,7 +5,7 @@ import math
 
 import pytest
 import torch
-from optable import NON_BLOCKING, OPERATORS, WITH_TWINS
+from optable import NON_BLOCKING, OPERATORS, WITH_IN_PLACE
 from optable.case import Case, differentiate
 from optable.harness import cases, deterministic_algorithms, for_each, over
 
@@ -75,7 +75,7 @@ def test_inputs_produced_late_on_a_side_stream(op, side_stream):
 
 @MODES
 def test_a_captured_graph_follows_its_inputs(op, deterministic, side_stream):
-    samples = op.tour + op.groups.get("single_1030", []) + op.groups.get("shared", [])[-1:]
+    samples = op.smoke_samples + op.groups.get("single_1030", []) + op.groups.get("shared", [])[-1:]
     calls = {case: LateInputs(case) for case in cases(op, samples, torch.float32, "cuda")}
     graph = torch.cuda.CUDAGraph()
     with deterministic_algorithms(deterministic):
@@ -112,11 +112,11 @@ def test_nothing_waits_for_the_device(op, deterministic):
             outputs = inputs.differentiate()
         inputs.check(*outputs)
 
-    for_each(cases(op, op.tour, torch.bfloat16, "cuda"), check)
+    for_each(cases(op, op.smoke_samples, torch.bfloat16, "cuda"), check)
 
 
-@over("op", WITH_TWINS)
-def test_a_twin_can_be_captured(op, side_stream):
+@over("op", WITH_IN_PLACE)
+def test_a_variant_can_be_captured(op, side_stream):
     case = Case(op, op.variant(12).batched(5), torch.float32, "cuda")
     inputs, graph = LateInputs(case), torch.cuda.CUDAGraph()
     op.in_place(**inputs.arguments)

@@ -80,7 +80,7 @@ Tensor new_result(SymIntArrayRef shape, const Tensor& like, ResultOrder order = 
 // False for a result that has no elements to compute: an empty one, or one that only traces a shape.
 inline bool has_elements(const Tensor& result) { return !result.is_meta() && result.numel() > 0; }
 
-// The kernels of an operator and of its in-place twin. `arguments` has result_shape(), which makes the
+// The kernels of an operator and of its in-place variant. `arguments` has result_shape(), which makes the
 // checks, and compute(result), which sees real tensors only.
 template <class Arguments>
 Tensor compute_new(const Arguments& arguments, const Tensor& like,

@@ -10,11 +10,11 @@ namespace glass::binding {
 
 enum class Autocast : uint8_t { LowerPrecision, Float32 };
 
-// How an in-place twin relates to its functional operator.
+// How an in-place variant relates to its functional operator.
 struct InPlaceDeclaration {
   std::string name;         // "glass::gemv_"
   std::string writer_name;  // the private operator that does the writing
-  // For each argument of the twin, target first, its position in the functional operator.
+  // For each argument of the variant, target first, its position in the functional operator.
   std::vector<size_t> positions;
   // By position in the functional operator.
   TensorSet may_overlap_target;
@@ -23,7 +23,7 @@ struct InPlaceDeclaration {
 torch::CppFunction autograd_kernel(const Declaration& declaration);
 torch::CppFunction vmap_kernel(const Declaration& declaration);
 torch::CppFunction autocast_kernel(c10::DeviceType device, Autocast policy);
-torch::CppFunction in_place_kernel(const Declaration& functional, InPlaceDeclaration twin);
+torch::CppFunction in_place_kernel(const Declaration& functional, InPlaceDeclaration variant);
 torch::CppFunction version_bump_kernel();
 
 // Does nothing unless the operator has a Scalar argument.

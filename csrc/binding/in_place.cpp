@@ -1,4 +1,4 @@
-// In-place twins. Plain tensors are written directly; any others get the functional result copied in.
+// In-place variants. Plain tensors are written directly; any others get the functional result copied in.
 #define TORCH_ASSERT_ONLY_METHOD_OPERATORS
 #include <ATen/TensorSubclassLikeUtils.h>
 #include <ATen/core/LegacyTypeDispatch.h>
@@ -72,14 +72,14 @@ Tensor snapshot_jvp(const Call& /*call*/, const Derivatives& tangents) {
 
 class InPlaceKernel final : public c10::OperatorKernel {
  public:
-  InPlaceKernel(const Declaration& functional, InPlaceDeclaration twin)
+  InPlaceKernel(const Declaration& functional, InPlaceDeclaration variant)
       : functional_(functional),
-        twin_(std::move(twin)),
+        variant_(std::move(variant)),
         functional_op_(c10::Dispatcher::singleton().findSchemaOrThrow(functional_.name.c_str(), "")),
-        writer_op_(c10::Dispatcher::singleton().findSchemaOrThrow(twin_.writer_name.c_str(), "")) {}
+        writer_op_(c10::Dispatcher::singleton().findSchemaOrThrow(variant_.writer_name.c_str(), "")) {}
 
   void operator()(const c10::OperatorHandle& /*op*/, c10::DispatchKeySet /*keys*/, Stack* stack) {
-    const c10::ArrayRef<c10::IValue> arguments = torch::jit::last(*stack, twin_.positions.size());
+    const c10::ArrayRef<c10::IValue> arguments = torch::jit::last(*stack, variant_.positions.size());
     Tensor target = arguments.front().toTensor();
     // The writer must stay out of graphs: Inductor drops the clone in `gemv_(x.clone(), A, x)` and may then
     // hand it a target that is also its input.
@@ -97,21 +97,21 @@ class InPlaceKernel final : public c10::OperatorKernel {
         torch::jit::drop(*stack, arguments.size());
       }
     } catch (...) {
-      rethrow_naming(twin_.name);
+      rethrow_naming(variant_.name);
     }
     stack->emplace_back(std::move(target));
   }
 
  private:
   const char* name_of(size_t argument) const {
-    return functional_.argument_names[twin_.positions[argument]].c_str();
+    return functional_.argument_names[variant_.positions[argument]].c_str();
   }
 
   void check_overlap(c10::ArrayRef<c10::IValue> arguments) const {
     const Tensor& target = arguments.front().toTensor();
     check_target_is_distinct(name_of(0), target);
     for (size_t i = 1; i < arguments.size(); ++i) {
-      if (holds_tensor(arguments[i]) && !twin_.may_overlap_target[twin_.positions[i]])
+      if (holds_tensor(arguments[i]) && !variant_.may_overlap_target[variant_.positions[i]])
         check_target_is_apart(name_of(0), target, name_of(i), arguments[i].toTensor());
     }
   }
@@ -128,7 +128,7 @@ class InPlaceKernel final : public c10::OperatorKernel {
     const bool is_shared = share_storage(target, input);
     for (size_t other = 0; other < arguments.size() && (is_shared || is_traced); ++other) {
       if (holds_tensor(arguments[other]) && (is_shared || arguments[other].toTensor().requires_grad()) &&
-          functional_.tensors[twin_.positions[other]].gradient_reads[twin_.positions[i]])
+          functional_.tensors[variant_.positions[other]].gradient_reads[variant_.positions[i]])
         return true;
     }
     return false;
@@ -140,7 +140,7 @@ class InPlaceKernel final : public c10::OperatorKernel {
     const Tensor& target = arguments.front().toTensor();
     Stack call(arguments.size());
     for (size_t i = 0; i < arguments.size(); ++i) {
-      call[twin_.positions[i]] =
+      call[variant_.positions[i]] =
           needs_snapshot(arguments, i) ? c10::IValue(snapshot(arguments[i].toTensor())) : arguments[i];
     }
     functional_op_.callBoxed(call);
@@ -150,7 +150,7 @@ class InPlaceKernel final : public c10::OperatorKernel {
   }
 
   const Declaration& functional_;
-  InPlaceDeclaration twin_;
+  InPlaceDeclaration variant_;
   c10::OperatorHandle functional_op_, writer_op_;
 };
 
@@ -181,9 +181,9 @@ void check_target_is_apart(const char* name, const Tensor& target, const char* i
               name, " is overwritten, but overlaps ", input_name, " in memory; use ", input_name, ".clone()");
 }
 
-torch::CppFunction in_place_kernel(const Declaration& functional, InPlaceDeclaration twin) {
+torch::CppFunction in_place_kernel(const Declaration& functional, InPlaceDeclaration variant) {
   return torch::CppFunction::makeFromBoxedFunctor(
-      std::make_unique<InPlaceKernel>(functional, std::move(twin)));
+      std::make_unique<InPlaceKernel>(functional, std::move(variant)));
 }
 
 torch::CppFunction version_bump_kernel() {

@@ -86,31 +86,31 @@ Operator& Operator::autocast(Autocast policy) {
 }
 
 // PyTorch cannot functionalize a custom operator that returns its argument, nor differentiate one that
-// returns nothing. So the public twin is a composite over the functional operator and a private writer.
+// returns nothing. So the public variant is a composite over the functional operator and a private writer.
 std::string Operator::define_in_place(const char* schema, Names may_overlap_target) {
   const c10::FunctionSchema parsed = torch::schema(schema);
-  InPlaceDeclaration twin;
-  twin.name = kNamespace + parsed.name();
-  twin.writer_name = kNamespace + ("_" + parsed.name());
+  InPlaceDeclaration variant;
+  variant.name = kNamespace + parsed.name();
+  variant.writer_name = kNamespace + ("_" + parsed.name());
   for (const c10::Argument& argument : parsed.arguments()) {
-    twin.positions.push_back(declaration_.position(argument.name()));
+    variant.positions.push_back(declaration_.position(argument.name()));
   }
   for (const std::string_view name : may_overlap_target) {
-    twin.may_overlap_target.set(declaration_.position(name));
+    variant.may_overlap_target.set(declaration_.position(name));
   }
 
   const std::string_view text = schema;
   const std::string writer_schema = c10::str("_", text.substr(0, text.rfind("->")), "-> ()");
   library_.def(writer_schema.c_str(), {at::Tag::pt2_compliant_tag});
-  implement(twin.writer_name, Key::ADInplaceOrView, version_bump_kernel());
+  implement(variant.writer_name, Key::ADInplaceOrView, version_bump_kernel());
 
   library_.def(schema, {at::Tag::pt2_compliant_tag});
   // vmap and functionalize have fallbacks that would get the call before it is decomposed.
   for (const Key key :
        {Key::CompositeImplicitAutograd, Key::FuncTorchBatchedDecomposition, Key::Functionalize}) {
-    implement(twin.name, key, in_place_kernel(declaration_, twin));
+    implement(variant.name, key, in_place_kernel(declaration_, variant));
   }
-  return twin.writer_name;
+  return variant.writer_name;
 }
 
 Dispatched::Dispatched(const char* name)

@@ -34,7 +34,8 @@ class Operator {
   Operator& derivatives(Vjp vjp, Jvp jvp);
   Operator& autocast(Autocast policy);
 
-  // A twin that overwrites its first argument, and has the same argument names. `kernel` returns nothing.
+  // An in-place variant that overwrites its first argument, and has the same argument names. `kernel` returns
+  // nothing.
   template <class Function>
   Operator& in_place(const char* schema, Function* kernel, Names may_overlap_target = {}) {
     const std::string writer = define_in_place(schema, may_overlap_target);

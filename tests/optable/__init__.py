@@ -19,5 +19,5 @@ OPERATORS = [
     CHOLESKY_SOLVE,
     SOLVE_SPD,
 ]
-WITH_TWINS = [op for op in OPERATORS if op.target]
+WITH_IN_PLACE = [op for op in OPERATORS if op.target]
 NON_BLOCKING = [op for op in OPERATORS if not op.waits_for_device]

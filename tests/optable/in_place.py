@@ -1,4 +1,4 @@
-"""The check of an in-place twin: it writes its target, all of it, and nothing else."""
+"""The check of an in-place variant: it writes its target, all of it, and nothing else."""
 
 from .layouts import whole_buffer
 

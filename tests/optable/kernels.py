@@ -25,17 +25,17 @@ STRATEGIES = [
         for flag in FLAGS
     ),
     *(rf"gemv_staged_kernel<\w+, {flag}>" for flag in FLAGS),
-    *(rf"gemv_resident_kernel<\w+, {in_quads}>" for in_quads in FLAGS),
+    *(rf"gemv_resident_kernel<\w+, {in_vec4}>" for in_vec4 in FLAGS),
     *(rf"segmented_outer_kernel<.*{patch}" for patch in (r"<\w+, 1>", r"<\w+, 4>", "BlockOf")),
     r"segmented_grouped_kernel<.*ProductBlock",
     *(rf"segmented_batched_kernel<\w+, {columns}>" for columns in (4, 8, 16)),
-    *(rf"brief_product_kernel<\w+, {in_flight}>" for in_flight in (8, 16)),
+    *(rf"low_latency_product_kernel<\w+, {in_flight}>" for in_flight in (8, 16)),
     *(rf"gemv_{kernel}_kernel<.*SegmentSource" for kernel in ("rows", "columns")),
     *(rf"ger_direct_kernel<float, {pack}>" for pack in (1, 4)),
     *(rf"solve_staged_kernel<\w+, {by_warps}>" for by_warps in FLAGS),
     *(rf"cholesky_solve_kernel<\w+, {by_warps}, {factors}>" for by_warps in FLAGS for factors in FLAGS),
     *(rf"factor_gradient_kernel<\w+, {solves}>" for solves in FLAGS),
-    *(rf"segmented_ordered_kernel<.*Segmented{problem}Problem>" for problem in ("Gemv", "Ger")),
+    *(rf"segmented_deterministic_kernel<.*Segmented{problem}Problem>" for problem in ("Gemv", "Ger")),
 ]
 
 

@@ -9,7 +9,7 @@ PERIOD = 13
 ELEMENTS_COMPARED_AT_ONCE = 2**27
 
 # (order, batch), either side of where plans switch from kernels for few problems to kernels for many.
-CROWDS = [
+LARGE_BATCHES = [
     *((n, 600_001 // n**2) for n in (1, 2, 3, 4, 5, 6, 7, 8, 11, 13)),
     (16, 9001),
     (24, 9001),
@@ -74,10 +74,10 @@ class RepeatedCase(Case):
             self._check(self.gradient_bounds[name], gradient, f"gradient of {name}")
 
 
-def crowds(op, dtype, device):
+def large_batches(op, dtype, device):
     """Thousands of problems that are not tiny, in two variants each."""
     # A segment operator has several problems in each item.
     problems_per_item = max((len(index) for index in op.tiny[0].indices.values()), default=1)
-    for turn, (n, count) in enumerate(CROWDS):
+    for turn, (n, count) in enumerate(LARGE_BATCHES):
         for sample in (op.variant(n, turn), op.variant(n, turn + 1)):
             yield RepeatedCase(op, sample, count // problems_per_item, dtype, device)

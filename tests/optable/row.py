@@ -49,7 +49,7 @@ class Operator:
     own_groups: dict
     # Maps the arguments to {operand: mask of the elements that must not be read}.
     unread: Callable = lambda **arguments: {}
-    # The operand that the in-place twin overwrites, if there is one.
+    # The operand that the in-place variant overwrites, if there is one.
     target: str | None = None
     # "lower", "float32" or "unchanged".
     autocast: str = "lower"
@@ -107,7 +107,7 @@ class Operator:
         return [sample for group in self.groups.values() for sample in group]
 
     @functools.cached_property
-    def tour(self):
+    def smoke_samples(self):
         """A few samples from every group, for tests that are dearer than one call."""
         picks = [group[:: max(len(group) // 2, 1)][:2] for group in self.groups.values()]
         return [sample for group in picks for sample in group]

@@ -236,7 +236,7 @@ def _largest_matrix(sample):
 
 @st.composite
 def generated_cases(draw, op, in_place=False):
-    """On the CPU. With `in_place`, the twin's target is given and can hold the result."""
+    """On the CPU. With `in_place`, the variant's target is given and can hold the result."""
     target = op.target if in_place else None
     sample = draw(UNBATCHED[op.name].filter(lambda sample: target is None or target in sample.operands))
     batch = draw(batches(ELEMENT_BUDGET // max(_largest_matrix(sample), 1)))

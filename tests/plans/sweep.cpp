@@ -64,7 +64,7 @@ struct Setting {
   }
 
   // A thread takes each element, and finds it with a 32-bit index.
-  void expect_brief(const BriefProduct& product, int64_t elements, const char* what) const {
+  void expect_low_latency(const LowLatencyProduct& product, int64_t elements, const char* what) const {
     expect(product.elements == elements && elements > 0 && elements <= INT32_MAX, what);
   }
 };
@@ -80,15 +80,15 @@ void plan_gemv(const Setting& s) {
   const GemvShape shape = gemv_shape(problem);
   const auto expect_direct = [&](const auto& plan, int most_threads) {
     s.expect_launchable(plan.launch, "direct gemv", most_threads);
-    s.expect(plan.split.parts.value() * plan.split.cols_per_part >= s.n, "gemv leaves columns out");
-    s.expect((plan.split.parts.value() - 1) * s.count * s.m * 4 <= 16 << 20, "gemv's workspace");
+    s.expect(plan.split.k_splits.value() * plan.split.cols_per_split >= s.n, "gemv leaves columns out");
+    s.expect((plan.split.k_splits.value() - 1) * s.count * s.m * 4 <= 16 << 20, "gemv's workspace");
   };
   const auto expect_staged = [&](const GemvProblem& part) {
     s.expect_launchable(plan_staged_gemv(part, s.device).launch, "staged gemv");
   };
   switch (record("GemvKernel", choose_gemv_kernel(problem, s.device))) {
-    case GemvKernel::Brief:
-      return s.expect_brief(brief_product(problem), s.count * s.m, "brief gemv");
+    case GemvKernel::LowLatency:
+      return s.expect_low_latency(low_latency_product(problem), s.count * s.m, "low-latency gemv");
     case GemvKernel::Resident:
       return;
     case GemvKernel::Staged:
@@ -120,8 +120,8 @@ void plan_update(const Setting& s, const View& A, const View& out) {
     s.expect_launchable(plan_staged_ger(part, s.device).launch, "staged ger");
   };
   const GerKernel kernel = record("GerKernel", choose_ger_kernel(problem, s.device));
-  if (kernel == GerKernel::Brief)
-    return s.expect_brief(brief_product(problem), s.count * s.m * s.n, "brief ger");
+  if (kernel == GerKernel::LowLatency)
+    return s.expect_low_latency(low_latency_product(problem), s.count * s.m * s.n, "low-latency ger");
   if (kernel == GerKernel::Dense) return s.expect_launchable(plan_dense_ger(problem).launch, "dense ger");
   if (kernel == GerKernel::Staged) return expect_staged(problem);
   if (kernel == GerKernel::StagedSlices) return for_each_slice(problem, expect_staged);
@@ -166,13 +166,13 @@ void plan_matmul(const Setting& s) {
   for (const int64_t terms : {int64_t{1}, s.count}) {
     const MatmulProblem problem{
         s.dtype, s.batch(static_cast<uint32_t>(terms)), s.matrix(), s.dense(s.n, s.m), {}, s.dense(s.m, s.m)};
-    if (is_brief(problem, s.device))
-      s.expect_brief(brief_product(problem), s.count * s.m * s.m, "brief matmul");
+    if (is_latency_bound(problem, s.device))
+      s.expect_low_latency(low_latency_product(problem), s.count * s.m * s.m, "low-latency matmul");
     const Factors factors = plan_factors(problem);
     const MatmulKernel kernel = record("MatmulKernel", choose_matmul_kernel(problem, factors, s.device));
     s.expect(kernel != MatmulKernel::TensorCores || s.device.architecture >= 80, "tensor cores before sm_80");
-    const LaunchSize size = kernel == MatmulKernel::ManyTerms
-                                ? plan_many_terms(problem, factors, s.device).launch
+    const LaunchSize size = kernel == MatmulKernel::BatchReduce
+                                ? plan_batch_reduce(problem, factors, s.device).launch
                                 : plan_staged_matmul(problem, kernel, factors, s.device).launch;
     // A float64 product that does not fit is halved.
     if (s.fits(size) || s.dtype != DType::Float64) s.expect_launchable(size, "matmul");
@@ -259,10 +259,10 @@ void plan_solves(const Setting& s) {
 void expect_outer(const Setting& s, const OuterPlan& plan) {
   s.expect_launchable(plan.launch, "outer products");
   const int64_t patches = plan.patches_per_block.value(), parts = plan.blocks_per_run.value();
-  s.expect(parts * patches >= plan.patches && plan.layers * patches <= plan.launch.threads,
+  s.expect(parts * patches >= plan.patches && plan.teams * patches <= plan.launch.threads,
            "outer products leave patches out");
   s.expect(plan.launch.blocks / parts * plan.products_per_block >= plan.products &&
-               (plan.patch == Patch::Block ? plan.products_per_block <= plan.layers * plan.run_length
+               (plan.patch == Patch::Block ? plan.products_per_block <= plan.teams * plan.run_length
                                            : plan.run_length == 1),
            "outer products leave products out");
 }
@@ -296,14 +296,14 @@ void plan_segments(const Setting& s) {
     outer.out = {s.dense(s.m, s.n), {}, s.m * s.n, matrices};
     record("SegmentedKernel", choose_segmented_kernel(outer));
     outer.unset_matrices = matrices;
-    for (const Pass pass : {Pass::All, Pass::Owners, Pass::Others})
+    for (const Pass pass : {Pass::All, Pass::FirstWriters, Pass::Others})
       expect_outer(s, plan_outer(outer, pass, s.device));
     outer.segments = 3;
     outer.batch = s.batch(static_cast<uint32_t>(s.count));
     expect_outer(s, plan_outer(outer, Pass::All, s.device));
     problem.deterministic = true;
     record("SegmentedKernel", choose_segmented_kernel(problem, s.device));
-    s.expect_launchable(plan_ordered(problem).launch, "ordered sums");
+    s.expect_launchable(plan_deterministic(problem).launch, "deterministic sums");
   }
 }
 

@@ -12,7 +12,7 @@ import torch
 from optable import OPERATORS
 from optable.case import Case
 from optable.kernels import KERNEL_DTYPES, kernels_launched_by
-from optable.repeats import crowds
+from optable.repeats import large_batches
 
 # One short of and one past a whole warp or wide load. They are run whatever they reach.
 EDGE_ORDERS = (1, 3, 31, 33)
@@ -41,7 +41,7 @@ def make_case(pick):
     samples = _samples(op)
     if pick.candidate < len(samples):
         return Case(op, samples[pick.candidate], dtype, "cuda")
-    return next(itertools.islice(crowds(op, dtype, "cuda"), pick.candidate - len(samples), None))
+    return next(itertools.islice(large_batches(op, dtype, "cuda"), pick.candidate - len(samples), None))
 
 
 def _survey(op_and_dtype):
@@ -49,7 +49,7 @@ def _survey(op_and_dtype):
     torch.set_num_threads(1)
     warnings.filterwarnings("ignore", ".*Profiler clears events")
     op, dtype = OPERATORS[op_and_dtype[0]], KERNEL_DTYPES[op_and_dtype[1]]
-    crowded = list(crowds(op, dtype, "cuda"))
+    crowded = list(large_batches(op, dtype, "cuda"))
     sizes = [sample.numel for sample in _samples(op)] + [case.numel for case in crowded]
     plain = (Case(op, sample, dtype, "cuda") for sample in _samples(op))
     launched = kernels_launched_by(itertools.chain(plain, crowded), f"glass::gpu|{UNTRACEABLE}")

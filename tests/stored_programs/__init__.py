@@ -9,7 +9,7 @@ import json
 from pathlib import Path
 
 import torch
-from optable import OPERATORS, WITH_TWINS
+from optable import OPERATORS, WITH_IN_PLACE
 from optable.case import Case
 from optable.together import Calls
 
@@ -18,8 +18,8 @@ PATHS = sorted(FOLDER.glob("*.pt2"))
 
 
 def store(path):
-    cases = [Case(op, op.tiny[0].batched(2), torch.float64, "cpu") for op in OPERATORS + WITH_TWINS]
-    functions = [op.__call__ for op in OPERATORS] + [op.in_place_on_a_copy for op in WITH_TWINS]
+    cases = [Case(op, op.tiny[0].batched(2), torch.float64, "cpu") for op in OPERATORS + WITH_IN_PLACE]
+    functions = [op.__call__ for op in OPERATORS] + [op.in_place_on_a_copy for op in WITH_IN_PLACE]
     tensors = [case.inputs | case.sample.indices for case in cases]
     program = torch.export.export(Calls(cases, functions), (tensors,))
     for node in program.graph.nodes:

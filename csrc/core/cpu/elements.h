@@ -14,7 +14,7 @@
 namespace glass::cpu {
 
 // The conversions have no branches, so that one body serves a scalar and a vector: `Bits` is uint32_t or a
-// vector of them, and `Float` is its float twin. Narrowing rounds to nearest, ties to even.
+// vector of them, and `Float` is the same vector of floats. Narrowing rounds to nearest, ties to even.
 
 // a < b ? then : otherwise, for a and b below 2^31. GCC would take a wide vector comparison apart before it
 // is inlined into code for a wider instruction set.

@@ -22,7 +22,8 @@ template <Direction kDirection, int kSide, class T>
 GLASS_INLINE void copy_squares(const Matrix<T> matrix, const Offsets<T>& offsets, Compute<T>* buffer) {
   constexpr int kLanes = kLaneCount<T>;
   // The hardware does not foresee this order, so each square asks for as much of the next group. If that is
-  // one run of memory, asking in its order is up to a third faster than asking for the square's twin.
+  // one run of memory, asking in its order is up to a third faster than asking for the same square of the
+  // next group.
   const int64_t next_group = (offsets[1] - offsets[0]) * kLanes;
   const bool is_one_run = matrix.rows == 1 && offsets[1] - offsets[0] == matrix.cols;
   int64_t ahead = offsets[0] + next_group;

@@ -10,12 +10,12 @@ namespace glass::cpu {
 
 // Asks for an item's operands a few cache lines at a time, so that they arrive during the arithmetic on the
 // item before. It takes them to be dense, which is harmless when they are not.
-class Lookahead {
+class Prefetcher {
  public:
-  Lookahead() = default;
+  Prefetcher() = default;
 
   template <class T>
-  Lookahead(Tag<T>, const Batch& batch, int64_t item, const View& left, const View& right, const View& out) {
+  Prefetcher(Tag<T>, const Batch& batch, int64_t item, const View& left, const View& right, const View& out) {
     if (item >= batch.count) return;
     Stream* stream = streams_;
     for (const View* view : {&left, &right, &out}) {

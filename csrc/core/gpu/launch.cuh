@@ -19,9 +19,9 @@ __device__ __forceinline__ char* shared_memory() {
   return bytes;
 }
 
-// Every kernel starts with this. From sm_90 on a kernel is set up while the one before it ends, which saves
-// about a microsecond, and must not touch global memory until this returns.
-__device__ __forceinline__ void follow_previous_kernel() {
+// Programmatic dependent launch. Every kernel starts with this. From sm_90 on a kernel is set up while the
+// one before it ends, which saves about a microsecond, and must not touch global memory until this returns.
+__device__ __forceinline__ void sync_dependent_launch() {
 #if __CUDA_ARCH__ >= 900
   cudaGridDependencySynchronize();
   cudaTriggerProgrammaticLaunchCompletion();

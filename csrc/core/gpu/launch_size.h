@@ -17,7 +17,7 @@ inline constexpr int kPackBytes = 16;  // the widest load or store
 inline constexpr int kSectorBytes = 32;
 inline constexpr int kCacheLineBytes = 128;
 inline constexpr int kPacksPerCacheLine = kCacheLineBytes / kPackBytes;
-inline constexpr int kQuad = 4;  // the elements in a row of a block that is multiplied in registers
+inline constexpr int kVec4 = 4;  // the elements of a vec4, and so the side of a register tile
 
 struct LaunchSize {
   int64_t blocks = 0;

@@ -1,4 +1,4 @@
-// The blocks of staged kernels that compute much: products, solves and factorisations.
+// Sizes the blocks of the compute-bound staged kernels (products, solves and factorisations) for occupancy.
 #pragma once
 
 #include <algorithm>
@@ -28,7 +28,7 @@ inline BlockShape fill_threads(const ItemWork& work, int most_threads, int64_t f
 
 // These kernels are bound by the instructions issued, of which each warp spends hundreds on staging whether
 // or not it has a task. So a block has few warps, and tasks that fill them.
-inline BlockShape shape_busy_block(int64_t count, const ItemWork& work, const DeviceLimits& device) {
+inline BlockShape shape_compute_bound_block(int64_t count, const ItemWork& work, const DeviceLimits& device) {
   // A factorisation's registers would not let a sixth block in. Small items with a thread each still
   // keep a seventh busy. The driver keeps some memory for each.
   constexpr int kSmallItemBytes = 2048;
@@ -58,11 +58,11 @@ inline BlockShape shape_busy_block(int64_t count, const ItemWork& work, const De
 // Such a block has no loads in flight for most of its life, and too few others fit beside it to keep the
 // memory busy. So it also fetches the operands of a block that will start soon. That fetches whole matrices,
 // so a triangle is left alone unless the caller can afford the rest.
-inline void plan_lookahead(Transfer& transfer, const Batch& batch, int items, const DeviceLimits& device,
-                           bool affords_whole = false) {
+inline void plan_l2_prefetch(Transfer& transfer, const Batch& batch, int items, const DeviceLimits& device,
+                             bool affords_whole = false) {
   const int64_t ahead = int64_t{items} * device.multiprocessors;
   if (transfer.packed && (affords_whole || transfer.part == Triangle::Full) && ahead < batch.count)
-    transfer.lookahead = static_cast<uint32_t>(ahead);
+    transfer.prefetch_distance = static_cast<uint32_t>(ahead);
 }
 
 }  // namespace glass::gpu

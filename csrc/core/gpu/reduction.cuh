@@ -52,12 +52,13 @@ GLASS_DEVICE void sum_over_team(T (&values)[kCount], int team) {
   }
 }
 
-// Adds up what `layers` groups of threads have each left in shared memory, `pitch` elements apart.
+// Adds up the sliced-K sums that `k_slices` groups of threads have left in shared memory, `pitch` elements
+// apart.
 template <class T>
-GLASS_DEVICE T sum_of_layers(const T* first, int layers, int pitch) {
+GLASS_DEVICE T sum_of_k_slices(const T* first, int k_slices, int pitch) {
   T sum = *first;
 #pragma unroll 4
-  for (int layer = 1; layer < layers; ++layer) sum += first[layer * pitch];
+  for (int k_slice = 1; k_slice < k_slices; ++k_slice) sum += first[k_slice * pitch];
   return sum;
 }
 
@@ -72,29 +73,29 @@ GLASS_DEVICE TeamMember team_member(int team) {
   return {thread >> (__ffs(team) - 1), static_cast<int>(threadIdx.x) & (team - 1)};
 }
 
-// Sums that are split over several blocks: part p of sum s is data[p * sums + s].
+// The workspace of split-K, where several blocks share a sum: split p of sum s is data[p * sums + s].
 template <class T>
 struct PartialSums {
   T* data = nullptr;
   int64_t sums = 0;
-  int parts = 0;
+  int k_splits = 0;
 
-  static PartialSums allocate(int64_t sums, int parts, CudaContext& context) {
-    return {static_cast<T*>(context.workspace(sums * parts * sizeof(T))), sums, parts};
+  static PartialSums allocate(int64_t sums, int k_splits, CudaContext& context) {
+    return {static_cast<T*>(context.workspace(sums * k_splits * sizeof(T))), sums, k_splits};
   }
 
-  GLASS_DEVICE T& operator()(int part, int64_t sum) const { return data[part * sums + sum]; }
+  GLASS_DEVICE T& operator()(int k_split, int64_t sum) const { return data[k_split * sums + sum]; }
 };
 
 template <class T, class Store>
 __global__ void __launch_bounds__(kMaxThreads)
     finish_sums_kernel(const PartialSums<T> partials, const int team, const __grid_constant__ Store store) {
-  follow_previous_kernel();
+  sync_dependent_launch();
   const auto [index, rank] = team_member(team);
   T sum[1] = {};
   if (index < partials.sums) {
 #pragma unroll 4
-    for (int part = rank; part < partials.parts; part += team) sum[0] += partials(part, index);
+    for (int k_split = rank; k_split < partials.k_splits; k_split += team) sum[0] += partials(k_split, index);
   }
   sum_over_team(sum, team);
   if (index < partials.sums && rank == 0) store(index, sum[0]);
@@ -103,9 +104,9 @@ __global__ void __launch_bounds__(kMaxThreads)
 // Calls `store(s, total)` on the device for each sum.
 template <class T, class Store>
 void finish_sums(const PartialSums<T>& partials, const Store& store, CudaContext& context) {
-  constexpr int kPartsPerThread = 4;  // one round of loads: this kernel is all latency
-  const auto team =
-      static_cast<int>(std::min<int64_t>(next_power_of_two(partials.parts / kPartsPerThread), kMaxThreads));
+  constexpr int kSplitsPerThread = 4;  // one round of loads: this kernel is all latency
+  const auto team = static_cast<int>(
+      std::min<int64_t>(next_power_of_two(partials.k_splits / kSplitsPerThread), kMaxThreads));
   const LaunchSize size{ceil_div<int64_t>(partials.sums * team, kMaxThreads), kMaxThreads,
                         team_sum_bytes<T>(1)};
   launch(finish_sums_kernel<T, Store>, size, context, partials, team, store);

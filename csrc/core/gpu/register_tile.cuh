@@ -9,9 +9,9 @@ namespace glass::gpu {
 template <class T, int kRows, Access kAccess, bool kReversed = false>
 class RowReader {
  public:
-  static constexpr bool kInQuads = kAccess != Access::Elements;
+  static constexpr bool kInVec4 = kAccess != Access::Elements;
 
-  // Rows past `last` repeat it, and their results are for the caller to drop. ColumnQuads needs a `step`
+  // Rows past `last` repeat it, and their results are for the caller to drop. ColumnVec4 needs a `step`
   // of 1.
   GLASS_DEVICE RowReader(const SharedMatrix<T>& matrix, int first, int step, int last)
       : col_bytes_(matrix.col_pitch * int{sizeof(T)}) {
@@ -31,25 +31,25 @@ class RowReader {
   }
 
   // The four columns from `col`, a multiple of four.
-  GLASS_DEVICE void read_quad(int col, Compute<T> (&values)[kRows][kQuad]) const {
+  GLASS_DEVICE void read_vec4(int col, Compute<T> (&values)[kRows][kVec4]) const {
 #pragma unroll
     for (int r = 0; r < kRows; ++r) {
-      if constexpr (kAccess == Access::RowQuads) {
-        const auto quad = load<kQuad>(at(r, (kReversed ? -col : col) * int{sizeof(T)}));
+      if constexpr (kAccess == Access::RowVec4) {
+        const auto vec4 = load<kVec4>(at(r, (kReversed ? -col : col) * int{sizeof(T)}));
 #pragma unroll
-        for (int c = 0; c < kQuad; ++c) values[r][c] = widen(quad[c]);
-      } else if constexpr (kAccess == Access::ColumnQuads) {
-        constexpr int kHeight = kRows < kQuad ? kRows : kQuad;
+        for (int c = 0; c < kVec4; ++c) values[r][c] = widen(vec4[c]);
+      } else if constexpr (kAccess == Access::ColumnVec4) {
+        constexpr int kHeight = kRows < kVec4 ? kRows : kVec4;
         if (r % kHeight != 0) continue;
 #pragma unroll
-        for (int c = 0; c < kQuad; ++c) {
+        for (int c = 0; c < kVec4; ++c) {
           const auto run = load<kHeight>(at(r, (col + c) * col_bytes_));
 #pragma unroll
           for (int i = 0; i < kHeight; ++i) values[r + i][c] = widen(run[i]);
         }
       } else {
 #pragma unroll
-        for (int c = 0; c < kQuad; ++c) values[r][c] = read(r, col + c);
+        for (int c = 0; c < kVec4; ++c) values[r][c] = read(r, col + c);
       }
     }
   }
@@ -62,9 +62,9 @@ class RowReader {
   template <int kSize>
   GLASS_DEVICE static Pack<T, kSize> load(const T* first) {
     if constexpr (kReversed) {
-      static_assert(kSize == kQuad);
-      const auto quad = Pack<T, kQuad>::load(first - (kQuad - 1));
-      return {{quad[3], quad[2], quad[1], quad[0]}};
+      static_assert(kSize == kVec4);
+      const auto vec4 = Pack<T, kVec4>::load(first - (kVec4 - 1));
+      return {{vec4[3], vec4[2], vec4[1], vec4[0]}};
     } else {
       return Pack<T, kSize>::load(first);
     }
@@ -78,14 +78,14 @@ class RowReader {
 template <class Sum, int kRows, int kCols, class Left, class Right>
 GLASS_DEVICE void add_product(Sum (&sums)[kRows][kCols], const Left& a, const Right& b, int depth) {
   int k = 0;
-  if constexpr (Left::kInQuads) {
+  if constexpr (Left::kInVec4) {
 #pragma unroll 1
-    for (; k + kQuad <= depth; k += kQuad) {
-      Sum left[kRows][kQuad], right[kCols][kQuad];
-      a.read_quad(k, left);
-      b.read_quad(k, right);
+    for (; k + kVec4 <= depth; k += kVec4) {
+      Sum left[kRows][kVec4], right[kCols][kVec4];
+      a.read_vec4(k, left);
+      b.read_vec4(k, right);
 #pragma unroll
-      for (int q = 0; q < kQuad; ++q) {
+      for (int q = 0; q < kVec4; ++q) {
 #pragma unroll
         for (int i = 0; i < kRows; ++i) {
 #pragma unroll
@@ -94,7 +94,7 @@ GLASS_DEVICE void add_product(Sum (&sums)[kRows][kCols], const Left& a, const Ri
       }
     }
   }
-  constexpr int kUnroll = Left::kInQuads ? 1 : kRows * kCols <= kQuad ? 4 : 2;
+  constexpr int kUnroll = Left::kInVec4 ? 1 : kRows * kCols <= kVec4 ? 4 : 2;
 #pragma unroll kUnroll
   for (; k < depth; ++k) {
     Sum left[kRows], right[kCols];
@@ -111,44 +111,44 @@ GLASS_DEVICE void add_product(Sum (&sums)[kRows][kCols], const Left& a, const Ri
 // The kRows x 4 block at (row, col) of an n x n matrix, continued past its edges as the identity.
 template <Access kAccess, class T, int kRows>
 GLASS_DEVICE void read_block(const SharedMatrix<T>& matrix, int n, int row, int col,
-                             T (&block)[kRows][kQuad]) {
+                             T (&block)[kRows][kVec4]) {
   if constexpr (kAccess == Access::Elements) {
 #pragma unroll
     for (int i = 0; i < kRows; ++i) {
 #pragma unroll
-      for (int j = 0; j < kQuad; ++j)
+      for (int j = 0; j < kVec4; ++j)
         block[i][j] = row + i < n && col + j < n ? matrix(row + i, col + j) : T(i == j);
     }
   } else {
-    RowReader<T, kRows, kAccess>(matrix, row, 1, INT32_MAX).read_quad(col, block);
+    RowReader<T, kRows, kAccess>(matrix, row, 1, INT32_MAX).read_vec4(col, block);
   }
 }
 
 template <Access kAccess, class T, int kRows>
 GLASS_DEVICE void write_block(const SharedMatrix<T>& matrix, int n, int row, int col,
-                              const T (&block)[kRows][kQuad]) {
-  if constexpr (kAccess == Access::RowQuads) {
+                              const T (&block)[kRows][kVec4]) {
+  if constexpr (kAccess == Access::RowVec4) {
 #pragma unroll
     for (int i = 0; i < kRows; ++i)
-      Pack<T, kQuad>{{block[i][0], block[i][1], block[i][2], block[i][3]}}.store(&matrix(row + i, col));
+      Pack<T, kVec4>{{block[i][0], block[i][1], block[i][2], block[i][3]}}.store(&matrix(row + i, col));
   } else {
 #pragma unroll
-    for (int j = 0; j < kQuad; ++j) {
+    for (int j = 0; j < kVec4; ++j) {
       Pack<T, kRows> column;
 #pragma unroll
       for (int i = 0; i < kRows; ++i) {
         column[i] = block[i][j];
         if (kAccess == Access::Elements && row + i < n && col + j < n) matrix(row + i, col + j) = block[i][j];
       }
-      if constexpr (kAccess == Access::ColumnQuads) column.store(&matrix(row, col + j));
+      if constexpr (kAccess == Access::ColumnVec4) column.store(&matrix(row, col + j));
     }
   }
 }
 
 GLASS_DEVICE Access access_to_transpose(Access access) {
-  return access == Access::Elements   ? access
-         : access == Access::RowQuads ? Access::ColumnQuads
-                                      : Access::RowQuads;
+  return access == Access::Elements  ? access
+         : access == Access::RowVec4 ? Access::ColumnVec4
+                                     : Access::RowVec4;
 }
 
 template <Access kAccess>
@@ -156,8 +156,8 @@ using AccessTag = std::integral_constant<Access, kAccess>;
 
 template <class Body>
 GLASS_DEVICE void with_access(Access access, Body body) {
-  if (access == Access::RowQuads) return body(AccessTag<Access::RowQuads>{});
-  if (access == Access::ColumnQuads) return body(AccessTag<Access::ColumnQuads>{});
+  if (access == Access::RowVec4) return body(AccessTag<Access::RowVec4>{});
+  if (access == Access::ColumnVec4) return body(AccessTag<Access::ColumnVec4>{});
   body(AccessTag<Access::Elements>{});
 }
 

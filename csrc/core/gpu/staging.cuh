@@ -232,9 +232,9 @@ GLASS_DEVICE void start_copying(const Transfer& transfer, const Batch& batch, It
 }
 
 template <class Stored>
-GLASS_DEVICE void look_ahead(const Transfer& transfer, const Batch& batch, ItemRun run) {
-  const uint32_t first = run.first + transfer.lookahead;
-  if (transfer.lookahead == 0 || threadIdx.x != 0 || first >= batch.count) return;
+GLASS_DEVICE void prefetch_later_run(const Transfer& transfer, const Batch& batch, ItemRun run) {
+  const uint32_t first = run.first + transfer.prefetch_distance;
+  if (transfer.prefetch_distance == 0 || threadIdx.x != 0 || first >= batch.count) return;
   prefetch(static_cast<const Stored*>(transfer.data) + int64_t{first} * transfer.item_elements,
            min(batch.count - first, run.count) * transfer.item_elements * uint32_t{sizeof(Stored)});
 }
@@ -244,7 +244,7 @@ template <class T>
 GLASS_DEVICE SharedItems<T> stage(const Staged& operand, const Batch& batch, ItemRun run) {
   const SharedItems<T> items = reserve<T>(operand, run);
   start_copying(operand.transfer, batch, run, items.first.data);
-  look_ahead<T>(operand.transfer, batch, run);
+  prefetch_later_run<T>(operand.transfer, batch, run);
   return items;
 }
 

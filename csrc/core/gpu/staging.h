@@ -43,16 +43,16 @@ struct Tile {
 // Up to this order a thread holds a whole vector or triangle in registers, with code for each size.
 inline constexpr int kMaxTinyOrder = 8;
 
-// How the kernels that work in quads can read a tile.
-enum class Access : uint8_t { Elements, RowQuads, ColumnQuads };
+// How the kernels that work in register tiles can read shared memory: by elements, or by vec4s.
+enum class Access : uint8_t { Elements, RowVec4, ColumnVec4 };
 
 inline Access access_to(const Tile& tile) {
-  const auto rows_are_quads = [](const Tile& rows) {
-    return rows.cols % kQuad == 0 &&
-           rows.row_access_bytes() >= std::min(kQuad * rows.element_bytes, kPackBytes);
+  const auto rows_are_vec4s = [](const Tile& rows) {
+    return rows.cols % kVec4 == 0 &&
+           rows.row_access_bytes() >= std::min(kVec4 * rows.element_bytes, kPackBytes);
   };
-  if (rows_are_quads(tile)) return Access::RowQuads;
-  return rows_are_quads(tile.transposed()) ? Access::ColumnQuads : Access::Elements;
+  if (rows_are_vec4s(tile)) return Access::RowVec4;
+  return rows_are_vec4s(tile.transposed()) ? Access::ColumnVec4 : Access::Elements;
 }
 
 // How a tile is copied from or to global memory. A line is a row or a column, whichever is denser there.
@@ -73,7 +73,7 @@ struct Transfer {
   bool through_l1 = false;         // narrower chunks than a pack always are
   bool evict_first = false;        // from the L2 cache, so as not to displace what is read again
   // If not 0, a block asks the L2 cache for the run that starts this many items after its own.
-  uint32_t lookahead = 0;
+  uint32_t prefetch_distance = 0;
   bool packed = false;  // in global memory the whole batch is one dense run
   // The solvers keep 16-bit operands as float32 in shared memory; this is then the type in global memory.
   DType converted_from = DType::Float32;
@@ -90,7 +90,7 @@ struct Staged {
 struct Padding {
   bool lines = false;
   bool items = false;
-  bool quads = false;  // leaves room to round both extents up to whole quads
+  bool vec4s = false;  // leaves room to round both extents up to a multiple of four
   // Instead, lines an odd number of elements apart: no conflicts at all, but no copies in packs.
   bool odd = false;
 };
@@ -112,7 +112,7 @@ inline Tile lay_out(const View& view, int element_bytes, Padding padding, bool s
   tile.cols = static_cast<int>(by_line.cols);
   tile.element_bytes = element_bytes;
   tile.col_pitch = 1;
-  const int multiple = padding.quads ? kQuad : 1;
+  const int multiple = padding.vec4s ? kVec4 : 1;
   tile.row_pitch = padding.odd ? tile.cols | 1 : padded(round_up(tile.cols, multiple), padding.lines);
   const int pitch = padded(round_up(tile.rows, multiple) * tile.row_pitch, padding.items && !padding.odd);
   tile.item_pitch = shared_by_batch ? 0 : pitch;

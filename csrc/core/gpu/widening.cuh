@@ -90,7 +90,7 @@ GLASS_DEVICE SharedItems<Compute<Stored>> stage_widened(const Staged& operand, c
                                                         ItemRun run) {
   if constexpr (std::is_same_v<Stored, widening::Bits>) {
     const SharedItems<float> items = reserve<float>(operand, run);
-    look_ahead<Stored>(operand.transfer, batch, run);
+    prefetch_later_run<Stored>(operand.transfer, batch, run);
     widening::widen_items(operand.transfer, batch, run, items.first.data);
     return items;
   } else {

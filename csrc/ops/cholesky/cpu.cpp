@@ -96,8 +96,8 @@ struct CholeskyMethod {
   }
 
   template <class Element, class Unknown>
-  void operator()(Matrix<Element> L, Matrix<Unknown> X, Lookahead* lookahead = nullptr) const {
-    substitute(L, Triangle::Lower, X, lookahead);
+  void operator()(Matrix<Element> L, Matrix<Unknown> X, Prefetcher* prefetcher = nullptr) const {
+    substitute(L, Triangle::Lower, X, prefetcher);
     substitute(L.transposed(), Triangle::Upper, X);
   }
 };

@@ -24,8 +24,8 @@ constexpr bool cuda_factors_with_aten(int64_t order, int64_t distinct_matrices, 
   const int most_bytes = distinct_matrices == 1 ? std::min(kMostBytesOfOneMatrix, shared_bytes_per_block)
                                                 : shared_bytes_per_block;
   if (order > gpu::kMaxThreads) return true;
-  const int64_t padded = dtype == DType::Float32 ? round_up<int64_t>(order, gpu::kQuad) : order;
-  return (padded + 1) * (padded + gpu::kQuad) * size_of(compute_dtype(dtype)) > most_bytes;
+  const int64_t padded = dtype == DType::Float32 ? round_up<int64_t>(order, gpu::kVec4) : order;
+  return (padded + 1) * (padded + gpu::kVec4) * size_of(compute_dtype(dtype)) > most_bytes;
 }
 
 // A gradient's own kernel holds two matrices in shared memory, which they must fit on any GPU.

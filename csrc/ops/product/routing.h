@@ -68,8 +68,8 @@ constexpr bool keeps_matrix_in_registers(const View& A, int64_t consecutive_shar
 
 // That is faster than a tall product only when the vectors move four elements at a time.
 constexpr bool beats_tall_product(const View& A, int64_t consecutive_sharing_vectors, int batch_rank) {
-  return keeps_matrix_in_registers(A, consecutive_sharing_vectors, batch_rank) && A.rows % gpu::kQuad == 0 &&
-         A.cols % gpu::kQuad == 0;
+  return keeps_matrix_in_registers(A, consecutive_sharing_vectors, batch_rank) && A.rows % gpu::kVec4 == 0 &&
+         A.cols % gpu::kVec4 == 0;
 }
 
 // One pass over `G`, which is dense, saves a quarter of the memory traffic of the forward and backward passes

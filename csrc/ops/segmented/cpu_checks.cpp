@@ -87,8 +87,8 @@ bool has_disjoint_outputs(const SegmentedProblem& problem, const Footprint& foot
   const int64_t span = footprint.span();
   if (out.index.data == nullptr && span == 1) return true;
   // Outputs in ascending order, the usual case, need no sort.
-  const auto crowds_next = [span, index = out.index](int64_t k) { return index[k] + span > index[k + 1]; };
-  if (find_segment(problem.segments - 1, crowds_next) == problem.segments - 1) return true;
+  const auto overlaps_next = [span, index = out.index](int64_t k) { return index[k] + span > index[k + 1]; };
+  if (find_segment(problem.segments - 1, overlaps_next) == problem.segments - 1) return true;
 
   const std::vector<Run> runs = sorted_output_runs(problem, footprint);
   return runs.end() == std::adjacent_find(runs.begin(), runs.end(), [&](const Run& run, const Run& next) {

@@ -16,12 +16,12 @@ constexpr bool sorts_outer_products(int64_t segments, int64_t matrices, int64_t 
 
 // Where most matrices have one segment, it writes its matrix, and the result needs no zeros beforehand. That
 // takes three launches more, and saves two passes over the result.
-inline constexpr int64_t kElementsToClaim = 1 << 21;
-inline constexpr int64_t kSmallestClaimedMatrix = 4;
+inline constexpr int64_t kFewestElementsForFirstWriters = 1 << 21;
+inline constexpr int64_t kSmallestMatrixForFirstWriters = 4;
 
-constexpr bool claims_matrices(int64_t segments, int64_t result_elements, int64_t elements_per_matrix) {
-  return result_elements >= kElementsToClaim && elements_per_matrix >= kSmallestClaimedMatrix &&
-         segments <= INT32_MAX;
+constexpr bool uses_first_writers(int64_t segments, int64_t result_elements, int64_t elements_per_matrix) {
+  return result_elements >= kFewestElementsForFirstWriters &&
+         elements_per_matrix >= kSmallestMatrixForFirstWriters && segments <= INT32_MAX;
 }
 
 }  // namespace glass::routing

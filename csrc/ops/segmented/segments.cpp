@@ -154,10 +154,11 @@ void outer_segments(const Destination& destination, const Segments& x, const Seg
   problem.x = to_view(x);
   problem.y = to_view(y);
   if (destination.unset) {
-    const bool claims = uses_cuda_backend(result.device()) && !problem.deterministic &&
-                        problem.order == nullptr && destination.summed.empty() &&
-                        routing::claims_matrices(destination.segments, result.numel(), elements);
-    problem.unset_matrices = claims ? dense_matrices(destination, elements) : 0;
+    const bool has_first_writers =
+        uses_cuda_backend(result.device()) && !problem.deterministic && problem.order == nullptr &&
+        destination.summed.empty() &&
+        routing::uses_first_writers(destination.segments, result.numel(), elements);
+    problem.unset_matrices = has_first_writers ? dense_matrices(destination, elements) : 0;
     if (problem.unset_matrices == 0) result.zero_();
   }
 

@@ -16,8 +16,8 @@ struct Substitution {
   void prepare(const Operand&) const {}
 
   template <class Element, class Unknown>
-  void operator()(Matrix<Element> A, Matrix<Unknown> X, Lookahead* lookahead = nullptr) const {
-    substitute(A, part, X, lookahead);
+  void operator()(Matrix<Element> A, Matrix<Unknown> X, Prefetcher* prefetcher = nullptr) const {
+    substitute(A, part, X, prefetcher);
   }
 };
 

@@ -1,6 +1,6 @@
 // Runs a batch of small solves in lanes, for any method that factors A and then substitutes.
 //
-// A Method has prepare(A), which may overwrite A, and operator()(A, X, lookahead), which overwrites X with
+// A Method has prepare(A), which may overwrite A, and operator()(A, X, prefetcher), which overwrites X with
 // the solution. Both take A with one item in each lane, or as a plain matrix that all of X's lanes share.
 #pragma once
 
@@ -36,14 +36,14 @@ inline constexpr int kRowsAtOnce<Lanes<C, kCacheLineBytes>> = 8;
 // X = solve(part(A), X).
 template <class Element, class Unknown>
 GLASS_INLINE void substitute(Matrix<Element> A, Triangle part, Matrix<Unknown> X,
-                             Lookahead* lookahead = nullptr) {
+                             Prefetcher* prefetcher = nullptr) {
   if (is_upper(part)) {
     A = A.reversed();
     X = X.rows_reversed();
   }
   const auto solve_rows = [&](int64_t top, auto count) __attribute__((always_inline)) {
     constexpr int kRows = count;
-    if (lookahead) lookahead->advance(kRows);
+    if (prefetcher) prefetcher->advance(kRows);
     for (int64_t column = 0; column < X.cols; ++column) {
       Unknown values[kRows];
       subtract_known(A.row_block(top, kRows), X.column(column), top, values);
@@ -82,8 +82,8 @@ void solve_across_items(const Problem& problem, const Method& method) {
 
 template <class C, class Method>
 void solve_with_shared_matrix(const Method& method, const Matrix<C>& A, const Interleaved<C>& X,
-                              Lookahead* lookahead) {
-  with_lanes([&](auto lanes) { method(A, lanes, lookahead); }, X);
+                              Prefetcher* prefetcher) {
+  with_lanes([&](auto lanes) { method(A, lanes, prefetcher); }, X);
 }
 
 // One item's A, copied to `buffer` in the order of its memory, and prepared.
@@ -132,14 +132,14 @@ void solve_across_columns(const Problem& problem, const Method& method) {
     const Scratch<C> buffer(order * order);
     Matrix<C> A;
     Group<T> X(out);
-    Lookahead lookahead;
+    Prefetcher prefetcher;
     for_each_pair(begin, end, groups, [&](int64_t item, int64_t group) {
       if (group == 0 || A.data == nullptr) {
         if (A.data == nullptr || !is_shared) A = prepared_matrix<T>(problem, method, item, buffer.data());
-        lookahead = {Tag<T>{}, problem.batch, item + 1, problem.A, problem.B, problem.out};
+        prefetcher = {Tag<T>{}, problem.batch, item + 1, problem.A, problem.B, problem.out};
       }
       X.load(b, column_offsets(b, item, group));
-      solve_with_shared_matrix(method, A, X.matrices(), &lookahead);
+      solve_with_shared_matrix(method, A, X.matrices(), &prefetcher);
       X.store(out, column_offsets(out, item, group));
     });
   });

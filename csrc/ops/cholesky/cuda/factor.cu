@@ -18,7 +18,7 @@ __global__ void __launch_bounds__(kMaxThreads, sizeof(Stored) == 8 ? 2 : 3)
     cholesky_kernel(const __grid_constant__ Batch batch, const __grid_constant__ CholeskyPlan plan,
                     const __grid_constant__ View info) {
   using T = Compute<Stored>;
-  follow_previous_kernel();
+  sync_dependent_launch();
   const ItemRun run = items_of_block(batch.count, plan.items_per_block);
   const int n = plan.A.tile.rows;
   const SharedItems<T> A = stage_widened<Stored>(plan.A, batch, run);
@@ -34,7 +34,7 @@ __global__ void __launch_bounds__(kMaxThreads, sizeof(Stored) == 8 ? 2 : 3)
 template <class T>
 __global__ void __launch_bounds__(kMaxThreads)
     nan_pivots_kernel(const __grid_constant__ NanPivotsProblem problem) {
-  follow_previous_kernel();
+  sync_dependent_launch();
   const auto& [dtype, batch, L, info] = problem;
   const uint32_t item = blockIdx.x * blockDim.x + threadIdx.x;
   if (item >= batch.count) return;

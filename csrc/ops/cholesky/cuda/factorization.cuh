@@ -48,32 +48,32 @@ GLASS_DEVICE void factor_by_thread(const SharedMatrix<T>& A) {
 template <Access kAccess, int kRows, class T>
 GLASS_DEVICE void factor_rows(const SharedMatrix<T>& A, int n, int top) {
 #pragma unroll 1
-  for (int left = 0; left < n; left += kQuad) {
+  for (int left = 0; left < n; left += kVec4) {
     const bool active = left <= top && top < n;
-    const bool on_diagonal = top < left + kQuad;
-    T own[kRows][kQuad] = {};
+    const bool on_diagonal = top < left + kVec4;
+    T own[kRows][kVec4] = {};
     if (active) {
-      T known[kRows][kQuad] = {};
+      T known[kRows][kVec4] = {};
       add_product(known, RowReader<T, kRows, kAccess>(A, top, 1, n - 1),
-                  RowReader<T, kQuad, kAccess>(A, left, 1, n - 1), left);
+                  RowReader<T, kVec4, kAccess>(A, left, 1, n - 1), left);
       read_block<kAccess>(A, n, top, left, own);
 #pragma unroll
       for (int i = 0; i < kRows; ++i) {
 #pragma unroll
-        for (int j = 0; j < kQuad; ++j) own[i][j] -= known[i][j];
+        for (int j = 0; j < kVec4; ++j) own[i][j] -= known[i][j];
       }
     }
     if (on_diagonal && top < n) write_block<kAccess>(A, n, top, left, own);
     __syncthreads();
     if (active) {
       // Each thread factors the diagonal block for itself, which saves a barrier.
-      T diagonal[kQuad][kQuad], inverses[kQuad];
+      T diagonal[kVec4][kVec4], inverses[kVec4];
       read_block<kAccess>(A, n, left, left, diagonal);
       factor_in_registers(diagonal, inverses);
 #pragma unroll
       for (int i = 0; i < kRows; ++i) {
 #pragma unroll
-        for (int j = 0; j < kQuad; ++j) {
+        for (int j = 0; j < kVec4; ++j) {
 #pragma unroll
           for (int k = 0; k < j; ++k) own[i][j] -= own[i][k] * diagonal[j][k];
           const int below = top + i - (left + j);

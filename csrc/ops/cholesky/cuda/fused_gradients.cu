@@ -60,22 +60,22 @@ GLASS_DEVICE void mirror_half_product(const SharedMatrix<T>& L, Access access, c
   // All threads of an item count the same rows, so that they read the same elements of L together.
   with_access(access_to_transpose(access), [&](auto tag) {
 #pragma unroll 1
-    for (int top = 0; top < n; top += kQuad) {
-      const int below = top + kQuad;
+    for (int top = 0; top < n; top += kVec4) {
+      const int below = top + kVec4;
       if (below <= col) continue;
-      T sums[kQuad][1] = {}, diagonal[kQuad][kQuad];
+      T sums[kVec4][1] = {}, diagonal[kVec4][kVec4];
       add_product(sums,
-                  RowReader<T, kQuad, tag.value>({&L(below, 0), L.col_pitch, L.row_pitch}, top, 1, n - 1),
+                  RowReader<T, kVec4, tag.value>({&L(below, 0), L.col_pitch, L.row_pitch}, top, 1, n - 1),
                   RowReader<T, 1, Access::Elements>({&G(below, col), 0, G.row_pitch}, 0, 0, 0), n - below);
       read_block<tag.value>(L.transposed(), n, top, top, diagonal);
 #pragma unroll
-      for (int k = 0; k < kQuad; ++k) {
+      for (int k = 0; k < kVec4; ++k) {
         const T g = col <= top + k && top + k < n ? G(top + k, col) : T(0);
 #pragma unroll
         for (int i = 0; i <= k; ++i) sums[i][0] += diagonal[i][k] * g;
       }
 #pragma unroll
-      for (int i = 0; i < kQuad; ++i) {
+      for (int i = 0; i < kVec4; ++i) {
         if (col <= top + i && top + i < n) finish(top + i, sums[i][0]);
       }
     }
@@ -104,7 +104,7 @@ __global__ void __launch_bounds__(kMaxThreads, sizeof(Stored) == 8 ? 2 : 3)
     cholesky_gradient_kernel(const __grid_constant__ Batch batch,
                              const __grid_constant__ StagedSolvePlan plan) {
   using T = Compute<Stored>;
-  follow_previous_kernel();
+  sync_dependent_launch();
   const ItemRun run = items_of_block(batch.count, plan.items_per_block);
   const SharedItems<T> L = stage_widened<Stored>(plan.A, batch, run);
   const SharedItems<T> X = stage_widened<Stored>(plan.X, batch, run);
@@ -140,7 +140,7 @@ struct FactorColumn {
       T p[kRows], q[kRows], p_times_l = 0, q_times_l = 0;
 #pragma unroll
       for (int row = 0; row < kRows; ++row) {
-        const bool inside = row <= kRows - kQuad || row < n;
+        const bool inside = row <= kRows - kVec4 || row < n;
         p[row] = inside ? p_of.read(0, row) : T(0);
         q[row] = inside ? q_of.read(0, row) : T(0);
         p_times_l += p[row] * l[row];
@@ -179,7 +179,7 @@ __global__ void __launch_bounds__(kMaxThreads, (sizeof(Stored) == 8 ? 1 : 2) * (
     factor_gradient_kernel(const __grid_constant__ Batch batch,
                            const __grid_constant__ FactorGradientPlan plan) {
   using T = Compute<Stored>;
-  follow_previous_kernel();
+  sync_dependent_launch();
   const ItemRun run = items_of_block(batch.count, plan.items_per_block);
   const SharedItems<T> Ls = stage_widened<Stored>(plan.L, batch, run);
   const SharedItems<T> Ps = stage_widened<Stored>(plan.P, batch, run);
@@ -212,8 +212,8 @@ __global__ void __launch_bounds__(kMaxThreads, (sizeof(Stored) == 8 ? 1 : 2) * (
     if (!kSolves && n > kMaxRegisterGradientOrder) {
       column.compute_in_shared_memory();
     } else {
-      with_static_size<(kSolves ? kMaxSolvingGradientOrder : kMaxRegisterGradientOrder) / kQuad>(
-          ceil_div(n, kQuad), [&](auto quads) { column.template compute_in_registers<quads * kQuad>(); });
+      with_static_size<(kSolves ? kMaxSolvingGradientOrder : kMaxRegisterGradientOrder) / kVec4>(
+          ceil_div(n, kVec4), [&](auto vec4s) { column.template compute_in_registers<vec4s * kVec4>(); });
     }
   }
   unstage_narrowed<Stored>(results, plan.out.transfer, batch, run);

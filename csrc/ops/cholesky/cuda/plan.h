@@ -24,7 +24,7 @@ inline int rows_per_factoring_thread(int64_t n, DType dtype) {
   if (n <= kMaxOrderByThread) return static_cast<int>(n);
   // More rows take fewer instructions, but larger matrices would then leave too few threads at work.
   constexpr int64_t kMaxOrderInFours = 25;
-  const int64_t padded = round_up<int64_t>(n, kQuad);
+  const int64_t padded = round_up<int64_t>(n, kVec4);
   return n <= kMaxOrderInFours ? 4 : padded * padded * size_of(compute_dtype(dtype)) < kStagedBytes ? 2 : 1;
 }
 
@@ -32,23 +32,23 @@ inline int64_t factoring_threads(int64_t n, DType dtype) {
   return ceil_div<int64_t>(n, rows_per_factoring_thread(n, dtype));
 }
 
-// Any order can be factored in quads if its tile has room for whole ones: what lies past the edge reaches no
-// element inside it. The tile is then no flat copy, which only float32 repays. An odd order moves in single
-// elements, and must be larger.
-inline bool pads_factor_to_quads(int64_t n, DType dtype, bool solves) {
+// Any order can be factored in 4 x 4 register tiles if its matrix is padded to whole ones: what lies past the
+// edge reaches no element inside it. The tile is then no flat copy, which only float32 repays. An odd order
+// moves in single elements, and must be larger.
+inline bool pads_factor_to_vec4(int64_t n, DType dtype, bool solves) {
   const int64_t smallest_odd_order = solves ? 17 : 49;
   return dtype == DType::Float32 && n > kMaxOrderByThread && (n % 2 == 0 || n >= smallest_odd_order);
 }
 
-inline FactorTeams plan_factor_teams(const Tile& A, bool padded_to_quads, DType dtype, int items,
+inline FactorTeams plan_factor_teams(const Tile& A, bool padded_to_vec4, DType dtype, int items,
                                      int threads) {
   const int64_t n = A.rows;
   int rows = rows_per_factoring_thread(n, dtype);
   // With threads to spare, the fewer rows each has the sooner they finish.
   while (rows > 1 && items * ceil_div<int64_t>(n, rows / 2) <= threads) rows /= 2;
-  const Access in_quads = A.col_pitch == 1 ? Access::RowQuads : Access::ColumnQuads;
+  const Access in_vec4 = A.col_pitch == 1 ? Access::RowVec4 : Access::ColumnVec4;
   return {rows, Divisor(std::min<int64_t>(items, threads / ceil_div<int64_t>(n, rows))),
-          padded_to_quads ? in_quads : access_to(A)};
+          padded_to_vec4 ? in_vec4 : access_to(A)};
 }
 
 struct CholeskyPlan {
@@ -62,19 +62,19 @@ struct CholeskyPlan {
 inline CholeskyPlan plan_cholesky(const CholeskyProblem& problem, const DeviceLimits& device) {
   const Batch& batch = problem.batch;
   const int64_t n = problem.A.rows;
-  const bool quads = pads_factor_to_quads(n, problem.dtype, /*solves=*/false);
+  const bool vec4s = pads_factor_to_vec4(n, problem.dtype, /*solves=*/false);
   CholeskyPlan plan;
-  plan.A = plan_widened_staging(problem.A, problem.dtype, batch, {/*lines=*/true, /*items=*/true, quads},
+  plan.A = plan_widened_staging(problem.A, problem.dtype, batch, {/*lines=*/true, /*items=*/true, vec4s},
                                 Use::Overwritten, Triangle::Lower);
   plan.L = plan_converting_transfer(problem.L, problem.dtype, batch, plan.A.tile);
   const ItemWork work{plan.A.tile.bytes_per_item(), factoring_threads(n, problem.dtype),
                       is_widened(problem.dtype), /*factors=*/true};
-  const auto [items, threads] = shape_busy_block(batch.count, work, device);
+  const auto [items, threads] = shape_compute_bound_block(batch.count, work, device);
   plan.items_per_block = items;
   // With short rows the triangle touches nearly every cache line anyway.
-  plan_lookahead(plan.A.transfer, batch, items, device,
-                 /*affords_whole=*/n * size_of(problem.dtype) < kCacheLineBytes);
-  plan.teams = plan_factor_teams(plan.A.tile, quads, problem.dtype, items, threads);
+  plan_l2_prefetch(plan.A.transfer, batch, items, device,
+                   /*affords_whole=*/n * size_of(problem.dtype) < kCacheLineBytes);
+  plan.teams = plan_factor_teams(plan.A.tile, vec4s, problem.dtype, items, threads);
   plan.launch = {ceil_div<int64_t>(batch.count, items), threads, place({&plan.A.tile}, plan.items_per_block)};
   return plan;
 }
@@ -88,11 +88,11 @@ inline CholeskySolvePlan plan_cholesky_solve(const CholeskySolveProblem& problem
                                              const DeviceLimits& device) {
   if (problem.factored) return {plan_staged_solve(problem, Triangle::Lower, device), {}};
   const int64_t n = problem.A.rows;
-  const bool quads = pads_factor_to_quads(n, problem.dtype, /*solves=*/true);
+  const bool vec4s = pads_factor_to_vec4(n, problem.dtype, /*solves=*/true);
   const StagedSolvePlan solve = plan_staged_solve(
-      problem, Triangle::Lower, device, {factoring_threads(n, problem.dtype), /*both_sides=*/false, quads});
+      problem, Triangle::Lower, device, {factoring_threads(n, problem.dtype), /*both_sides=*/false, vec4s});
   return {solve,
-          plan_factor_teams(solve.A.tile, quads, problem.dtype, solve.items_per_block, solve.launch.threads)};
+          plan_factor_teams(solve.A.tile, vec4s, problem.dtype, solve.items_per_block, solve.launch.threads)};
 }
 
 inline StagedSolvePlan plan_cholesky_gradient(const CholeskyGradientProblem& problem,
@@ -127,7 +127,7 @@ inline FactorGradientPlan plan_factor_gradient(const FactorGradientProblem& prob
   int item_bytes = 0;
   for (const Tile* tile : tiles) item_bytes += tile->bytes_per_item();
   const auto [items, threads] =
-      shape_busy_block(batch.count, {item_bytes, problem.L.rows, is_widened(problem.dtype)}, device);
+      shape_compute_bound_block(batch.count, {item_bytes, problem.L.rows, is_widened(problem.dtype)}, device);
   plan.items_per_block = items;
   plan.launch = {ceil_div<int64_t>(batch.count, items), threads, place(tiles, items)};
   return plan;

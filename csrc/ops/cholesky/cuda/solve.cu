@@ -12,7 +12,7 @@ __global__ void __launch_bounds__(kMaxThreads, sizeof(Stored) == 8              
     cholesky_solve_kernel(const __grid_constant__ Batch batch,
                           const __grid_constant__ CholeskySolvePlan plan) {
   using T = Compute<Stored>;
-  follow_previous_kernel();
+  sync_dependent_launch();
   const StagedSolvePlan& solve = plan.solve;
   const ItemRun run = items_of_block(batch.count, solve.items_per_block);
   SharedItems<T> L = stage_widened<Stored>(solve.A, batch, run);

@@ -27,12 +27,12 @@ struct LaneKernel {
 // `write` for an addend with contiguous columns, which is transposed a square at a time. It is not `out`, so
 // the last square in each direction may overlap the one before.
 template <int kSide, class T>
-GLASS_INLINE void write_in_squares(const Matrix<T> out, const ScaledRows<T> rows, Lookahead lookahead) {
+GLASS_INLINE void write_in_squares(const Matrix<T> out, const ScaledRows<T> rows, Prefetcher prefetcher) {
   for (int64_t next_row = 0; next_row < out.rows; next_row += kSide) {
     const int64_t i = std::min(next_row, out.rows - kSide);
     for (int64_t next_col = 0; next_col < out.cols; next_col += kSide) {
       const int64_t j = std::min(next_col, out.cols - kSide);
-      lookahead.advance(ceil_div<int64_t>(sizeof(T) * kSide * kSide, kCacheLineBytes));
+      prefetcher.advance(ceil_div<int64_t>(sizeof(T) * kSide * kSide, kCacheLineBytes));
       Vector<Compute<T>, kSide> square[kSide];
 #pragma GCC unroll 16
       for (int k = 0; k < kSide; ++k) square[k] = load<kSide>(&rows.addend(i, j + k));
@@ -65,10 +65,10 @@ GLASS_INLINE void update_tiles(const GerProblem& problem, const Tiling tiling, b
                              problem.keep,     tile.top - tile.left};
     if (!in_squares || std::min(tile.rows, tile.cols) < kCount) return write_in_vectors<kCount>(out, rows);
     // The hardware does not foresee the order of the squares.
-    Lookahead lookahead;
+    Prefetcher prefetcher;
     if (tiling.count() == 1)
-      lookahead = {Tag<T>{}, problem.batch, item + 1, problem.A, problem.x, problem.out};
-    write_in_squares<kCount>(out, rows, lookahead);
+      prefetcher = {Tag<T>{}, problem.batch, item + 1, problem.A, problem.x, problem.out};
+    write_in_squares<kCount>(out, rows, prefetcher);
   });
 }
 

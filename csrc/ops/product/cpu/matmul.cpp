@@ -32,7 +32,7 @@ struct LaneKernel {
 // time. B and out have contiguous rows. A tile that would cross an edge repeats rows and columns instead.
 template <int kCount, int64_t kVectors, class C>
 GLASS_INLINE void multiply_panel(const Matrix<C> A, const Matrix<C> B, const Matrix<C> out, int64_t left,
-                                 Lookahead& lookahead) {
+                                 Prefetcher& prefetcher) {
   const int64_t last = std::min<int64_t>(left + (kVectors - 1) * kCount, out.cols - kCount);
   const auto column = [&](int64_t v) { return v == kVectors - 1 ? last : left + v * kCount; };
   const auto multiply_tile = [&](int64_t top, auto height) {
@@ -40,7 +40,7 @@ GLASS_INLINE void multiply_panel(const Matrix<C> A, const Matrix<C> B, const Mat
     int64_t rows[kRows];
     for (int r = 0; r < kRows; ++r) rows[r] = std::min(top + r, out.rows - 1);
 
-    lookahead.advance(ceil_div<int64_t>(kRows * kVectors * kCount * sizeof(C), kCacheLineBytes));
+    prefetcher.advance(ceil_div<int64_t>(kRows * kVectors * kCount * sizeof(C), kCacheLineBytes));
     Vector<C, kCount> sums[kRows][kVectors] = {};
     for (int64_t k = 0; k < A.cols; ++k) {
       for (int v = 0; v < kVectors; ++v) {
@@ -67,19 +67,19 @@ GLASS_INLINE void multiply_panel(const Matrix<C> A, const Matrix<C> B, const Mat
 // All columns from `left` on, in panels of kVectors vectors and then one that is narrower.
 template <int kCount, int64_t kVectors, class C>
 GLASS_INLINE void multiply_panels(const Matrix<C>& A, const Matrix<C>& B, const Matrix<C>& out, int64_t left,
-                                  Lookahead& lookahead) {
+                                  Prefetcher& prefetcher) {
   for (; out.cols - left > (kVectors - 1) * kCount; left += kVectors * kCount) {
-    multiply_panel<kCount, kVectors>(A, B, out, left, lookahead);
+    multiply_panel<kCount, kVectors>(A, B, out, left, prefetcher);
   }
-  if constexpr (kVectors > 1) multiply_panels<kCount, kVectors - 1>(A, B, out, left, lookahead);
+  if constexpr (kVectors > 1) multiply_panels<kCount, kVectors - 1>(A, B, out, left, prefetcher);
 }
 
 template <class C>
-void multiply_dense(const Matrix<C>& A, const Matrix<C>& B, const Matrix<C>& out, Lookahead& lookahead) {
-  if (out.cols < kNarrowCount<C>) return multiply_panels<1, 1>(A, B, out, 0, lookahead);
+void multiply_dense(const Matrix<C>& A, const Matrix<C>& B, const Matrix<C>& out, Prefetcher& prefetcher) {
+  if (out.cols < kNarrowCount<C>) return multiply_panels<1, 1>(A, B, out, 0, prefetcher);
   with_vectors(out.cols * sizeof(C), [&](auto bytes) {
     constexpr int kVectorsInRegisters = bytes == 64 ? 4 : 2;
-    multiply_panels<bytes / sizeof(C), kVectorsInRegisters>(A, B, out, 0, lookahead);
+    multiply_panels<bytes / sizeof(C), kVectorsInRegisters>(A, B, out, 0, prefetcher);
   });
 }
 
@@ -130,11 +130,11 @@ class Multiplier {
   void multiply(int64_t item, const Matrix<C>& out) const {
     const Matrix<T> A = matrix_of<T>(problem_.A, problem_.batch, item);
     const Matrix<T> B = matrix_of<T>(problem_.B, problem_.batch, item);
-    Lookahead lookahead(Tag<T>{}, problem_.batch, item + 1, problem_.A, problem_.B, problem_.out);
+    Prefetcher prefetcher(Tag<T>{}, problem_.batch, item + 1, problem_.A, problem_.B, problem_.out);
     if constexpr (std::is_same_v<T, C>) {
-      multiply_dense(A, with_dense_rows(B, b_.data()), out, lookahead);
+      multiply_dense(A, with_dense_rows(B, b_.data()), out, prefetcher);
     } else {
-      multiply_dense(widen(A, a_.data()), widen(B, b_.data()), out, lookahead);
+      multiply_dense(widen(A, a_.data()), widen(B, b_.data()), out, prefetcher);
     }
   }
 

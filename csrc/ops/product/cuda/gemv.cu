@@ -19,7 +19,7 @@ template <class T, bool kTriangular>
 __global__ void __launch_bounds__(kMaxThreads)
     gemv_staged_kernel(const __grid_constant__ GemvProblem problem,
                        const __grid_constant__ StagedGemvPlan plan) {
-  follow_previous_kernel();
+  sync_dependent_launch();
   const ItemRun run = items_of_block(problem.batch.count, plan.items_per_block);
   const SharedItems<T> A = stage<T>(plan.A, problem.batch, run);
   const SharedItems<T> x = stage<T>(plan.x, problem.batch, run);
@@ -63,8 +63,8 @@ void launch_gemv(const GemvProblem& problem, CudaContext& context) {
   const GemvShape shape = gemv_shape(problem);
   const bool overwrites_x = problem.out.data == problem.x.data;
   switch (choose_gemv_kernel(problem, context.device)) {
-    case GemvKernel::Brief:
-      return launch_brief_product(brief_product(problem), problem.dtype, context);
+    case GemvKernel::LowLatency:
+      return launch_low_latency_product(low_latency_product(problem), problem.dtype, context);
     case GemvKernel::Resident:
       return launch_resident_gemv(problem, context);
     case GemvKernel::Staged:

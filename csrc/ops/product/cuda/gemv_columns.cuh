@@ -42,15 +42,15 @@ template <class Source, bool kTriangular>
 __global__ void __launch_bounds__(kTriangular ? kMaxThreads : kMaxColumnsThreads, kTriangular ? 3 : 1)
     gemv_columns_kernel(const __grid_constant__ GemvSink<Source> sink,
                         const __grid_constant__ GemvShape shape, const ColumnsPlan plan) {
-  follow_previous_kernel();
+  sync_dependent_launch();
   using T = typename Source::Element;
   constexpr int kPack = kPackSize<T>;
   const auto [team, rank] = plan.team.divide(threadIdx.x);
-  const auto [layer, lane] = plan.width.divide(rank);
+  const auto [k_slice, lane] = plan.width.divide(rank);
   const int width = plan.width.value();
   const int64_t task = int64_t{blockIdx.x} * plan.teams_per_block + team;
-  const auto [item_and_part, strip] = plan.strips.divide(task);
-  const auto [item, part] = plan.split.parts.divide(item_and_part);
+  const auto [item_and_split, strip] = plan.strips.divide(task);
+  const auto [item, k_split] = plan.split.k_splits.divide(item_and_split);
   const int strip_rows = width * kPack;
   const int64_t first_row = strip * strip_rows;
   const int row_count =
@@ -64,11 +64,11 @@ __global__ void __launch_bounds__(kTriangular ? kMaxThreads : kMaxColumnsThreads
   Compute<T> sums[kPack] = {};
   if (A != nullptr && own_first < row_count) {
     const int64_t row = first_row + own_first;
-    Range<int64_t> columns = columns_of_part(plan.split, part, shape.cols);
+    Range<int64_t> columns = columns_of_split(plan.split, k_split, shape.cols);
     if (kTriangular)
       columns =
           clip_to(shape.part, columns, is_upper(shape.part) ? first_row : row, row + (kPack - 1) * own_step);
-    columns.begin += layer;
+    columns.begin += k_slice;
     const T* top = A + row * shape.row_stride;
     if (in_packs && !kTriangular && shape.reads_once) {
       const auto load = [&](int64_t col) { return Pack<T>::stream(top + col * shape.col_stride); };
@@ -90,19 +90,19 @@ __global__ void __launch_bounds__(kTriangular ? kMaxThreads : kMaxColumnsThreads
     }
   }
 
-  auto* layers = reinterpret_cast<Compute<T>*>(shared_memory()) + team * plan.depth * strip_rows;
+  auto* k_slices = reinterpret_cast<Compute<T>*>(shared_memory()) + team * plan.depth * strip_rows;
 #pragma unroll
-  for (int i = 0; i < kPack; ++i) layers[layer * strip_rows + own_first + i * own_step] = sums[i];
+  for (int i = 0; i < kPack; ++i) k_slices[k_slice * strip_rows + own_first + i * own_step] = sums[i];
   __syncthreads();
   int depth = plan.depth;
-  // Many layers are first folded by all threads, rather than left to the few that have a row.
+  // Many sliced-K sums are first folded by all threads, rather than left to the few that have a row.
   if (depth >= kWarpSize && depth % kPack == 0) {
-    layers[rank] = sum_of_layers(layers + rank, kPack, plan.team.value());
+    k_slices[rank] = sum_of_k_slices(k_slices + rank, kPack, plan.team.value());
     depth /= kPack;
     __syncthreads();
   }
   for (int row = rank; row < row_count; row += plan.team.value()) {
-    sink.put(item, first_row + row, part, sum_of_layers(layers + row, depth, strip_rows));
+    sink.put(item, first_row + row, k_split, sum_of_k_slices(k_slices + row, depth, strip_rows));
   }
 }
 

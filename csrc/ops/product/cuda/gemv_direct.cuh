@@ -27,17 +27,17 @@ struct GemvSink {
   PartialSums<Sum> partials;
   WideDivisor rows;
 
-  void hold_parts(int64_t items, int64_t parts, CudaContext& context) {
-    partials = partials.allocate(items * rows.value(), static_cast<int>(parts), context);
+  void hold_splits(int64_t items, int64_t k_splits, CudaContext& context) {
+    partials = partials.allocate(items * rows.value(), static_cast<int>(k_splits), context);
   }
 
   void finish(CudaContext& context) const {
     if (partials.data != nullptr) finish_sums(partials, *this, context);
   }
 
-  GLASS_DEVICE void put(int64_t item, int64_t row, int64_t part, Sum sum) const {
+  GLASS_DEVICE void put(int64_t item, int64_t row, int64_t k_split, Sum sum) const {
     if (partials.data != nullptr) {
-      partials(static_cast<int>(part), item * rows.value() + row) = sum;
+      partials(static_cast<int>(k_split), item * rows.value() + row) = sum;
     } else {
       source.store(item, row, sum);
     }
@@ -54,15 +54,15 @@ template <class Source, class Plan, class Kernel>
 void launch_direct(Kernel kernel, const Source& source, const GemvShape& shape, const Plan& plan,
                    bool overwrites_x, CudaContext& context) {
   GemvSink<Source> sink{source, {}, WideDivisor(shape.rows)};
-  const int64_t parts = plan.split.parts.value();
-  if (parts > 1 || overwrites_x) sink.hold_parts(shape.items, parts, context);
+  const int64_t k_splits = plan.split.k_splits.value();
+  if (k_splits > 1 || overwrites_x) sink.hold_splits(shape.items, k_splits, context);
   launch(kernel, plan.launch, context, sink, shape, plan);
   sink.finish(context);
 }
 
-GLASS_DEVICE Range<int64_t> columns_of_part(const ColumnSplit& split, int64_t part, int64_t cols) {
-  const int64_t begin = part * split.cols_per_part;
-  return {begin, min(begin + split.cols_per_part, cols)};
+GLASS_DEVICE Range<int64_t> columns_of_split(const ColumnSplit& split, int64_t k_split, int64_t cols) {
+  const int64_t begin = k_split * split.cols_per_split;
+  return {begin, min(begin + split.cols_per_split, cols)};
 }
 
 // Narrows `columns` to those that any of the rows from `first_row` to `last_row` has in the triangle.

@@ -16,7 +16,7 @@ enum class GemvKernel : uint8_t {
   StagedSlices,  // the same for a tall matrix with short rows, cut into slices
   Rows,          // row-major, straight from global memory, a team of threads along each row
   Columns,       // column-major, likewise, with threads down the columns
-  Brief,         // so little work that only the latency counts
+  LowLatency,    // so little work that only the latency counts
   Resident,      // small matrices in registers, each for many vectors
 };
 
@@ -54,10 +54,10 @@ inline GemvKernel direct_gemv_kernel(const View& A) {
 inline GemvKernel choose_gemv_kernel(const GemvProblem& problem, const DeviceLimits& device) {
   const View& A = problem.A;
   // Longer rows are shared out among threads by the other kernels.
-  constexpr int64_t kMaxBriefColumns = 16, kMaxBriefProducts = 4096;
-  if (problem.part == Triangle::Full && A.cols <= kMaxBriefColumns &&
-      is_brief(problem.batch, problem.out, kMaxBriefProducts / A.cols, device))
-    return GemvKernel::Brief;
+  constexpr int64_t kMaxLowLatencyColumns = 16, kMaxLowLatencyProducts = 4096;
+  if (problem.part == Triangle::Full && A.cols <= kMaxLowLatencyColumns &&
+      is_latency_bound(problem.batch, problem.out, kMaxLowLatencyProducts / A.cols, device))
+    return GemvKernel::LowLatency;
   const int64_t sharing_vectors = A.batch_strides.of[0] == 0 ? problem.batch.sizes[0].value() : 1;
   if (problem.part == Triangle::Full &&
       routing::keeps_matrix_in_registers(A, sharing_vectors, problem.batch.rank))
@@ -77,9 +77,9 @@ inline GemvKernel choose_gemv_kernel(const GemvProblem& problem, const DeviceLim
   return direct_gemv_kernel(A);
 }
 
-inline BriefProduct brief_product(const GemvProblem& problem) {
-  return brief_product(problem.batch, problem.A, problem.x, problem.y, problem.out, problem.alpha,
-                       problem.beta);
+inline LowLatencyProduct low_latency_product(const GemvProblem& problem) {
+  return low_latency_product(problem.batch, problem.A, problem.x, problem.y, problem.out, problem.alpha,
+                             problem.beta);
 }
 
 template <class Run>
@@ -131,35 +131,35 @@ inline StagedGemvPlan plan_staged_gemv(const GemvProblem& problem, const DeviceL
 // comes from the cache.
 struct ResidentGemvPlan {
   LaunchSize launch;
-  Divisor matrices, quads;
+  Divisor matrices, vec4s;
   uint32_t vectors_at_once = 0, vectors_per_block = 0;
   struct {
     int64_t x, y, out;
   } steps{};  // from one of a thread's vectors to the next
-  bool in_quads = false;
+  bool in_vec4 = false;
 };
 
 inline ResidentGemvPlan plan_resident_gemv(const GemvProblem& problem, const DeviceLimits& device) {
   const Batch& batch = problem.batch;
-  const int64_t vectors = batch.sizes[0].value(), quads = ceil_div<int64_t>(problem.A.rows, kQuad);
+  const int64_t vectors = batch.sizes[0].value(), vec4s = ceil_div<int64_t>(problem.A.rows, kVec4);
   ResidentGemvPlan plan;
   plan.matrices = Divisor(batch.count / vectors);
-  plan.quads = Divisor(quads);
-  const int64_t at_once = kStagedThreads / quads;
+  plan.vec4s = Divisor(vec4s);
+  const int64_t at_once = kStagedThreads / vec4s;
   // Enough to pay for loading the rows.
   constexpr int64_t kMostPerThread = 16;
   const int64_t per_thread =
-      std::clamp<int64_t>(batch.count * quads / saturating_threads(device), 1, kMostPerThread);
+      std::clamp<int64_t>(batch.count * vec4s / saturating_threads(device), 1, kMostPerThread);
   plan.vectors_at_once = static_cast<uint32_t>(at_once);
   plan.vectors_per_block = static_cast<uint32_t>(at_once * per_thread);
   const auto step = [&](const View& view) { return at_once * view.batch_strides.of[0]; };
   plan.steps = {step(problem.x), step(problem.y), step(problem.out)};
-  const auto is_in_quads = [&, bytes = size_of(problem.dtype)](const View& view) {
+  const auto is_in_vec4 = [&, bytes = size_of(problem.dtype)](const View& view) {
     return view.data == nullptr ||
-           (view.rows % kQuad == 0 &&
-            row_access_bytes(view.transposed(), batch, bytes) >= std::min(kQuad * bytes, kPackBytes));
+           (view.rows % kVec4 == 0 &&
+            row_access_bytes(view.transposed(), batch, bytes) >= std::min(kVec4 * bytes, kPackBytes));
   };
-  plan.in_quads = is_in_quads(problem.x) && is_in_quads(problem.y) && is_in_quads(problem.out);
+  plan.in_vec4 = is_in_vec4(problem.x) && is_in_vec4(problem.y) && is_in_vec4(problem.out);
   plan.launch = {ceil_div(vectors, at_once * per_thread) * plan.matrices.value(), kStagedThreads, 0};
   return plan;
 }
@@ -186,23 +186,23 @@ inline GemvShape gemv_shape(const GemvProblem& problem) {
   return shape;
 }
 
-// When results are too few to fill the GPU, each sum is cut into parts that different blocks add up.
+// Split-K: when the results are too few to fill the GPU, several blocks share each sum.
 struct ColumnSplit {
-  WideDivisor parts;
-  int64_t cols_per_part = 0;
+  WideDivisor k_splits;
+  int64_t cols_per_split = 0;
 };
 
 inline ColumnSplit split_columns(int64_t cols, int64_t cols_per_step, int64_t threads,
                                  const DeviceLimits& device) {
   // A second launch costs about as much as this many dependent rounds of loads.
   constexpr int64_t kMinStepsToSplit = 16;
-  constexpr int64_t kMinStepsPerPart = 8;
+  constexpr int64_t kMinStepsPerSplit = 8;
   const int64_t steps = ceil_div(cols, cols_per_step);
   const int64_t wanted = saturating_threads(device) / threads;
-  const int64_t parts =
-      steps < kMinStepsToSplit ? 1 : std::clamp<int64_t>(wanted, 1, steps / kMinStepsPerPart);
-  const int64_t cols_per_part = std::max<int64_t>(1, ceil_div(steps, parts)) * cols_per_step;
-  return {WideDivisor(std::max<int64_t>(1, ceil_div(cols, cols_per_part))), cols_per_part};
+  const int64_t k_splits =
+      steps < kMinStepsToSplit ? 1 : std::clamp<int64_t>(wanted, 1, steps / kMinStepsPerSplit);
+  const int64_t cols_per_split = std::max<int64_t>(1, ceil_div(steps, k_splits)) * cols_per_step;
+  return {WideDivisor(std::max<int64_t>(1, ceil_div(cols, cols_per_split))), cols_per_split};
 }
 
 // Rows that a team takes at once: they share its loads of x, and keep as many loads of A in flight.
@@ -234,7 +234,7 @@ inline RowsPlan plan_rows(const GemvShape& shape, int element_bytes, const Devic
   while (team < widest && groups * team < saturating_threads(device)) team *= 2;
   plan.team = static_cast<int>(team);
   plan.split = split_columns(shape.cols, team * pack, groups * team, device);
-  plan.tasks = groups * plan.split.parts.value();
+  plan.tasks = groups * plan.split.k_splits.value();
   const int threads = std::max(plan.team, kMaxThreads / 2);
   plan.launch = {ceil_div<int64_t>(plan.tasks * team, threads), threads, 0};
   return plan;
@@ -280,17 +280,18 @@ inline ColumnsPlan plan_columns(const GemvShape& shape, DType dtype, const Devic
   int64_t width = strips == 1 ? packs : round_up<int64_t>(ceil_div(packs, strips), 2);
   int64_t most_threads = kMaxThreads;
   // If narrow strips come to just one for each multiprocessor, large blocks can take whole sums, and save the
-  // launch that adds up their parts.
+  // second launch of split-K.
   const int64_t share =
       round_up<int64_t>(ceil_div<int64_t>(shape.items * packs, device.multiprocessors), kPacksPerCacheLine);
   const int64_t blocks = shape.items * ceil_div(packs, share);
-  // Beside short blocks that launch weighs more, and half as many of them will do.
+  // For short columns the second launch is a larger share of the time, so it is avoided even if that leaves
+  // up to three fifths of the multiprocessors idle.
   constexpr int64_t kShortBlockPacks = 24 << 10;
   const int64_t fewest_blocks = (share * shape.cols <= kShortBlockPacks ? 2 : 4) * device.multiprocessors / 5;
   if (shape.part == Triangle::Full && share <= kWarpSize && deepest >= kMaxColumnsThreads / share &&
       blocks <= device.multiprocessors && blocks > fewest_blocks) {
     width = share;
-    // A multiple of a pack of layers, which the kernel can fold.
+    // The kernel folds its sliced-K sums a pack at a time, so their number is a multiple of one.
     most_threads = kMaxColumnsThreads / (width * pack) * (width * pack);
   }
 
@@ -302,10 +303,10 @@ inline ColumnsPlan plan_columns(const GemvShape& shape, DType dtype, const Devic
   plan.strips = WideDivisor(ceil_div(packs, width));
   const int64_t teams = shape.items * plan.strips.value();
   // Half as many threads nearly keep the memory busy if they load packs. That pays in 16 bits, where the
-  // parts weigh most.
+  // float32 partial sums are largest beside the matrix.
   const int weight = plan.in_packs && shape.part == Triangle::Full && size_of(dtype) == 2 ? 2 : 1;
   plan.split = split_columns(shape.cols, plan.depth, teams * team * weight, device);
-  plan.tasks = teams * plan.split.parts.value();
+  plan.tasks = teams * plan.split.k_splits.value();
   const int threads = plan.teams_per_block * team;
   plan.launch = {ceil_div<int64_t>(plan.tasks, plan.teams_per_block), threads,
                  threads * pack * size_of(compute_dtype(dtype))};

@@ -66,11 +66,11 @@ template <class Source, bool kTriangular>
 __global__ void __launch_bounds__(kMaxThreads, kTriangular || sizeof(typename Source::Element) == 8 ? 3 : 4)
     gemv_rows_kernel(const __grid_constant__ GemvSink<Source> sink, const __grid_constant__ GemvShape shape,
                      const RowsPlan plan) {
-  follow_previous_kernel();
+  sync_dependent_launch();
   using T = typename Source::Element;
   constexpr int kPack = kPackSize<T>;
   const auto [task, rank] = team_member(plan.team);
-  const auto [item_and_group, part] = plan.split.parts.divide(task);
+  const auto [item_and_group, k_split] = plan.split.k_splits.divide(task);
   const auto [item, group] = plan.row_groups.divide(item_and_group);
   // The longest rows go first, so that the launch ends on short ones.
   const bool from_bottom = kTriangular && is_lower(shape.part);
@@ -85,7 +85,7 @@ __global__ void __launch_bounds__(kMaxThreads, kTriangular || sizeof(typename So
 #pragma unroll
     for (int r = 0; r < kRowsPerTeam; ++r)
       own.rows[r] = A + (first_row + min(r, row_count - 1)) * shape.row_stride;
-    Range<int64_t> columns = columns_of_part(plan.split, part, shape.cols);
+    Range<int64_t> columns = columns_of_split(plan.split, k_split, shape.cols);
     if (kTriangular) columns = clip_to(shape.part, columns, first_row, first_row + kRowsPerTeam - 1);
     if (plan.in_packs && misalignment(A) == 0 && columns.begin < columns.end) {
       const int64_t end = min((columns.end + kPack - 1) & -kPack, shape.cols & -kPack);
@@ -97,7 +97,7 @@ __global__ void __launch_bounds__(kMaxThreads, kTriangular || sizeof(typename So
 
   sum_over_team(own.sums, plan.team);
   for (int row = rank; row < row_count; row += plan.team)
-    sink.put(item, first_row + row, part, element_at(own.sums, row));
+    sink.put(item, first_row + row, k_split, element_at(own.sums, row));
 }
 
 template <bool kTriangular, class Source>

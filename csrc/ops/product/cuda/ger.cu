@@ -26,7 +26,7 @@ struct Update {
 template <class T>
 __global__ void __launch_bounds__(kMaxThreads) ger_staged_kernel(const __grid_constant__ GerProblem problem,
                                                                  const __grid_constant__ StagedGerPlan plan) {
-  follow_previous_kernel();
+  sync_dependent_launch();
   const Update<T> update(problem);
   const ItemRun run = items_of_block(problem.batch.count, plan.items_per_block);
   const SharedItems<T> x = stage<T>(plan.x, problem.batch, run);
@@ -63,7 +63,7 @@ __global__ void __launch_bounds__(kMaxThreads) ger_staged_kernel(const __grid_co
 template <class T, int kPack>
 __global__ void __launch_bounds__(kMaxThreads)
     ger_direct_kernel(const __grid_constant__ GerProblem problem, const DirectGerPlan plan) {
-  follow_previous_kernel();
+  sync_dependent_launch();
   using Elements = Pack<T, kPack>;
   constexpr int kRows = ger_rows_per_thread(kPack);
   const int64_t task = int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
@@ -147,7 +147,7 @@ GLASS_DEVICE void update_dense_run(const GerProblem& problem, const DenseGerPlan
 template <class T>
 __global__ void __launch_bounds__(kMaxThreads)
     ger_dense_kernel(const __grid_constant__ GerProblem problem, const __grid_constant__ DenseGerPlan plan) {
-  follow_previous_kernel();
+  sync_dependent_launch();
   int64_t first = (int64_t{blockIdx.x} * blockDim.x + threadIdx.x) * kPackSize<T>;
   if (first + kPackSize<T> <= plan.elements) return update_dense_run<T, kPackSize<T>>(problem, plan, first);
 #pragma unroll 1
@@ -169,8 +169,8 @@ void launch_direct(const GerProblem& problem, CudaContext& context) {
 template <class T>
 void launch_ger(const GerProblem& problem, CudaContext& context) {
   switch (choose_ger_kernel(problem, context.device)) {
-    case GerKernel::Brief:
-      return launch_brief_product(brief_product(problem), problem.dtype, context);
+    case GerKernel::LowLatency:
+      return launch_low_latency_product(low_latency_product(problem), problem.dtype, context);
     case GerKernel::Dense: {
       const DenseGerPlan plan = plan_dense_ger(problem);
       return launch(ger_dense_kernel<T>, plan.launch, context, problem, plan);

@@ -25,14 +25,14 @@ template <class T>
 __global__ void __launch_bounds__(kMaxThreads, 4)
     ger_gradients_kernel(const __grid_constant__ GerGradientsProblem problem, const GerGradientsPlan plan,
                          const __grid_constant__ Gradient<T> of_x, const __grid_constant__ Gradient<T> of_y) {
-  follow_previous_kernel();
+  sync_dependent_launch();
   constexpr int kPack = kPackSize<T>, kInFlight = 4;
   const auto [task, lane] = team_member(kWarpSize);
   if (task >= plan.tiles) return;
   const auto [item_and_band, strip] = plan.strips.divide(task);
   const auto [item, band] = plan.bands.divide(item_and_band);
   const View& G = problem.G;
-  const int across = lane & (plan.width - 1), layer = lane / plan.width, layers = kWarpSize / plan.width;
+  const int across = lane & (plan.width - 1), down = lane / plan.width, rows_at_once = kWarpSize / plan.width;
   const int64_t top = band * plan.band_rows, col = (strip * plan.width + across) * kPack;
   const auto rows = static_cast<int>(min(G.rows - top, int64_t{plan.band_rows}));
   const bool inside = col < G.cols;
@@ -43,11 +43,11 @@ __global__ void __launch_bounds__(kMaxThreads, 4)
   const Pack<T> y = inside ? Pack<T>::gather(y_start, problem.y.row_stride) : Pack<T>{};
   Compute<T> down_columns[kPack] = {};
 #pragma unroll 1
-  for (int first = 0; first < rows; first += kInFlight * layers) {
+  for (int first = 0; first < rows; first += kInFlight * rows_at_once) {
     Pack<T> packs[kInFlight] = {};
     T weights[kInFlight] = {};
 #pragma unroll
-    for (int i = 0, row = first + layer; i < kInFlight; ++i, row += layers) {
+    for (int i = 0, row = first + down; i < kInFlight; ++i, row += rows_at_once) {
       if (row >= rows || !inside) break;
       packs[i] = Pack<T>::load(corner + row * G.row_stride);
       weights[i] = x[row * problem.x.row_stride];
@@ -62,26 +62,26 @@ __global__ void __launch_bounds__(kMaxThreads, 4)
       }
     }
     sum_over_lanes(along_rows, 1, plan.width);
-    if (const int row = first + across * layers + layer; across < kInFlight && row < rows)
+    if (const int row = first + across * rows_at_once + down; across < kInFlight && row < rows)
       of_x.put(item, top + row, strip, element_at(along_rows, across));
   }
   sum_over_lanes(down_columns, plan.width, kWarpSize);
 #pragma unroll
   for (int j = 0; j < kPack; ++j) {
-    if (inside && layer == 0) of_y.put(item, col + j, band, down_columns[j]);
+    if (inside && down == 0) of_y.put(item, col + j, band, down_columns[j]);
   }
 }
 
 template <class T>
 void launch_gradients(const GerGradientsProblem& problem, CudaContext& context) {
   const GerGradientsPlan plan = plan_ger_gradients(problem, context.device);
-  const auto in_parts = [&](const View& view, const WideDivisor& parts) {
+  const auto in_splits = [&](const View& view, const WideDivisor& k_splits) {
     Gradient<T> gradient{
         {problem.batch, view, static_cast<Compute<T>>(problem.alpha)}, {}, WideDivisor(view.rows)};
-    if (parts.value() > 1) gradient.hold_parts(problem.batch.count, parts.value(), context);
+    if (k_splits.value() > 1) gradient.hold_splits(problem.batch.count, k_splits.value(), context);
     return gradient;
   };
-  const Gradient<T> of_x = in_parts(problem.of_x, plan.strips), of_y = in_parts(problem.of_y, plan.bands);
+  const Gradient<T> of_x = in_splits(problem.of_x, plan.strips), of_y = in_splits(problem.of_y, plan.bands);
   launch(ger_gradients_kernel<T>, plan.launch, context, problem, plan, of_x, of_y);
   of_x.finish(context);
   of_y.finish(context);

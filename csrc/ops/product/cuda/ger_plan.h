@@ -16,7 +16,7 @@ enum class GerKernel : uint8_t {
   StagedSlices,  // the same for a tall matrix with short rows, cut into slices
   Packs,         // straight to global memory, a thread for a pack of each of a few rows
   Elements,      // the same with single elements, for rows that are not aligned
-  Brief,         // so little work that only the latency counts
+  LowLatency,    // so little work that only the latency counts
 };
 
 // The kernels write along rows, so a column-major result is computed as its transpose.
@@ -95,19 +95,20 @@ inline bool prefers_dense_kernel(const GerProblem& problem, GerKernel other) {
   if (size_of(problem.dtype) > 2) return has_addend && other != GerKernel::Packs;
   const View& out = problem.out;
   return other == GerKernel::Elements ||
-         (has_addend && (out.rows == 1 || out.rows * out.cols < kQuad * kQuad));
+         (has_addend && (out.rows == 1 || out.rows * out.cols < kVec4 * kVec4));
 }
 
 inline GerKernel choose_ger_kernel(const GerProblem& problem, const DeviceLimits& device) {
-  constexpr int64_t kMaxBriefElements = 768;
-  if (is_brief(problem.batch, problem.out, kMaxBriefElements, device)) return GerKernel::Brief;
+  constexpr int64_t kMaxLowLatencyElements = 768;
+  if (is_latency_bound(problem.batch, problem.out, kMaxLowLatencyElements, device))
+    return GerKernel::LowLatency;
   const GerKernel general = general_ger_kernel(problem);
   return allows_dense_kernel(problem) && prefers_dense_kernel(problem, general) ? GerKernel::Dense : general;
 }
 
-inline BriefProduct brief_product(const GerProblem& problem) {
-  return brief_product(problem.batch, problem.x, problem.y.transposed(), problem.A, problem.out,
-                       problem.alpha, problem.beta, problem.keep);
+inline LowLatencyProduct low_latency_product(const GerProblem& problem) {
+  return low_latency_product(problem.batch, problem.x, problem.y.transposed(), problem.A, problem.out,
+                             problem.alpha, problem.beta, problem.keep);
 }
 
 template <class Run>

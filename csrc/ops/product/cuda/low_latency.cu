@@ -8,8 +8,8 @@ namespace {
 constexpr int kThreads = 128;
 
 template <class T, int kInFlight>
-__global__ void __launch_bounds__(kThreads) brief_product_kernel(const BriefProduct product) {
-  follow_previous_kernel();
+__global__ void __launch_bounds__(kThreads) low_latency_product_kernel(const LowLatencyProduct product) {
+  sync_dependent_launch();
   const uint32_t index = blockIdx.x * blockDim.x + threadIdx.x;
   if (index >= product.elements) return;
   const auto [item_and_row, col] = product.cols.divide(index);
@@ -34,11 +34,11 @@ __global__ void __launch_bounds__(kThreads) brief_product_kernel(const BriefProd
 
 }  // namespace
 
-void launch_brief_product(const BriefProduct& product, DType dtype, CudaContext& context) {
+void launch_low_latency_product(const LowLatencyProduct& product, DType dtype, CudaContext& context) {
   with_type(dtype, [&](auto tag) {
     using T = typename decltype(tag)::type;
     // Each round of loads waits for memory once.
-    launch(product.depth <= 8 ? brief_product_kernel<T, 8> : brief_product_kernel<T, 16>,
+    launch(product.depth <= 8 ? low_latency_product_kernel<T, 8> : low_latency_product_kernel<T, 16>,
            {ceil_div<int64_t>(product.elements, kThreads), kThreads, 0}, context, product);
   });
 }

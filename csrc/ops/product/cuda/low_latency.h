@@ -8,8 +8,8 @@
 namespace glass::gpu {
 
 // A batch of one dimension.
-struct BriefView {
-  BriefView(const View& view)  // NOLINT(google-explicit-constructor)
+struct LowLatencyView {
+  LowLatencyView(const View& view)  // NOLINT(google-explicit-constructor)
       : data(view.data),
         item_stride(view.batch_strides.of[0]),
         row_stride(view.row_stride),
@@ -25,28 +25,28 @@ struct BriefView {
 };
 
 // out = alpha * A @ B + beta * C inside `keep`, and 0 outside it. `out` may be `C`.
-struct BriefProduct {
+struct LowLatencyProduct {
   uint32_t elements;
   Divisor rows, cols;
   int depth;
-  BriefView A, B, C, out;
+  LowLatencyView A, B, C, out;
   double alpha, beta;
   Triangle keep;
 };
 
 // Each multiplication loads both its factors, so beyond a few thousand of them for each multiprocessor its L1
 // cache takes longer than staging would. How many depends on how well neighbours share their loads.
-inline bool is_brief(const Batch& batch, const View& out, int64_t elements_per_multiprocessor,
-                     const DeviceLimits& device) {
+inline bool is_latency_bound(const Batch& batch, const View& out, int64_t elements_per_multiprocessor,
+                             const DeviceLimits& device) {
   // A thread takes one element, and all of them must be resident at once.
   constexpr int64_t kResidentThreads = 1024;
   const int64_t elements = std::min(elements_per_multiprocessor, kResidentThreads) * device.multiprocessors;
   return batch.rank == 1 && batch.terms == 1 && out.rows <= elements / out.cols / batch.count;
 }
 
-inline BriefProduct brief_product(const Batch& batch, const View& A, const View& B, const View& C,
-                                  const View& out, double alpha, double beta,
-                                  Triangle keep = Triangle::Full) {
+inline LowLatencyProduct low_latency_product(const Batch& batch, const View& A, const View& B, const View& C,
+                                             const View& out, double alpha, double beta,
+                                             Triangle keep = Triangle::Full) {
   return {static_cast<uint32_t>(batch.count * out.rows * out.cols),
           Divisor(out.rows),
           Divisor(out.cols),
@@ -60,6 +60,6 @@ inline BriefProduct brief_product(const Batch& batch, const View& A, const View&
           keep};
 }
 
-void launch_brief_product(const BriefProduct& product, DType dtype, CudaContext& context);
+void launch_low_latency_product(const LowLatencyProduct& product, DType dtype, CudaContext& context);
 
 }  // namespace glass::gpu

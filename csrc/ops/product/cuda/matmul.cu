@@ -18,9 +18,9 @@ void launch_matmul(const MatmulProblem& problem, int first_row, CudaContext& con
   };
   const Factors factors = plan_factors(problem);
   const MatmulKernel kernel = choose_matmul_kernel(problem, factors, context.device);
-  if (kernel == MatmulKernel::ManyTerms) {
-    const ManyTermsPlan plan = plan_many_terms(problem, factors, context.device);
-    if (fits(plan.launch)) return launch_many_terms(problem, plan, first_row, context);
+  if (kernel == MatmulKernel::BatchReduce) {
+    const BatchReducePlan plan = plan_batch_reduce(problem, factors, context.device);
+    if (fits(plan.launch)) return launch_batch_reduce(problem, plan, first_row, context);
   } else {
     const StagedMatmulPlan plan = plan_staged_matmul(problem, kernel, factors, context.device);
     if (fits(plan.launch)) return launch_staged_matmul(kernel, problem, plan, first_row, context);
@@ -35,7 +35,7 @@ void launch_matmul(const MatmulProblem& problem, int first_row, CudaContext& con
 }  // namespace glass::gpu
 
 void glass::run_on_cuda(const MatmulProblem& problem, CudaContext& context) {
-  if (gpu::is_brief(problem, context.device))
-    return gpu::launch_brief_product(gpu::brief_product(problem), problem.dtype, context);
+  if (gpu::is_latency_bound(problem, context.device))
+    return gpu::launch_low_latency_product(gpu::low_latency_product(problem), problem.dtype, context);
   gpu::for_each_slice(problem, [&](const MatmulProblem& part) { gpu::launch_matmul(part, 0, context); });
 }

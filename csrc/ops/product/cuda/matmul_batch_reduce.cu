@@ -40,21 +40,21 @@ GLASS_DEVICE SharedItems<T> stage_interleaved(const View& vectors, const SharedI
 }
 
 template <class T>
-__global__ void __launch_bounds__(kMaxThreads, many_terms_blocks(sizeof(T)))
-    matmul_many_terms_kernel(const __grid_constant__ StoreResult<T> store,
-                             const __grid_constant__ ManyTermsPlan plan,
-                             const PartialSums<Compute<T>> partials) {
-  follow_previous_kernel();
+__global__ void __launch_bounds__(kMaxThreads, batch_reduce_blocks(sizeof(T)))
+    matmul_batch_reduce_kernel(const __grid_constant__ StoreResult<T> store,
+                               const __grid_constant__ BatchReducePlan plan,
+                               const PartialSums<Compute<T>> partials) {
+  sync_dependent_launch();
   const Batch& batch = store.problem.batch;
   const Factors& factors = plan.factors;
   // Neighbouring blocks take the same terms of different results, which often share sectors.
-  const auto [part, result] = plan.results.divide(blockIdx.x);
-  const auto [layer, index] = factors.blocks_per_result.divide(threadIdx.x);
-  const bool active = static_cast<int>(layer) < plan.layers;
-  ProductBlock<T, kQuad> block(factors, index);
+  const auto [k_split, result] = plan.results.divide(blockIdx.x);
+  const auto [k_slice, index] = factors.blocks_per_result.divide(threadIdx.x);
+  const bool active = static_cast<int>(k_slice) < plan.k_slices;
+  ProductBlock<T, kVec4> block(factors, index);
 
-  const uint32_t end = min((part + 1) * plan.terms_per_part, batch.terms);
-  for (uint32_t term = part * plan.terms_per_part; term < end; term += plan.terms_per_round) {
+  const uint32_t end = min((k_split + 1) * plan.terms_per_split, batch.terms);
+  for (uint32_t term = k_split * plan.terms_per_split; term < end; term += plan.terms_per_round) {
     const ItemRun run{result * batch.terms + term,
                       static_cast<int>(min(end - term, static_cast<uint32_t>(plan.terms_per_round)))};
     const SharedItems<T> A = plan.interleaves_A
@@ -67,26 +67,26 @@ __global__ void __launch_bounds__(kMaxThreads, many_terms_blocks(sizeof(T)))
                                  : stage<T>(factors.B, batch, run);
     finish_staging();
     if (active && factors.A.tile.cols == 1) {
-      block.add_outer_products(factors, A, B, layer, run.count, plan.layers);
+      block.add_outer_products(factors, A, B, k_slice, run.count, plan.k_slices);
     } else if (active) {
-      block.add_terms(factors, A, B, layer, run.count, plan.layers);
+      block.add_terms(factors, A, B, k_slice, run.count, plan.k_slices);
     }
     __syncthreads();
   }
 
   const int elements = factors.A.tile.rows * factors.B.tile.cols;
-  auto* of_layers = reinterpret_cast<Compute<T>*>(shared_memory());
+  auto* slice_sums = reinterpret_cast<Compute<T>*>(shared_memory());
   if (active) {
-    block.for_each_element(factors, [&, layer = layer](int row, int col, Compute<T> sum) {
-      of_layers[layer * elements + row * factors.B.tile.cols + col] = sum;
+    block.for_each_element(factors, [&, k_slice = k_slice](int row, int col, Compute<T> sum) {
+      slice_sums[k_slice * elements + row * factors.B.tile.cols + col] = sum;
     });
   }
   __syncthreads();
   for (int element = threadIdx.x; element < elements; element += blockDim.x) {
-    const Compute<T> sum = sum_of_layers(of_layers + element, plan.layers, elements);
+    const Compute<T> sum = sum_of_k_slices(slice_sums + element, plan.k_slices, elements);
     const int64_t position = int64_t{result} * elements + element;
-    if (plan.parts > 1) {
-      partials(part, position) = sum;
+    if (plan.k_splits > 1) {
+      partials(k_split, position) = sum;
     } else {
       store(position, sum);
     }
@@ -95,16 +95,17 @@ __global__ void __launch_bounds__(kMaxThreads, many_terms_blocks(sizeof(T)))
 
 }  // namespace
 
-void launch_many_terms(const MatmulProblem& problem, const ManyTermsPlan& plan, int first_row,
-                       CudaContext& context) {
+void launch_batch_reduce(const MatmulProblem& problem, const BatchReducePlan& plan, int first_row,
+                         CudaContext& context) {
   with_type(problem.dtype, [&](auto tag) {
     using T = typename decltype(tag)::type;
     const int64_t elements = problem.out.rows * problem.out.cols;
     const StoreResult<T> store{problem, WideDivisor(elements), Divisor(problem.out.cols), first_row};
     PartialSums<Compute<T>> partials;
-    if (plan.parts > 1) partials = partials.allocate(plan.results.value() * elements, plan.parts, context);
-    launch(matmul_many_terms_kernel<T>, plan.launch, context, store, plan, partials);
-    if (plan.parts > 1) finish_sums(partials, store, context);
+    if (plan.k_splits > 1)
+      partials = partials.allocate(plan.results.value() * elements, plan.k_splits, context);
+    launch(matmul_batch_reduce_kernel<T>, plan.launch, context, store, plan, partials);
+    if (plan.k_splits > 1) finish_sums(partials, store, context);
   });
 }
 

@@ -17,17 +17,17 @@ struct ProductBlock {
   static constexpr int kThreads = 1;
 
   Lines rows, cols;
-  Compute<T> sums[kRows][kQuad] = {};
+  Compute<T> sums[kRows][kVec4] = {};
 
-  // A block's lines are adjacent where quads run across them. Otherwise they are interleaved with the other
+  // A block's lines are adjacent where vec4s run across them. Otherwise they are interleaved with the other
   // blocks', so that neighbouring threads are one padded pitch apart.
   GLASS_DEVICE ProductBlock(const Factors& factors, uint32_t index) {
     const auto [down, across] = factors.blocks_across.divide(index);
     const auto lines = [](Access access, int block, int size, int extent) {
-      return access == Access::ColumnQuads ? Lines{block * size, 1} : Lines{block, ceil_div(extent, size)};
+      return access == Access::ColumnVec4 ? Lines{block * size, 1} : Lines{block, ceil_div(extent, size)};
     };
     rows = lines(factors.a_access, down, kRows, factors.A.tile.rows);
-    cols = lines(factors.b_access, across, kQuad, factors.B.tile.cols);
+    cols = lines(factors.b_access, across, kVec4, factors.B.tile.cols);
   }
 
   // Adds A[i] @ B[i] for i = first, first + step, ... below `end`.
@@ -38,7 +38,7 @@ struct ProductBlock {
       for (int i = first; i < end; i += step) {
         add_product(sums,
                     RowReader<T, kRows, a_access.value>(A[i], rows.first, rows.step, factors.A.tile.rows - 1),
-                    RowReader<T, kQuad, b_access.value>(B[i].transposed(), cols.first, cols.step,
+                    RowReader<T, kVec4, b_access.value>(B[i].transposed(), cols.first, cols.step,
                                                         factors.B.tile.cols - 1),
                     factors.A.tile.cols);
       }
@@ -46,10 +46,10 @@ struct ProductBlock {
     with_access(factors.a_access, [&](auto a_access) {
       if constexpr (a_access.value == Access::Elements) {
         add(a_access, a_access);
-      } else if (factors.b_access == Access::RowQuads) {
-        add(a_access, AccessTag<Access::RowQuads>{});
+      } else if (factors.b_access == Access::RowVec4) {
+        add(a_access, AccessTag<Access::RowVec4>{});
       } else {
-        add(a_access, AccessTag<Access::ColumnQuads>{});
+        add(a_access, AccessTag<Access::ColumnVec4>{});
       }
     });
   }
@@ -64,13 +64,13 @@ struct ProductBlock {
       add_product(
           sums,
           RowReader<T, kRows, access.value>(as_columns(A), rows.first, rows.step, factors.A.tile.rows - 1),
-          RowReader<T, kQuad, access.value>(as_columns(B.transposed()), cols.first, cols.step,
+          RowReader<T, kVec4, access.value>(as_columns(B.transposed()), cols.first, cols.step,
                                             factors.B.tile.cols - 1),
           ceil_div(end - first, step));
     };
-    // Vectors have no quads but those down their column.
+    // Vectors have no vec4s but those down their column.
     if (factors.a_access == Access::Elements) return add(AccessTag<Access::Elements>{});
-    add(AccessTag<Access::ColumnQuads>{});
+    add(AccessTag<Access::ColumnVec4>{});
   }
 
   // Calls `visit(row, col, sum)` for the elements that lie inside the result.
@@ -80,7 +80,7 @@ struct ProductBlock {
     for (int i = 0; i < kRows; ++i) {
       if (rows[i] >= factors.A.tile.rows) break;
 #pragma unroll
-      for (int j = 0; j < kQuad; ++j) {
+      for (int j = 0; j < kVec4; ++j) {
         if (cols[j] < factors.B.tile.cols) visit(rows[i], cols[j], sums[i][j]);
       }
     }

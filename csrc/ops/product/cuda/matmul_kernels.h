@@ -8,7 +8,7 @@ namespace glass::gpu {
 
 void launch_staged_matmul(MatmulKernel kernel, const MatmulProblem& problem, const StagedMatmulPlan& plan,
                           int first_row, CudaContext& context);
-void launch_many_terms(const MatmulProblem& problem, const ManyTermsPlan& plan, int first_row,
-                       CudaContext& context);
+void launch_batch_reduce(const MatmulProblem& problem, const BatchReducePlan& plan, int first_row,
+                         CudaContext& context);
 
 }  // namespace glass::gpu

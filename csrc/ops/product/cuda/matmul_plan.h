@@ -11,23 +11,23 @@
 namespace glass::gpu {
 
 enum class MatmulKernel : uint8_t {
-  Quads,        // staged, a thread for each 4 x 4 block of a result
-  TallQuads,    // the same with 8 x 4 blocks, which read shared memory a quarter less
+  Tiles4x4,     // staged, a thread for each 4 x 4 block of a result
+  Tiles8x4,     // the same with 8 x 4 blocks, which read shared memory a quarter less
   TensorCores,  // staged, a warp for each 16 x 16 block of a 16-bit or float64 result
-  ManyTerms,    // blocks share out the terms of one result
+  BatchReduce,  // blocks share out the many terms of one result
 };
 
 inline constexpr int kMmaExtent = 16;
 
-// Whether brief_product.h does better than any of these. It is asked first, as it takes a long side whole.
-inline bool is_brief(const MatmulProblem& problem, const DeviceLimits& device) {
-  constexpr int64_t kMaxBriefProducts = 24 * 1024;
-  return is_brief(problem.batch, problem.out, kMaxBriefProducts / problem.A.cols, device);
+// Whether low_latency.h does better than any of these. It is asked first, as it takes a long side whole.
+inline bool is_latency_bound(const MatmulProblem& problem, const DeviceLimits& device) {
+  constexpr int64_t kMaxLowLatencyProducts = 24 * 1024;
+  return is_latency_bound(problem.batch, problem.out, kMaxLowLatencyProducts / problem.A.cols, device);
 }
 
-inline BriefProduct brief_product(const MatmulProblem& problem) {
-  return brief_product(problem.batch, problem.A, problem.B, problem.C, problem.out, problem.alpha,
-                       problem.beta, problem.keep);
+inline LowLatencyProduct low_latency_product(const MatmulProblem& problem) {
+  return low_latency_product(problem.batch, problem.A, problem.B, problem.C, problem.out, problem.alpha,
+                             problem.beta, problem.keep);
 }
 
 // Calls `run` with the problem, or with slices of its long side, which become the items of a batch.
@@ -51,7 +51,7 @@ void for_each_slice(const MatmulProblem& problem, Run run) {
 // The two factors in shared memory, and how a result is divided among threads.
 struct Factors {
   Staged A, B;
-  // B is read as its transpose, so that both are walked along rows. Neither is in quads unless both are.
+  // B is read as its transpose, so that both are walked along rows. Neither is read by vec4s unless both are.
   Access a_access = Access::Elements, b_access = Access::Elements;
   Divisor blocks_across, blocks_per_result;
 
@@ -72,7 +72,7 @@ struct Factors {
 // Threads read different lines, and of many different items if a result takes only a few threads. A vector's
 // are all read together, and stay a flat copy.
 inline Padding matmul_padding(const MatmulProblem& problem, const View& view) {
-  constexpr int64_t kLargestSmallResult = 4 * kQuad * kQuad;
+  constexpr int64_t kLargestSmallResult = 4 * kVec4 * kVec4;
   const bool is_matrix = view.rows > 1 && view.cols > 1;
   return {is_matrix, is_matrix && problem.out.rows * problem.out.cols <= kLargestSmallResult};
 }
@@ -102,7 +102,7 @@ inline MatmulKernel choose_matmul_kernel(const MatmulProblem& problem, const Fac
   constexpr int64_t kMaxSerialTerms = 32;
   const int64_t terms = problem.batch.terms;
   if (terms > 1 && (terms > kMaxSerialTerms || terms * factors.bytes_per_term() > 2 * kStagedBytes))
-    return MatmulKernel::ManyTerms;
+    return MatmulKernel::BatchReduce;
 
   if (suits_tensor_cores(factors, device) && A.rows * B.cols >= kMmaExtent * kMmaExtent)
     return MatmulKernel::TensorCores;
@@ -118,13 +118,13 @@ inline MatmulKernel choose_matmul_kernel(const MatmulProblem& problem, const Fac
                      problem.batch.count >= kMinTallResultsPerMultiprocessor * device.multiprocessors;
   // Nor do they pay if the last one is half empty, unless they save reading single elements and fill their
   // warps.
-  const int tall_blocks = ceil_div(A.rows, 2 * kQuad) * ceil_div(B.cols, kQuad);
+  const int tall_blocks = ceil_div(A.rows, 2 * kVec4) * ceil_div(B.cols, kVec4);
   const int tasks = tall_blocks * std::max(1, 3 * kWarpSize / tall_blocks);
   const bool fills_warps = 8 * tasks >= 7 * round_up(tasks, kWarpSize);
   const bool fills_tall =
-      round_up(A.rows, 2 * kQuad) - A.rows < kQuad || (factors.a_access == Access::Elements && fills_warps);
-  return large && fills_tall && problem.dtype != DType::Float64 ? MatmulKernel::TallQuads
-                                                                : MatmulKernel::Quads;
+      round_up(A.rows, 2 * kVec4) - A.rows < kVec4 || (factors.a_access == Access::Elements && fills_warps);
+  return large && fills_tall && problem.dtype != DType::Float64 ? MatmulKernel::Tiles8x4
+                                                                : MatmulKernel::Tiles4x4;
 }
 
 // The batch of the results, to which the strides of `out` and `C` apply as they are.
@@ -144,7 +144,7 @@ struct StagedMatmulPlan {
   Batch results;
   Staged result;  // starts as C, if there is one
   Transfer out;
-  bool result_in_quads = false;
+  bool result_in_vec4 = false;
 };
 
 inline StagedMatmulPlan plan_staged_matmul(const MatmulProblem& problem, MatmulKernel kernel,
@@ -154,23 +154,24 @@ inline StagedMatmulPlan plan_staged_matmul(const MatmulProblem& problem, MatmulK
   StagedMatmulPlan plan;
   plan.factors = factors;
   const bool by_warps = kernel == MatmulKernel::TensorCores;
-  plan.factors.divide_results(by_warps                            ? kMmaExtent
-                              : kernel == MatmulKernel::TallQuads ? 2 * kQuad
-                                                                  : kQuad,
-                              by_warps ? kMmaExtent : kQuad);
+  plan.factors.divide_results(by_warps                           ? kMmaExtent
+                              : kernel == MatmulKernel::Tiles8x4 ? 2 * kVec4
+                                                                 : kVec4,
+                              by_warps ? kMmaExtent : kVec4);
   plan.results = batch_of_results(problem.batch);
   const View& first_value = problem.C.data ? problem.C : problem.out;
   plan.result =
       plan_staging(first_value, bytes, plan.results, matmul_padding(problem, first_value), Use::Overwritten);
   plan.out = plan_transfer(problem.out, plan.results, plan.result.tile);
-  plan.result_in_quads = access_to(plan.result.tile) == Access::RowQuads;
+  plan.result_in_vec4 = access_to(plan.result.tile) == Access::RowVec4;
 
   const int result_bytes = terms * factors.bytes_per_term() + plan.result.tile.bytes_per_item();
   const int64_t tasks = plan.factors.blocks_per_result.value() * (by_warps ? kWarpSize : 1);
-  const auto [results, threads] = shape_busy_block(plan.results.count, {result_bytes, tasks}, device);
+  const auto [results, threads] =
+      shape_compute_bound_block(plan.results.count, {result_bytes, tasks}, device);
   plan.results_per_block = results;
   for (Staged* factor : {&plan.factors.A, &plan.factors.B})
-    plan_lookahead(factor->transfer, problem.batch, results * terms, device);
+    plan_l2_prefetch(factor->transfer, problem.batch, results * terms, device);
   const int factor_bytes = place({&plan.factors.A.tile, &plan.factors.B.tile}, results * terms);
 
   plan.launch = {ceil_div<int64_t>(plan.results.count, results), threads,
@@ -192,40 +193,41 @@ inline void interleave_terms(Tile& vector, int terms) {
   vector.matrix_bytes = ((vector.rows - 1) * vector.row_pitch + 1) * vector.element_bytes;
 }
 
-struct ManyTermsPlan {
+struct BatchReducePlan {
   LaunchSize launch;
   Factors factors;
   bool interleaves_A = false, interleaves_B = false;
   Divisor results;
-  int parts = 1;  // blocks for each result
-  uint32_t terms_per_part = 0;
+  int k_splits = 1;  // split-K: the blocks that share a result
+  uint32_t terms_per_split = 0;
   int terms_per_round = 0;
-  int layers = 1;  // of threads within a block, each with a whole result and its own terms
+  int k_slices = 1;  // sliced-K: the groups of threads in a block that each sum their own terms
 };
 
 // As many as their registers let a multiprocessor hold.
-GLASS_HOST_DEVICE constexpr int many_terms_blocks(int element_bytes) { return element_bytes == 8 ? 2 : 3; }
+GLASS_HOST_DEVICE constexpr int batch_reduce_blocks(int element_bytes) { return element_bytes == 8 ? 2 : 3; }
 
-inline ManyTermsPlan plan_many_terms(const MatmulProblem& problem, const Factors& factors,
-                                     const DeviceLimits& device) {
+inline BatchReducePlan plan_batch_reduce(const MatmulProblem& problem, const Factors& factors,
+                                         const DeviceLimits& device) {
   constexpr int64_t kMaxWorkspaceBytes = 8 << 20;
   const int64_t terms = problem.batch.terms, results = problem.batch.count / terms;
   const int64_t result_bytes = problem.out.rows * problem.out.cols * size_of(compute_dtype(problem.dtype));
-  ManyTermsPlan plan;
+  BatchReducePlan plan;
   plan.factors = factors;
-  plan.factors.divide_results(kQuad, kQuad);
+  plan.factors.divide_results(kVec4, kVec4);
   plan.results = Divisor(results);
   const int64_t round =
       std::clamp<int64_t>(2 * kStagedBytes / std::max(factors.bytes_per_term(), 8), 1, terms);
-  const int64_t wanted = std::min(int64_t{many_terms_blocks(size_of(problem.dtype))} * device.multiprocessors,
-                                  kMaxWorkspaceBytes / result_bytes) /
-                         results;
-  const int64_t terms_per_part =
+  const int64_t wanted =
+      std::min(int64_t{batch_reduce_blocks(size_of(problem.dtype))} * device.multiprocessors,
+               kMaxWorkspaceBytes / result_bytes) /
+      results;
+  const int64_t terms_per_split =
       ceil_div(terms, std::clamp<int64_t>(wanted, 1, ceil_div(4 * terms, round + 3)));
-  plan.terms_per_part = static_cast<uint32_t>(terms_per_part);
-  plan.parts = static_cast<int>(ceil_div(terms, terms_per_part));
-  plan.terms_per_round = static_cast<int>(std::min(round, terms_per_part));
-  plan.layers =
+  plan.terms_per_split = static_cast<uint32_t>(terms_per_split);
+  plan.k_splits = static_cast<int>(ceil_div(terms, terms_per_split));
+  plan.terms_per_round = static_cast<int>(std::min(round, terms_per_split));
+  plan.k_slices =
       std::min(kMaxThreads / static_cast<int>(plan.factors.blocks_per_result.value()), plan.terms_per_round);
   Tile &A = plan.factors.A.tile, &B = plan.factors.B.tile;
   plan.interleaves_A = A.item_pitch != 0 && has_interleaved_terms(problem.A);
@@ -239,8 +241,8 @@ inline ManyTermsPlan plan_many_terms(const MatmulProblem& problem, const Factors
   if (plan.interleaves_A || plan.interleaves_B)
     plan.factors.a_access = plan.factors.b_access = Access::Elements;
   const int factor_bytes = place({&A, &B}, plan.terms_per_round);
-  plan.launch = {results * plan.parts, kMaxThreads,
-                 std::max(factor_bytes, static_cast<int>(plan.layers * result_bytes))};
+  plan.launch = {results * plan.k_splits, kMaxThreads,
+                 std::max(factor_bytes, static_cast<int>(plan.k_slices * result_bytes))};
   return plan;
 }
 

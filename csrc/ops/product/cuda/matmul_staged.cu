@@ -37,12 +37,12 @@ struct StagedProducts {
 
 template <int kRows>
 struct ByThreads {
-  static constexpr bool kLean = kRows == kQuad;
+  static constexpr bool kLean = kRows == kVec4;
 
   template <class T>
   GLASS_DEVICE static void multiply(const StagedProducts<T>& products, const StagedMatmulPlan& plan) {
     const Factors& factors = plan.factors;
-    const bool in_quads = plan.result_in_quads && factors.b_access == Access::ColumnQuads;
+    const bool in_vec4 = plan.result_in_vec4 && factors.b_access == Access::ColumnVec4;
     for (uint32_t task = threadIdx.x; task < products.count * factors.blocks_per_result.value();
          task += blockDim.x) {
       const auto [item, index] = factors.blocks_per_result.divide(task);
@@ -50,7 +50,7 @@ struct ByThreads {
       block.add_terms(factors, products.A, products.B, item * products.terms, (item + 1) * products.terms, 1);
       const SharedMatrix<T> result = products.results[item];
       products.finisher.with_finish([&](auto finish) {
-        if (!in_quads) {
+        if (!in_vec4) {
           block.for_each_element(
               factors, [&](int row, int col, Compute<T> sum) { finish(result(row, col), row, col, sum); });
           return;
@@ -59,11 +59,11 @@ struct ByThreads {
         for (int i = 0; i < kRows; ++i) {
           if (block.rows[i] >= factors.A.tile.rows) break;
           T* target = &result(block.rows[i], block.cols.first);
-          auto quad = products.finisher.has_addend ? Pack<T, kQuad>::load(target) : Pack<T, kQuad>{};
+          auto vec4 = products.finisher.has_addend ? Pack<T, kVec4>::load(target) : Pack<T, kVec4>{};
 #pragma unroll
-          for (int j = 0; j < kQuad; ++j)
-            finish(quad[j], block.rows[i], block.cols.first + j, block.sums[i][j]);
-          quad.store(target);
+          for (int j = 0; j < kVec4; ++j)
+            finish(vec4[j], block.rows[i], block.cols.first + j, block.sums[i][j]);
+          vec4.store(target);
         }
       });
     }
@@ -94,7 +94,7 @@ template <class T, class Strategy>
 __global__ void __launch_bounds__(kMaxThreads, (sizeof(T) < 8 && Strategy::kLean ? 3 : 2))
     matmul_staged_kernel(const __grid_constant__ Batch batch, const __grid_constant__ StagedMatmulPlan plan,
                          const Finisher<T> finisher) {
-  follow_previous_kernel();
+  sync_dependent_launch();
   const ItemRun run = items_of_block(plan.results.count, plan.results_per_block);
   const int terms = batch.terms;
   const ItemRun factor_run{run.first * terms, run.count * terms};
@@ -119,9 +119,9 @@ void launch_staged_matmul(MatmulKernel kernel, const MatmulProblem& problem, con
     using T = typename decltype(tag)::type;
     const Finisher<T> finisher{static_cast<Compute<T>>(problem.alpha), static_cast<Compute<T>>(problem.beta),
                                problem.C.data != nullptr, problem.keep, first_row};
-    auto function = matmul_staged_kernel<T, ByThreads<kQuad>>;
+    auto function = matmul_staged_kernel<T, ByThreads<kVec4>>;
     if constexpr (sizeof(T) <= 4) {
-      if (kernel == MatmulKernel::TallQuads) function = matmul_staged_kernel<T, ByThreads<2 * kQuad>>;
+      if (kernel == MatmulKernel::Tiles8x4) function = matmul_staged_kernel<T, ByThreads<2 * kVec4>>;
     }
     if constexpr (sizeof(T) != 4) {
       if (kernel == MatmulKernel::TensorCores) function = matmul_staged_kernel<T, ByTensorCores>;

@@ -35,7 +35,7 @@ class WarpBlock<double> {
   GLASS_DEVICE WarpBlock(const Factors& factors, uint32_t index) {
     const auto [down, across] = factors.blocks_across.divide(index);
     // A lane's two rows are adjacent, which spreads the loads of a padded row-major A over all banks.
-    top_ = down * kMmaExtent + 2 * (lane() / kQuad);
+    top_ = down * kMmaExtent + 2 * (lane() / kVec4);
     left_ = across * kMmaExtent;
   }
 
@@ -46,7 +46,7 @@ class WarpBlock<double> {
 #pragma unroll 1
     for (int term = first; term < end; term += step) {
       const Reader a(A[term], top_, 1, factors.A.tile.rows - 1);
-      const Reader b(B[term].transposed(), left_ + lane() / kQuad, kPiece, factors.B.tile.cols - 1);
+      const Reader b(B[term].transposed(), left_ + lane() / kVec4, kPiece, factors.B.tile.cols - 1);
       const auto add = [&](int k, bool inside) {
         double left[2] = {}, right[2] = {};
         if (inside) a.read_column(k, left), b.read_column(k, right);
@@ -55,8 +55,8 @@ class WarpBlock<double> {
       };
       int k = 0;
 #pragma unroll 4
-      for (; k + kQuad <= depth; k += kQuad) add(k + lane() % kQuad, true);
-      if (k < depth) add(k + lane() % kQuad, k + lane() % kQuad < depth);
+      for (; k + kVec4 <= depth; k += kVec4) add(k + lane() % kVec4, true);
+      if (k < depth) add(k + lane() % kVec4, k + lane() % kVec4 < depth);
     }
   }
 
@@ -66,7 +66,7 @@ class WarpBlock<double> {
     for (int piece = 0; piece < 2; ++piece) {
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
-        const int row = top_ + i / 2, col = left_ + piece * kPiece + lane() % kQuad * 2 + i % 2;
+        const int row = top_ + i / 2, col = left_ + piece * kPiece + lane() % kVec4 * 2 + i % 2;
         if (row < factors.A.tile.rows && col < factors.B.tile.cols) visit(row, col, sums_[piece][i]);
       }
     }

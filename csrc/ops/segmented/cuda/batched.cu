@@ -98,7 +98,7 @@ __global__ void __launch_bounds__(kStagedThreads, sizeof(T) == 8   ? 4
                                                                    : 8)
     segmented_batched_kernel(const __grid_constant__ SegmentedGemvProblem problem,
                              const __grid_constant__ BatchedSegmentsPlan plan, const ResultWriter<T> write) {
-  follow_previous_kernel();
+  sync_dependent_launch();
   const uint32_t task = blockIdx.x * blockDim.x + threadIdx.x;
   if (task >= plan.tasks) return;
   const auto [item_and_index, row] = plan.rows.divide(task);

@@ -54,9 +54,9 @@ GLASS_DEVICE int64_t first_position_from(const SegmentedProblem& problem, int64_
 
 template <class T, class Problem>
 __global__ void __launch_bounds__(kMaxThreads)
-    segmented_ordered_kernel(const __grid_constant__ Problem problem,
-                             const __grid_constant__ OrderedPlan plan) {
-  follow_previous_kernel();
+    segmented_deterministic_kernel(const __grid_constant__ Problem problem,
+                                   const __grid_constant__ DeterministicPlan plan) {
+  sync_dependent_launch();
   // No element would find a segment whose destination is out of range, but it sorts first or last.
   if (blockIdx.x == 0 && threadIdx.x < 2)
     locate(problem, problem.out, {0, segment_at(problem, threadIdx.x * (problem.segments - 1))});
@@ -85,22 +85,22 @@ __global__ void __launch_bounds__(kMaxThreads)
 }
 
 template <class Problem>
-void launch_ordered_kernel(const Problem& problem, CudaContext& context) {
-  OrderedPlan plan = plan_ordered(problem);
+void launch_deterministic_kernel(const Problem& problem, CudaContext& context) {
+  DeterministicPlan plan = plan_deterministic(problem);
   with_type(problem.dtype, [&](auto tag) {
     using T = typename decltype(tag)::type;
     plan.launch.shared_bytes = team_sum_bytes<Compute<T>>(1);
-    launch(segmented_ordered_kernel<T, Problem>, plan.launch, context, problem, plan);
+    launch(segmented_deterministic_kernel<T, Problem>, plan.launch, context, problem, plan);
   });
 }
 
 }  // namespace
 
-void launch_ordered(const SegmentedGemvProblem& problem, CudaContext& context) {
-  launch_ordered_kernel(problem, context);
+void launch_deterministic(const SegmentedGemvProblem& problem, CudaContext& context) {
+  launch_deterministic_kernel(problem, context);
 }
-void launch_ordered(const SegmentedGerProblem& problem, CudaContext& context) {
-  launch_ordered_kernel(problem, context);
+void launch_deterministic(const SegmentedGerProblem& problem, CudaContext& context) {
+  launch_deterministic_kernel(problem, context);
 }
 
 }  // namespace glass::gpu

@@ -38,7 +38,7 @@ template <class T>
 __global__ void __launch_bounds__(kMaxThreads)
     segmented_staged_kernel(const __grid_constant__ SegmentSource<T> source,
                             const __grid_constant__ StagedSegmentsPlan plan) {
-  follow_previous_kernel();
+  sync_dependent_launch();
   const SegmentedGemvProblem& problem = source.problem;
   const int64_t first = int64_t{blockIdx.x} * plan.items_per_block;
   const auto count = static_cast<int>(min(plan.items - first, int64_t{plan.items_per_block}));
@@ -92,7 +92,7 @@ void launch_segments(SegmentedKernel kernel, const SegmentSource<T>& source, Cud
 
 void glass::run_on_cuda(const SegmentedGemvProblem& problem, CudaContext& context) {
   const gpu::SegmentedKernel kernel = gpu::choose_segmented_kernel(problem, context.device);
-  if (kernel == gpu::SegmentedKernel::Ordered) return gpu::launch_ordered(problem, context);
+  if (kernel == gpu::SegmentedKernel::Deterministic) return gpu::launch_deterministic(problem, context);
   if (const auto plan = gpu::plan_grouped(problem, context.device))
     return gpu::launch_grouped(problem, *plan, context);
   if (kernel == gpu::SegmentedKernel::Batched) return gpu::launch_batched(problem, context);

@@ -11,7 +11,7 @@ namespace {
 __global__ void __launch_bounds__(kGroupingThreads)
     group_segments_kernel(const IndexList matrix_of, const int64_t segments, const int matrices,
                           const int group_size, const int slots_per_window, int32_t* const all_slots) {
-  follow_previous_kernel();
+  sync_dependent_launch();
   // The last bin is for the segments without a valid matrix.
   int* counts = reinterpret_cast<int*>(shared_memory());
   int* filled = counts + matrices + 1;
@@ -55,7 +55,7 @@ __global__ void __launch_bounds__(kMaxThreads, sizeof(T) == 8         ? 2
     segmented_grouped_kernel(const __grid_constant__ SegmentedGemvProblem problem,
                              const __grid_constant__ GroupedPlan plan, const int32_t* const all_slots,
                              const ResultWriter<T> write) {
-  follow_previous_kernel();
+  sync_dependent_launch();
   const auto [item_and_group, row_tile] = plan.row_tiles.divide(blockIdx.x);
   const auto [item, group] = plan.groups.divide(item_and_group);
   const int32_t* slots = all_slots + group * plan.group_size;
@@ -78,7 +78,7 @@ __global__ void __launch_bounds__(kMaxThreads, sizeof(T) == 8         ? 2
   const int64_t first_row = row_tile * plan.A.rows, top = min(first_row, A.rows - plan.A.rows);
   const SharedItems<T> vectors = items_at<T>(factors.A.tile), columns = items_at<T>(factors.B.tile);
   auto* sums = reinterpret_cast<Compute<T>*>(shared_memory() + plan.sums_offset);
-  const int layer_pitch = plan.group_size * plan.sums_pitch;
+  const int k_slice_pitch = plan.group_size * plan.sums_pitch;
   for (int64_t col = 0; matrix >= 0 && col < A.cols; col += plan.A.cols) {
     const int64_t left = min(col, A.cols - plan.A.cols);
     stage_scattered(plan.a_transfer, columns.first.data, 1,
@@ -90,13 +90,13 @@ __global__ void __launch_bounds__(kMaxThreads, sizeof(T) == 8         ? 2
     const int term = factors.A.tile.cols;
 #pragma unroll 1
     for (uint32_t task = threadIdx.x / Block::kThreads;
-         task < plan.layers * factors.blocks_per_result.value(); task += blockDim.x / Block::kThreads) {
-      const auto [layer, index] = factors.blocks_per_result.divide(task);
+         task < plan.k_slices * factors.blocks_per_result.value(); task += blockDim.x / Block::kThreads) {
+      const auto [k_slice, index] = factors.blocks_per_result.divide(task);
       Block block(factors, index);
       block.add_terms(factors, vectors, columns,
-                      (col == left ? 0 : static_cast<int>(col - left) / term) + layer, plan.terms_per_tile,
-                      plan.layers);
-      const SharedMatrix<Compute<T>> totals{sums + layer * layer_pitch, plan.sums_pitch, 1};
+                      (col == left ? 0 : static_cast<int>(col - left) / term) + k_slice, plan.terms_per_tile,
+                      plan.k_slices);
+      const SharedMatrix<Compute<T>> totals{sums + k_slice * k_slice_pitch, plan.sums_pitch, 1};
       if (col == 0) {
         block.for_each_element(factors,
                                [&](int member, int row, Compute<T> sum) { totals(member, row) = sum; });
@@ -113,28 +113,28 @@ __global__ void __launch_bounds__(kMaxThreads, sizeof(T) == 8         ? 2
   const bool plain =
       problem.y.view.data == nullptr && problem.s.view.data == nullptr && problem.out.view.row_stride == 1;
 #pragma unroll 1
-  for (uint32_t task = threadIdx.x; task < plan.group_size * plan.quads_per_member.value();
+  for (uint32_t task = threadIdx.x; task < plan.group_size * plan.vec4s_per_member.value();
        task += blockDim.x) {
-    const auto [member, quad] = plan.quads_per_member.divide(task);
+    const auto [member, vec4] = plan.vec4s_per_member.divide(task);
     const int64_t out = destinations[member].out;
     if (out < 0) continue;
-    Compute<T> totals[kQuad] = {};
-    const int layers = x_offsets[member] < 0 ? 0 : plan.layers;
+    Compute<T> totals[kVec4] = {};
+    const int k_slices = x_offsets[member] < 0 ? 0 : plan.k_slices;
 #pragma unroll 1
-    for (int layer = 0; layer < layers; ++layer) {
-      const auto part =
-          Pack<Compute<T>, kQuad>::load(sums + layer * layer_pitch + member * plan.sums_pitch + quad * kQuad);
+    for (int k_slice = 0; k_slice < k_slices; ++k_slice) {
+      const auto part = Pack<Compute<T>, kVec4>::load(sums + k_slice * k_slice_pitch +
+                                                      member * plan.sums_pitch + vec4 * kVec4);
 #pragma unroll
-      for (int i = 0; i < kQuad; ++i) totals[i] += part[i];
+      for (int i = 0; i < kVec4; ++i) totals[i] += part[i];
     }
-    const int row = quad * kQuad;
-    if (plain && row >= repeated_rows && row + kQuad <= plan.A.rows) {
+    const int row = vec4 * kVec4;
+    if (plain && row >= repeated_rows && row + kVec4 <= plan.A.rows) {
 #pragma unroll
       for (Compute<T>& total : totals) total *= alpha;
       write(out + top + row, totals);
     } else {
 #pragma unroll
-      for (int i = 0; i < kQuad; ++i) {
+      for (int i = 0; i < kVec4; ++i) {
         if (row + i >= repeated_rows && row + i < plan.A.rows)
           write(problem, destinations[member], top + row + i, totals[i]);
       }
@@ -152,7 +152,7 @@ void launch_grouped(const SegmentedGemvProblem& problem, const GroupedPlan& plan
   with_type(problem.dtype, [&](auto tag) {
     using T = typename decltype(tag)::type;
     with_result_writer<T>(problem, context, [&](const ResultWriter<T>& write) {
-      auto kernel = segmented_grouped_kernel<T, ProductBlock<T, kQuad>>;
+      auto kernel = segmented_grouped_kernel<T, ProductBlock<T, kVec4>>;
       if constexpr (sizeof(T) == 2) {
         if (plan.on_tensor_cores) kernel = segmented_grouped_kernel<T, WarpBlock<T>>;
       }

@@ -26,19 +26,19 @@ struct GroupedPlan {
   // direction is moved back to end with the matrix, so that all tiles have one shape.
   Tile A, x;
   Transfer a_transfer, x_transfer;
-  // A tile is cut into terms of a few columns, which `layers` of threads share out.
+  // A tile is cut into terms of a few columns, which `k_slices` groups of threads share out (sliced-K).
   Factors factors;
   bool on_tensor_cores = false;
-  int terms_per_tile = 1, layers = 1;
-  // Each layer keeps its sums in shared memory, a row for each member.
+  int terms_per_tile = 1, k_slices = 1;
+  // Each group keeps its sums in shared memory, a row for each member.
   int sums_offset = 0, sums_pitch = 0;
-  Divisor quads_per_member;
+  Divisor vec4s_per_member;
 };
 
 // The columns in a term, or 0 if there is no even way to cut them.
 inline int64_t columns_per_term(int64_t cols) {
   constexpr int64_t kWholeRow = 128;
-  if (cols > 32 && cols % kQuad == 0) return cols % 16 == 0 ? 16 : kQuad;
+  if (cols > 32 && cols % kVec4 == 0) return cols % 16 == 0 ? 16 : kVec4;
   return cols <= kWholeRow ? cols : 0;
 }
 
@@ -62,8 +62,8 @@ inline void plan_group_tiles(const SegmentedGemvProblem& problem, const DeviceLi
   plan.x = lay_out(x, bytes, {/*lines=*/true}, false);
   plan.a_transfer = plan_transfer(A, problem.batch, plan.A, Triangle::Full, a_alignment);
   plan.x_transfer = plan_transfer(x, problem.batch, plan.x, Triangle::Full, x_alignment);
-  plan.quads_per_member = Divisor(ceil_div<int64_t>(A.rows, kQuad));
-  plan.sums_pitch = static_cast<int>(plan.quads_per_member.value() | 1) * kQuad;
+  plan.vec4s_per_member = Divisor(ceil_div<int64_t>(A.rows, kVec4));
+  plan.sums_pitch = static_cast<int>(plan.vec4s_per_member.value() | 1) * kVec4;
   plan.row_tiles = WideDivisor(ceil_div(problem.A.view.rows, A.rows));
 
   // The same tiles as batches of terms.
@@ -77,14 +77,14 @@ inline void plan_group_tiles(const SegmentedGemvProblem& problem, const DeviceLi
   right.item_pitch = right.rows * right.row_pitch;
   plan.factors.choose_access();
   plan.on_tensor_cores = suits_tensor_cores(plan.factors, device);
-  const int extent = plan.on_tensor_cores ? kMmaExtent : kQuad;
+  const int extent = plan.on_tensor_cores ? kMmaExtent : kVec4;
   plan.factors.divide_results(extent, extent);
   const int64_t threads = plan.factors.blocks_per_result.value() * (plan.on_tensor_cores ? kWarpSize : 1);
   constexpr int64_t kGroupThreads = 256, kFewestGroupThreads = 64;
   plan.terms_per_tile = static_cast<int>(A.cols / term);
-  plan.layers = static_cast<int>(std::clamp<int64_t>(kGroupThreads / threads, 1, plan.terms_per_tile));
+  plan.k_slices = static_cast<int>(std::clamp<int64_t>(kGroupThreads / threads, 1, plan.terms_per_tile));
   plan.launch.threads = static_cast<int>(std::clamp<int64_t>(
-      round_up<int64_t>(plan.layers * threads, kWarpSize), kFewestGroupThreads, kGroupThreads));
+      round_up<int64_t>(plan.k_slices * threads, kWarpSize), kFewestGroupThreads, kGroupThreads));
 }
 
 inline std::optional<GroupedPlan> plan_grouped(const SegmentedGemvProblem& problem,
@@ -126,7 +126,7 @@ inline std::optional<GroupedPlan> plan_grouped(const SegmentedGemvProblem& probl
   plan.factors.A.tile.offset = plan.x.offset;
   plan.factors.B.tile.offset = plan.A.offset;
   plan.launch.blocks = problem.batch.count * plan.groups.value() * plan.row_tiles.value();
-  plan.launch.shared_bytes = plan.sums_offset + plan.layers * plan.group_size * plan.sums_pitch *
+  plan.launch.shared_bytes = plan.sums_offset + plan.k_slices * plan.group_size * plan.sums_pitch *
                                                     size_of(compute_dtype(problem.dtype));
   if (plan.launch.shared_bytes > device.shared_bytes_per_block) return std::nullopt;
   return plan;

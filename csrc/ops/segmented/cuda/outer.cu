@@ -91,61 +91,61 @@ class BlockOfElements {
   GLASS_DEVICE BlockOfElements(const SegmentedGerProblem& problem, const OuterPlan& plan, int64_t patch)
       : problem_(problem) {
     const auto [down, across] = plan.across.divide(patch);
-    top_ = down * kQuad;
-    left_ = across * kQuad;
-    rows_ = static_cast<int>(min(problem.out.view.rows - top_, int64_t{kQuad}));
-    cols_ = static_cast<int>(min(problem.out.view.cols - left_, int64_t{kQuad}));
+    top_ = down * kVec4;
+    left_ = across * kVec4;
+    rows_ = static_cast<int>(min(problem.out.view.rows - top_, int64_t{kVec4}));
+    cols_ = static_cast<int>(min(problem.out.view.cols - left_, int64_t{kVec4}));
   }
 
   GLASS_DEVICE void add(const Product<T>& product) {
-    const Pack<T, kQuad> x = read(product.x, problem_.x.view.row_stride, top_, rows_);
-    const Pack<T, kQuad> y = read(product.y, problem_.y.view.row_stride, left_, cols_);
+    const Pack<T, kVec4> x = read(product.x, problem_.x.view.row_stride, top_, rows_);
+    const Pack<T, kVec4> y = read(product.y, problem_.y.view.row_stride, left_, cols_);
 #pragma unroll
-    for (int i = 0; i < kQuad; ++i) {
+    for (int i = 0; i < kVec4; ++i) {
 #pragma unroll
-      for (int j = 0; j < kQuad; ++j) sums_[i][j] += widen(x[i]) * widen(y[j]);
+      for (int j = 0; j < kVec4; ++j) sums_[i][j] += widen(x[i]) * widen(y[j]);
     }
   }
 
   GLASS_DEVICE void flush(const ResultWriter<T>& write, int64_t out) {
     const View& view = problem_.out.view;
 #pragma unroll
-    for (int i = 0; i < kQuad; ++i) {
+    for (int i = 0; i < kVec4; ++i) {
       if (i >= rows_) break;
       const int64_t offset = out + (top_ + i) * view.row_stride + left_ * view.col_stride;
 #pragma unroll
       for (Compute<T>& sum : sums_[i]) sum *= static_cast<Compute<T>>(problem_.alpha);
-      if (cols_ == kQuad && view.col_stride == 1) {
+      if (cols_ == kVec4 && view.col_stride == 1) {
         write(offset, sums_[i]);
       } else {
 #pragma unroll
-        for (int j = 0; j < kQuad; ++j) {
+        for (int j = 0; j < kVec4; ++j) {
           if (j < cols_) write(offset + j * view.col_stride, sums_[i][j]);
         }
       }
     }
   }
 
-  GLASS_DEVICE static Pack<T, kQuad> read(const T* vector, int64_t stride, int64_t first, int count) {
+  GLASS_DEVICE static Pack<T, kVec4> read(const T* vector, int64_t stride, int64_t first, int count) {
     vector += first * stride;
-    if (count == kQuad && stride == 1 && misalignment(vector) % Pack<T, kQuad>::kWordBytes == 0)
-      return Pack<T, kQuad>::load(vector);
-    Pack<T, kQuad> quad{};
+    if (count == kVec4 && stride == 1 && misalignment(vector) % Pack<T, kVec4>::kWordBytes == 0)
+      return Pack<T, kVec4>::load(vector);
+    Pack<T, kVec4> vec4{};
 #pragma unroll
-    for (int i = 0; i < kQuad; ++i) {
-      if (i < count) quad[i] = vector[i * stride];
+    for (int i = 0; i < kVec4; ++i) {
+      if (i < count) vec4[i] = vector[i * stride];
     }
-    return quad;
+    return vec4;
   }
 
   const SegmentedGerProblem& problem_;
   int64_t top_, left_;
   int rows_, cols_;
-  Compute<T> sums_[kQuad][kQuad] = {};
+  Compute<T> sums_[kVec4][kVec4] = {};
 };
 
 // For each matrix of an uninitialised result, one of the segments that cover exactly it, or -1.
-struct Owners {
+struct FirstWriters {
   int32_t* of_matrix = nullptr;
   int32_t* any_other = nullptr;  // one of the segments that own no matrix, or -1
   WideDivisor offsets_per_matrix;
@@ -160,32 +160,34 @@ struct Owners {
 };
 
 __global__ void __launch_bounds__(kMaxThreads)
-    claim_matrices_kernel(const SegmentedView out, const int64_t segments, const Owners owners) {
-  follow_previous_kernel();
+    choose_first_writers_kernel(const SegmentedView out, const int64_t segments,
+                                const FirstWriters first_writers) {
+  sync_dependent_launch();
   const int64_t segment = int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
   if (segment >= segments) return;
-  // Any of the claimants will do.
+  // Any of the segments that cover a matrix will do.
   auto other = static_cast<int32_t>(segment);
-  if (int32_t* owner = owners.entry_for(out, segment)) other = atomicExch(owner, other);
-  if (other >= 0) *owners.any_other = other;
+  if (int32_t* first_writer = first_writers.entry_for(out, segment)) other = atomicExch(first_writer, other);
+  if (other >= 0) *first_writers.any_other = other;
 }
 
 template <class T>
 GLASS_DEVICE Product<T> find_product(const SegmentedGerProblem& problem, const OuterPlan& plan,
-                                     const Owners& owners, int64_t index) {
+                                     const FirstWriters& first_writers, int64_t index) {
   const auto [result_and_position, term] = plan.terms.divide(index);
   const auto [result, position] = plan.segments.divide(result_and_position);
   Segment segment{static_cast<uint32_t>(result * problem.batch.terms + term),
                   problem.order ? problem.order[position] : position};
   int64_t out;
-  if (plan.pass == Pass::Owners) {
+  if (plan.pass == Pass::FirstWriters) {
     const View& view = problem.out.view;
     out = problem.batch.offset(segment.item, view.batch_strides) + position * view.rows * view.cols;
-    segment.index = owners.of_matrix[position];
+    segment.index = first_writers.of_matrix[position];
     if (segment.index < 0) return {nullptr, nullptr, out};
   } else {
-    const int32_t* owner = plan.pass == Pass::Others ? owners.entry_for(problem.out, position) : nullptr;
-    if (owner != nullptr && *owner == position) return {nullptr, nullptr, -1};
+    const int32_t* first_writer =
+        plan.pass == Pass::Others ? first_writers.entry_for(problem.out, position) : nullptr;
+    if (first_writer != nullptr && *first_writer == position) return {nullptr, nullptr, -1};
     out = locate(problem, problem.out, segment);
   }
   const T* x = pointer_to<T>(problem, problem.x, segment);
@@ -196,33 +198,33 @@ GLASS_DEVICE Product<T> find_product(const SegmentedGerProblem& problem, const O
 template <class T, class Elements>
 __global__ void __launch_bounds__(kMaxThreads)
     segmented_outer_kernel(const __grid_constant__ SegmentedGerProblem problem,
-                           const __grid_constant__ OuterPlan plan, const Owners owners,
+                           const __grid_constant__ OuterPlan plan, const FirstWriters first_writers,
                            const ResultWriter<T> write) {
-  follow_previous_kernel();
-  if (plan.pass == Pass::Others && *owners.any_other < 0) return;
+  sync_dependent_launch();
+  if (plan.pass == Pass::Others && *first_writers.any_other < 0) return;
   const auto [group, part] = plan.blocks_per_run.divide(blockIdx.x);
   const int64_t first = group * plan.products_per_block;
   const auto count = static_cast<int>(min(plan.products - first, int64_t{plan.products_per_block}));
   auto* products = reinterpret_cast<Product<T>*>(shared_memory());
   bool any = false;
   for (int i = threadIdx.x; i < count; i += blockDim.x) {
-    const Product<T> product = find_product<T>(problem, plan, owners, first + i);
+    const Product<T> product = find_product<T>(problem, plan, first_writers, first + i);
     products[i] = product;
     any |= product.out >= 0;
   }
   if (!__syncthreads_or(any)) return;
 
-  const auto [layer, own] = plan.patches_per_block.divide(threadIdx.x);
+  const auto [team, own] = plan.patches_per_block.divide(threadIdx.x);
   const int64_t patch = part * plan.patches_per_block.value() + own;
-  if (static_cast<int>(layer) < plan.layers && patch < plan.patches)
-    Elements::compute(problem, plan, patch, {products, count, static_cast<int>(layer), plan.layers}, write);
+  if (static_cast<int>(team) < plan.teams && patch < plan.patches)
+    Elements::compute(problem, plan, patch, {products, count, static_cast<int>(team), plan.teams}, write);
 }
 
 // The kernels write along rows, so a column-major result is computed as its transpose.
 SegmentedGerProblem with_row_major_result(SegmentedGerProblem problem) {
   const View& out = problem.out.view;
-  // With offsets even a single row counts as column-major if it has gaps, which the ordered sums must know
-  // of.
+  // With offsets even a single row counts as column-major if it has gaps, which the deterministic sums must
+  // know of.
   const bool by_offset = problem.addressing == Addressing::Offsets;
   if (by_offset ? out.col_stride == problem.out.step : out.is_row_major()) return problem;
   problem.out.view = problem.out.view.transposed();
@@ -231,41 +233,43 @@ SegmentedGerProblem with_row_major_result(SegmentedGerProblem problem) {
 }
 
 template <class T>
-void launch_pass(const SegmentedGerProblem& problem, Pass pass, const Owners& owners,
+void launch_pass(const SegmentedGerProblem& problem, Pass pass, const FirstWriters& first_writers,
                  const ResultWriter<T>& write, CudaContext& context) {
   const OuterPlan plan = plan_outer(problem, pass, context.device);
   launch(plan.patch == Patch::Block  ? segmented_outer_kernel<T, BlockOfElements<T>>
-         : plan.patch == Patch::Quad ? segmented_outer_kernel<T, AdjacentElements<T, kQuad>>
+         : plan.patch == Patch::Vec4 ? segmented_outer_kernel<T, AdjacentElements<T, kVec4>>
                                      : segmented_outer_kernel<T, AdjacentElements<T, 1>>,
-         plan.launch, context, problem, plan, owners, write);
+         plan.launch, context, problem, plan, first_writers, write);
 }
 
-Owners claim_matrices(const SegmentedGerProblem& problem, CudaContext& context) {
+FirstWriters choose_first_writers(const SegmentedGerProblem& problem, CudaContext& context) {
   const View& out = problem.out.view;
   const size_t bytes = (problem.unset_matrices + 1) * sizeof(int32_t);
   auto* entries = static_cast<int32_t*>(context.workspace(bytes));
-  const Owners owners{entries, entries + problem.unset_matrices,
-                      WideDivisor(problem.addressing == Addressing::Rows ? 1 : out.rows * out.cols)};
-  fill_bytes(owners.of_matrix, 0xff, bytes, context);
+  const FirstWriters first_writers{
+      entries, entries + problem.unset_matrices,
+      WideDivisor(problem.addressing == Addressing::Rows ? 1 : out.rows * out.cols)};
+  fill_bytes(first_writers.of_matrix, 0xff, bytes, context);
   const LaunchSize size{ceil_div<int64_t>(problem.segments, kMaxThreads), kMaxThreads, 0};
-  launch(claim_matrices_kernel, size, context, problem.out, problem.segments, owners);
-  return owners;
+  launch(choose_first_writers_kernel, size, context, problem.out, problem.segments, first_writers);
+  return first_writers;
 }
 
 void launch_outer(const SegmentedGerProblem& problem, CudaContext& context) {
-  if (choose_segmented_kernel(problem) == SegmentedKernel::Ordered) return launch_ordered(problem, context);
+  if (choose_segmented_kernel(problem) == SegmentedKernel::Deterministic)
+    return launch_deterministic(problem, context);
   with_type(problem.dtype, [&](auto tag) {
     using T = typename decltype(tag)::type;
-    const auto add = [&](Pass pass, const Owners& owners) {
+    const auto add = [&](Pass pass, const FirstWriters& first_writers) {
       with_result_writer<T>(problem, context, [&](const ResultWriter<T>& write) {
-        launch_pass(problem, pass, owners, write, context);
+        launch_pass(problem, pass, first_writers, write, context);
       });
     };
     if (problem.unset_matrices == 0) return add(Pass::All, {});
-    const Owners owners = claim_matrices(problem, context);
-    launch_pass(problem, Pass::Owners, owners,
+    const FirstWriters first_writers = choose_first_writers(problem, context);
+    launch_pass(problem, Pass::FirstWriters, first_writers,
                 ResultWriter<T>{problem.out.view.data, /*accumulate=*/false, {}, 0}, context);
-    add(Pass::Others, owners);
+    add(Pass::Others, first_writers);
   });
 }
 

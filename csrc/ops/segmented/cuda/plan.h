@@ -10,12 +10,12 @@
 namespace glass::gpu {
 
 enum class SegmentedKernel : uint8_t {
-  Staged,   // small matrices, gathered into shared memory
-  Batched,  // smaller ones in a batch, a thread for one row of one segment in several items
-  Rows,     // gemv's direct kernel, for larger matrices and for those that the cache keeps
-  Columns,  // the same for column-major ones
-  Outer,    // outer products, a thread for a few elements
-  Ordered,  // reproducible sums: each element of the result collects its own segments, in order
+  Staged,         // small matrices, gathered into shared memory
+  Batched,        // smaller ones in a batch, a thread for one row of one segment in several items
+  Rows,           // gemv's direct kernel, for larger matrices and for those that the cache keeps
+  Columns,        // the same for column-major ones
+  Outer,          // outer products, a thread for a few elements
+  Deterministic,  // reproducible sums: each element of the result collects its own segments, in order
 };
 
 inline constexpr int kMaxBatchedColumns = 16;
@@ -25,14 +25,14 @@ inline bool suits_batched_kernel(const SegmentedGemvProblem& problem) {
   const Batch& batch = problem.batch;
   // Each row finds its segment anew, which many very short rows do not repay.
   const View& A = problem.A.view;
-  const bool is_narrow = A.cols < kQuad && A.rows >= 16 && batch.terms == 1;
+  const bool is_narrow = A.cols < kVec4 && A.rows >= 16 && batch.terms == 1;
   return batch.rank == 1 && batch.count >= kFewestItems && A.cols <= kMaxBatchedColumns && !is_narrow &&
          problem.segments <= INT32_MAX / problem.out.view.rows / batch.count;
 }
 
 inline SegmentedKernel choose_segmented_kernel(const SegmentedGemvProblem& problem,
                                                const DeviceLimits& device) {
-  if (problem.accumulate && problem.deterministic) return SegmentedKernel::Ordered;
+  if (problem.accumulate && problem.deterministic) return SegmentedKernel::Deterministic;
   if (suits_batched_kernel(problem)) return SegmentedKernel::Batched;
   const View& A = problem.A.view;
   if (A.cols == 0) return SegmentedKernel::Rows;
@@ -52,7 +52,8 @@ inline SegmentedKernel choose_segmented_kernel(const SegmentedGemvProblem& probl
 }
 
 inline SegmentedKernel choose_segmented_kernel(const SegmentedGerProblem& problem) {
-  return problem.accumulate && problem.deterministic ? SegmentedKernel::Ordered : SegmentedKernel::Outer;
+  return problem.accumulate && problem.deterministic ? SegmentedKernel::Deterministic
+                                                     : SegmentedKernel::Outer;
 }
 
 // Atomic adds to one cache line take turns. So where many segments add into a small result, blocks add into
@@ -171,16 +172,16 @@ inline BatchedSegmentsPlan plan_batched_segments(const SegmentedGemvProblem& pro
 // The elements of an outer product that one thread computes.
 enum class Patch : uint8_t {
   Element,
-  Quad,   // four that are adjacent in a dense result
+  Vec4,   // four that are adjacent in a dense result
   Block,  // 4 x 4, which pays when it is summed over a run of products
 };
 
-// An uninitialised result takes two passes, after each of its matrices has been claimed by one of its
-// segments.
+// An uninitialised result takes two passes, after one segment of each matrix has been chosen as its first
+// writer.
 enum class Pass : uint8_t {
   All,
-  Owners,  // writes every matrix: its owner's product, or zeros
-  Others,  // adds the products of the remaining segments, which are usually none
+  FirstWriters,  // writes every matrix: its first writer's product, or zeros
+  Others,        // adds the products of the remaining segments, which are usually none
 };
 
 // What a block keeps of each product: where its two vectors and its result are.
@@ -194,7 +195,7 @@ struct OuterPlan {
   Patch patch = Patch::Element;
   int64_t products = 0, patches = 0;
   int run_length = 1, products_per_block = 1;
-  int layers = 1;  // of threads, which take turns at the runs
+  int teams = 1;  // of threads, which take turns at the runs
   Divisor patches_per_block;
   WideDivisor blocks_per_run, across, segments, terms;
 };
@@ -205,26 +206,26 @@ inline OuterPlan plan_outer(const SegmentedGerProblem& problem, Pass pass, const
   const int64_t elements = out.rows * out.cols;
   OuterPlan plan;
   plan.pass = pass;
-  plan.segments = WideDivisor(pass == Pass::Owners ? problem.unset_matrices : problem.segments);
+  plan.segments = WideDivisor(pass == Pass::FirstWriters ? problem.unset_matrices : problem.segments);
   plan.products = problem.batch.count * plan.segments.value();
   plan.terms = WideDivisor(problem.batch.terms);
-  const int64_t blocks_across = ceil_div<int64_t>(out.cols, kQuad);
-  const int64_t blocks = ceil_div<int64_t>(out.rows, kQuad) * blocks_across;
+  const int64_t blocks_across = ceil_div<int64_t>(out.cols, kVec4);
+  const int64_t blocks = ceil_div<int64_t>(out.rows, kVec4) * blocks_across;
   if (problem.accumulate && (problem.order != nullptr || problem.batch.terms > 1)) {
     const int64_t affordable = plan.products * blocks / (2 * saturating_threads(device));
     plan.run_length = static_cast<int>(std::clamp<int64_t>(affordable, 1, kMaxRunLength));
   }
   const bool dense = out.col_stride == 1 && (out.rows == 1 || out.row_stride == out.cols);
   // There are wide atomics only for float32, from sm_90 on.
-  const bool writes_quads = !problem.accumulate || pass == Pass::Owners ||
-                            (problem.dtype != DType::Float64 && device.architecture >= 90);
+  const bool writes_vec4 = !problem.accumulate || pass == Pass::FirstWriters ||
+                           (problem.dtype != DType::Float64 && device.architecture >= 90);
   if (plan.run_length > 1) {
     plan.patch = Patch::Block;
-  } else if (dense && elements % kQuad == 0 && writes_quads) {
-    plan.patch = Patch::Quad;
+  } else if (dense && elements % kVec4 == 0 && writes_vec4) {
+    plan.patch = Patch::Vec4;
   }
   plan.patches = plan.patch == Patch::Block  ? blocks
-                 : plan.patch == Patch::Quad ? elements / kQuad
+                 : plan.patch == Patch::Vec4 ? elements / kVec4
                                              : elements;
   plan.across = WideDivisor(plan.patch == Patch::Block ? blocks_across : out.cols);
 
@@ -232,7 +233,7 @@ inline OuterPlan plan_outer(const SegmentedGerProblem& problem, Pass pass, const
   // A thread should write about 128 bytes, to pay for finding its patch.
   const int64_t most_runs = plan.patch == Patch::Block  ? 1
                             : pass == Pass::Others      ? 64
-                            : plan.patch == Patch::Quad ? 8
+                            : plan.patch == Patch::Vec4 ? 8
                                                         : 32;
   const int64_t per_thread =
       std::clamp<int64_t>(runs * plan.patches / saturating_threads(device), 1, most_runs);
@@ -243,18 +244,18 @@ inline OuterPlan plan_outer(const SegmentedGerProblem& problem, Pass pass, const
           ? plan.patches
           : round_up<int64_t>(ceil_div(plan.patches, plan.blocks_per_run.value()), kWarpSize);
   plan.patches_per_block = Divisor(patches);
-  plan.layers = static_cast<int>(kMaxThreads / patches);
-  const int64_t runs_per_block = std::min(plan.layers * per_thread, kMaxProducts / plan.run_length);
+  plan.teams = static_cast<int>(kMaxThreads / patches);
+  const int64_t runs_per_block = std::min(plan.teams * per_thread, kMaxProducts / plan.run_length);
   plan.products_per_block = static_cast<int>(runs_per_block * plan.run_length);
   plan.launch = {ceil_div(runs, runs_per_block) * plan.blocks_per_run.value(),
-                 static_cast<int>(round_up<int64_t>(plan.layers * patches, kWarpSize)),
+                 static_cast<int>(round_up<int64_t>(plan.teams * patches, kWarpSize)),
                  plan.products_per_block * kProductBytes};
   return plan;
 }
 
 // The result's elements are numbered by a key, in the units of its indices, and a place under that key: with
 // Rows the element of a matrix or vector, and with Offsets always 0.
-struct OrderedPlan {
+struct DeterministicPlan {
   LaunchSize launch;
   int team = 1;
   int64_t tasks = 0;
@@ -264,11 +265,11 @@ struct OrderedPlan {
 };
 
 // `out` must be row-major, or a vector.
-inline OrderedPlan plan_ordered(const SegmentedProblem& problem) {
+inline DeterministicPlan plan_deterministic(const SegmentedProblem& problem) {
   const View& out = problem.out.view;
   const bool by_offset = problem.addressing == Addressing::Offsets;
   const int64_t step = std::max<int64_t>(problem.out.step, 1);
-  OrderedPlan plan;
+  DeterministicPlan plan;
   plan.keys_per_segment = by_offset ? (reach(out) - 1) / step + 1 : 1;
   plan.keys = WideDivisor(std::max<int64_t>(problem.out.limit, 1) + plan.keys_per_segment - 1);
   plan.places = WideDivisor(by_offset ? 1 : out.rows * out.cols);

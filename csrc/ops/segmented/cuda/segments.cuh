@@ -88,10 +88,10 @@ struct ResultWriter {
   }
 
   // Four adjacent elements, in one instruction if they are aligned for it.
-  GLASS_DEVICE void operator()(int64_t offset, const Compute<T> (&values)[kQuad]) const {
+  GLASS_DEVICE void operator()(int64_t offset, const Compute<T> (&values)[kVec4]) const {
     if (T* target = static_cast<T*>(data) + offset;
-        !accumulate && misalignment(target) % Pack<T, kQuad>::kWordBytes == 0) {
-      return Pack<T, kQuad>{
+        !accumulate && misalignment(target) % Pack<T, kVec4>::kWordBytes == 0) {
+      return Pack<T, kVec4>{
           {convert<T>(values[0]), convert<T>(values[1]), convert<T>(values[2]), convert<T>(values[3])}}
           .store(target);
     }
@@ -105,7 +105,7 @@ struct ResultWriter {
     }
 #endif
 #pragma unroll
-    for (int i = 0; i < kQuad; ++i) (*this)(offset + i, values[i]);
+    for (int i = 0; i < kVec4; ++i) (*this)(offset + i, values[i]);
   }
 
   GLASS_DEVICE void operator()(const SegmentedGemvProblem& problem, const Destination<T>& destination,
@@ -137,7 +137,7 @@ void with_result_writer(const SegmentedProblem& problem, CudaContext& context, R
 }
 
 void launch_batched(const SegmentedGemvProblem& problem, CudaContext& context);
-void launch_ordered(const SegmentedGemvProblem& problem, CudaContext& context);
-void launch_ordered(const SegmentedGerProblem& problem, CudaContext& context);
+void launch_deterministic(const SegmentedGemvProblem& problem, CudaContext& context);
+void launch_deterministic(const SegmentedGerProblem& problem, CudaContext& context);
 
 }  // namespace glass::gpu

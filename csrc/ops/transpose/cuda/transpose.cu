@@ -8,7 +8,7 @@ template <class T>
 __global__ void __launch_bounds__(kMaxThreads)
     transpose_staged_kernel(const __grid_constant__ Batch batch,
                             const __grid_constant__ StagedTransposePlan plan) {
-  follow_previous_kernel();
+  sync_dependent_launch();
   const ItemRun run = items_of_block(batch.count, plan.items_per_block);
   const SharedItems<T> items = stage<T>(plan.in, batch, run);
   finish_staging();
@@ -141,7 +141,7 @@ struct TransposeTile {
 template <class T>
 __global__ void __launch_bounds__(kMaxThreads, 4)
     transpose_tiled_kernel(const __grid_constant__ TransposeProblem problem, const TiledTransposePlan plan) {
-  follow_previous_kernel();
+  sync_dependent_launch();
   using Tile = TransposeTile<T>;
   // Neighbouring blocks write the same rows, so that a sector they share is complete before it leaves the
   // cache.
@@ -175,7 +175,7 @@ __global__ void __launch_bounds__(kMaxThreads, 4)
 template <class T>
 __global__ void __launch_bounds__(kMaxThreads)
     transpose_copy_kernel(const __grid_constant__ TransposeProblem problem, const CopyPlan plan) {
-  follow_previous_kernel();
+  sync_dependent_launch();
   const int64_t first = int64_t{blockIdx.x} * kCopiesPerThread * blockDim.x + threadIdx.x;
   T values[kCopiesPerThread];
   T* targets[kCopiesPerThread] = {};

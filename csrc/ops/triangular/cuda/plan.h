@@ -21,7 +21,7 @@ template <class Problem>
 bool has_few_columns(const Problem& problem, const DeviceLimits& device) {
   constexpr int64_t kFewPerMultiprocessor = 16;
   return problem.batch.count * problem.B.cols <= kFewPerMultiprocessor * device.multiprocessors &&
-         problem.A.rows > kQuad;
+         problem.A.rows > kVec4;
 }
 
 inline constexpr int64_t kWarpsPerBlock = kMaxThreads / kWarpSize;
@@ -31,11 +31,11 @@ bool solves_by_warps(const Problem& problem, const DeviceLimits& device) {
   const int64_t n = problem.A.rows, cols = problem.B.cols;
   // A thread alone does least work, but takes n^2 steps where a warp takes n. That shows when there are too
   // few systems to hide it, or when the matrices leave room in shared memory for too few at a time.
-  constexpr int64_t kCrowdedOrder = 31, kOrderPerExtraColumn = 8;
-  const bool crowded = n > kCrowdedOrder + kOrderPerExtraColumn * (cols - 1) &&
-                       !problem.batch.is_shared(problem.A.batch_strides);
+  constexpr int64_t kLowOccupancyOrder = 31, kOrderPerExtraColumn = 8;
+  const bool has_low_occupancy = n > kLowOccupancyOrder + kOrderPerExtraColumn * (cols - 1) &&
+                                 !problem.batch.is_shared(problem.A.batch_strides);
   // One block takes all of an item's columns, so more than this would queue for its warps.
-  return (has_few_columns(problem, device) && cols <= 2 * kWarpsPerBlock) || crowded;
+  return (has_few_columns(problem, device) && cols <= 2 * kWarpsPerBlock) || has_low_occupancy;
 }
 
 inline SolveKernel choose_solve_kernel(const SolveProblem& problem, const DeviceLimits& device) {
@@ -77,7 +77,7 @@ struct StagedSolvePlan {
 struct SolveTask {
   int64_t factoring_threads = 0;  // for each item, if it factors A first
   bool both_sides = false;
-  bool pads_to_quads = false;
+  bool pads_to_vec4 = false;
 };
 
 // Neighbouring threads take neighbouring columns, or in a warp's solve neighbouring rows.
@@ -91,20 +91,20 @@ Padding solution_padding(const Problem& problem, bool by_warps, bool both_sides)
   padding.items = !by_warps && X.cols < kWarpSize / 2;
   // A long column is read so often that its four-way conflicts cost more than copying single elements.
   padding.odd = !by_warps && steps_by_lines && !padding.items && problem.dtype == DType::Float32 &&
-                X.rows > kWarpSize && X.rows % kQuad == 0;
+                X.rows > kWarpSize && X.rows % kVec4 == 0;
   return padding;
 }
 
 template <class Problem>
 StagedSolvePlan plan_staged_solve(const Problem& problem, Triangle part, const DeviceLimits& device,
                                   const SolveTask& task = {}) {
-  const auto [factoring_threads, both_sides, pads_to_quads] = task;
+  const auto [factoring_threads, both_sides, pads_to_vec4] = task;
   const bool factors = factoring_threads > 0;
   const Use a_use = factors ? Use::Overwritten : Use::Read;
   const Batch& batch = problem.batch;
   StagedSolvePlan plan;
   plan.by_warps = !both_sides && solves_by_warps(problem, device);
-  const Padding a_padding{plan.by_warps || factors, !plan.by_warps || factors, pads_to_quads};
+  const Padding a_padding{plan.by_warps || factors, !plan.by_warps || factors, pads_to_vec4};
   plan.A = plan_widened_staging(problem.A, problem.dtype, batch, a_padding, a_use, part);
   // Laid out as the result is, which is by rows unless the solve is from the right.
   const Tile x_tile =
@@ -119,11 +119,11 @@ StagedSolvePlan plan_staged_solve(const Problem& problem, Triangle part, const D
   // Beside a factorisation, one right-hand side is too little work to shape the block for.
   const int64_t solving_threads =
       factors && problem.B.cols == 1 ? 1 : problem.B.cols * (plan.by_warps ? kWarpSize : 1);
-  const auto [items, threads] = shape_busy_block(
+  const auto [items, threads] = shape_compute_bound_block(
       batch.count,
       {item_bytes, std::max(solving_threads, factoring_threads), is_widened(problem.dtype), factors}, device);
   plan.items_per_block = items;
-  for (Staged* operand : {&plan.A, &plan.X}) plan_lookahead(operand->transfer, batch, items, device);
+  for (Staged* operand : {&plan.A, &plan.X}) plan_l2_prefetch(operand->transfer, batch, items, device);
   plan.launch = {ceil_div<int64_t>(batch.count, items), threads,
                  place({&plan.A.tile, &plan.X.tile}, plan.items_per_block)};
   return plan;
@@ -151,7 +151,7 @@ inline StreamedSolvePlan plan_streamed_solve(const SolveProblem& problem, const 
   const int64_t systems = problem.batch.count * problem.B.cols;
   StreamedSolvePlan plan;
   const auto shared_bytes = [&] {
-    return kPackBytes + plan.warps * ((1 + kQuad) * kWarpSize + plan.stages * kStreamedTileElements) * bytes;
+    return kPackBytes + plan.warps * ((1 + kVec4) * kWarpSize + plan.stages * kStreamedTileElements) * bytes;
   };
   plan.warps = static_cast<int>(ceil_div(block_rows, ceil_div<int64_t>(block_rows, kPanelWarps)));
   // With many systems other blocks hide the wait for a tile; with few, only a longer queue can.

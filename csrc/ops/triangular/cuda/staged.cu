@@ -8,7 +8,7 @@ __global__ void __launch_bounds__(kMaxThreads, sizeof(Stored) == 4 ? 4 : 3)
     solve_staged_kernel(const __grid_constant__ Batch batch, const __grid_constant__ StagedSolvePlan plan,
                         const Triangle part) {
   using T = Compute<Stored>;
-  follow_previous_kernel();
+  sync_dependent_launch();
   const ItemRun run = items_of_block(batch.count, plan.items_per_block);
   const SharedItems<T> A = stage_widened<Stored>(plan.A, batch, run);
   const SharedItems<T> X = stage_widened<Stored>(plan.X, batch, run);

@@ -150,12 +150,12 @@ class TileQueue {
 
 template <class T>
 GLASS_DEVICE T row_times(const T* row, const T* vector) {
-  T sums[kQuad] = {};
+  T sums[kVec4] = {};
 #pragma unroll
-  for (int j = 0; j < kWarpSize; j += kQuad) {
-    const auto quad = Pack<T, kQuad>::load(vector + j);
+  for (int j = 0; j < kWarpSize; j += kVec4) {
+    const auto vec4 = Pack<T, kVec4>::load(vector + j);
 #pragma unroll
-    for (int i = 0; i < kQuad; ++i) sums[i] += row[j + i] * quad[i];
+    for (int i = 0; i < kVec4; ++i) sums[i] += row[j + i] * vec4[i];
   }
   return (sums[0] + sums[1]) + (sums[2] + sums[3]);
 }
@@ -166,7 +166,7 @@ GLASS_DEVICE T row_times(const T* row, const T* vector) {
 template <class T>
 class DiagonalRow {
  public:
-  // `corners` has room for a quad for each lane.
+  // `corners` has room for a vec4 for each lane.
   GLASS_DEVICE explicit DiagonalRow(T* corners) : corners_(corners) {}
 
   // Divides the row by its diagonal element.
@@ -179,9 +179,9 @@ class DiagonalRow {
     inverse_ = 1 / (diagonal * scale_);
     const auto entry = [&](int j) { return j < length ? row[j] * scale_ * inverse_ : T(0); };
 #pragma unroll
-    for (int j = 0; j < kWarpSize - kQuad; ++j) entries_[j] = entry(j);
-    const int left = lane & -kQuad;
-    Quad{{entry(left), entry(left + 1), entry(left + 2), T(0)}}.store(corners_ + lane * kQuad);
+    for (int j = 0; j < kWarpSize - kVec4; ++j) entries_[j] = entry(j);
+    const int left = lane & -kVec4;
+    Vec4{{entry(left), entry(left + 1), entry(left + 2), T(0)}}.store(corners_ + lane * kVec4);
   }
 
   // Lane i passes b[i], and the warp writes x. Every lane solves the next four rows for itself, which leaves
@@ -190,17 +190,17 @@ class DiagonalRow {
     value = value * scale_ * inverse_;
     Corner next = corner(0);
 #pragma unroll
-    for (int top = 0; top < kWarpSize; top += kQuad) {
+    for (int top = 0; top < kWarpSize; top += kVec4) {
       const Corner below = next;
-      const bool is_last = top + kQuad == kWarpSize;
-      Quad solved;
+      const bool is_last = top + kVec4 == kWarpSize;
+      Vec4 solved;
 #pragma unroll
-      for (int i = 0; i < kQuad; ++i) solved[i] = __shfl_sync(kAllLanes, value, top + i);
-      if (!is_last) next = corner(top + kQuad);
+      for (int i = 0; i < kVec4; ++i) solved[i] = __shfl_sync(kAllLanes, value, top + i);
+      if (!is_last) next = corner(top + kVec4);
 #pragma unroll
-      for (int j = 0; j < kQuad; ++j) {
+      for (int j = 0; j < kVec4; ++j) {
 #pragma unroll
-        for (int i = j + 1; i < kQuad; ++i) solved[i] -= below.rows[i - 1][j] * solved[j];
+        for (int i = j + 1; i < kVec4; ++i) solved[i] -= below.rows[i - 1][j] * solved[j];
         if (!is_last) value -= entries_[top + j] * solved[j];
       }
       if (threadIdx.x % kWarpSize == 0) solved.store(x + top);
@@ -209,19 +209,19 @@ class DiagonalRow {
   }
 
  private:
-  using Quad = Pack<T, kQuad>;
+  using Vec4 = Pack<T, kVec4>;
 
   // A 4 x 4 block on the diagonal, without its first row.
   struct Corner {
-    Quad rows[kQuad - 1];
+    Vec4 rows[kVec4 - 1];
   };
 
   GLASS_DEVICE Corner corner(int top) const {
-    const T* first = corners_ + (top + 1) * kQuad;
-    return {{Quad::load(first), Quad::load(first + kQuad), Quad::load(first + 2 * kQuad)}};
+    const T* first = corners_ + (top + 1) * kVec4;
+    return {{Vec4::load(first), Vec4::load(first + kVec4), Vec4::load(first + 2 * kVec4)}};
   }
 
-  T entries_[kWarpSize - kQuad];
+  T entries_[kWarpSize - kVec4];
   T scale_, inverse_;
   T* corners_;
 };
@@ -231,7 +231,7 @@ __global__ void __launch_bounds__(kPanelWarps* kWarpSize, sizeof(T) == 8 ? 3 : 5
     solve_streamed_kernel(const __grid_constant__ SolveProblem problem,
                           const __grid_constant__ StreamedSolvePlan plan,
                           const Exchange<Compute<T>> exchange) {
-  follow_previous_kernel();
+  sync_dependent_launch();
   using Value = Compute<T>;
   auto* ticket = reinterpret_cast<uint32_t*>(shared_memory());
   auto* solved = reinterpret_cast<Value*>(shared_memory() + kPackBytes);
@@ -250,11 +250,11 @@ __global__ void __launch_bounds__(kPanelWarps* kWarpSize, sizeof(T) == 8 ? 3 : 5
     return view.item<T>(problem.batch, item) + row * view.row_stride + col * view.col_stride;
   };
   Value* corners = solved + blockDim.x;
-  Value* slots = corners + blockDim.x * kQuad + warp * plan.stages * kStreamedTileElements;
+  Value* slots = corners + blockDim.x * kVec4 + warp * plan.stages * kStreamedTileElements;
   const TileQueue<T> tiles(problem.A, problem.A.item<T>(problem.batch, item), own_tile, rows, slots, plan);
   Value value = row < n ? widen(*element_of(problem.B)) : Value(0);
 
-  DiagonalRow<Value> diagonal(corners + warp * kWarpSize * kQuad);
+  DiagonalRow<Value> diagonal(corners + warp * kWarpSize * kVec4);
   diagonal.load(tiles.front(tiles.kDiagonal), rows, is_strict(problem.part));
   tiles.pop(tiles.kDiagonal);
   int64_t awaited = system * n + lane;

@@ -53,13 +53,13 @@ struct SharedSystem {
 
   // Several rows at a time, so that each solved element is read once for all of them.
   template <Access kAccess, bool kReversed>
-  GLASS_DEVICE void solve_in_quads() const {
+  GLASS_DEVICE void solve_in_vec4() const {
 #pragma unroll 1
-    for (int top = 0; top < n; top += kQuad) {
-      const RowReader<T, kQuad, kAccess, kReversed> rows(L, top, 1, INT32_MAX);
-      T known[kQuad][1] = {}, diagonal[kQuad][kQuad];
+    for (int top = 0; top < n; top += kVec4) {
+      const RowReader<T, kVec4, kAccess, kReversed> rows(L, top, 1, INT32_MAX);
+      T known[kVec4][1] = {}, diagonal[kVec4][kVec4];
       add_product(known, rows, solution(), top);
-      rows.read_quad(top, diagonal);
+      rows.read_vec4(top, diagonal);
       solve_rows(
           top, [&](int i, int j) { return diagonal[i][j]; }, known);
     }
@@ -115,9 +115,9 @@ GLASS_DEVICE void solve_staged(const SharedItems<T>& A, Access access, Triangle 
         if constexpr (tag.value == Access::Elements) {
           system.solve_in_elements();
         } else if (is_upper(part)) {
-          system.template solve_in_quads<tag.value, true>();
+          system.template solve_in_vec4<tag.value, true>();
         } else {
-          system.template solve_in_quads<tag.value, false>();
+          system.template solve_in_vec4<tag.value, false>();
         }
       });
     }
