@@ -37,8 +37,9 @@ class _Backend:
         inductor = torch._TorchCompileInductorWrapper(mode, options, dynamic=None)
         rewrite_graph(module)
         compiled = inductor(module, inputs)
-        # aot_compile sets this, and wraps the result itself only for PyTorch's own backends.
-        if torch._functorch.config.force_autograd_cache:
+        # aot_compile sets both, and wraps the result itself only for PyTorch's own backends.
+        settings = torch._functorch.config
+        if settings.bundled_autograd_cache and settings.force_non_lazy_backward_lowering:
             return BundledAOTAutogradSerializableCallable(compiled)
         return compiled
 
