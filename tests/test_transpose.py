@@ -1,7 +1,9 @@
 """transpose moves bits, of every type that PyTorch can copy."""
 
+import itertools
 import math
 
+import pytest
 import torch
 from optable.bounds import assert_same_bits
 from optable.harness import for_each, over
@@ -77,3 +79,13 @@ def test_a_conjugate_view_gives_conjugate_values(device):
 def test_complex_derivatives(device):
     matrix = torch.randn(2, 3, dtype=torch.complex128, device=device, requires_grad=True)
     assert torch.autograd.gradcheck(glass_torch.transpose, matrix, check_forward_ad=True)
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int16])
+def test_narrow_types_with_few_rows_or_columns(dtype, device):
+    """Images between interleaved and planar channels, at every alignment of their lines."""
+    sizes = itertools.product([129, 1024, 4097, 20_000, 50_625], [2, 3, 4, 7, 32, 47], [0, 1, 6])
+    for long, short, offset in sizes:
+        flat = torch.randint(128, (offset + 3 * (long + 1) * short,), dtype=dtype, device=device)[offset:]
+        for A in flat.view(3, -1, short)[:, :long], flat.view(3, short, -1)[..., :long]:
+            assert torch.equal(torch.ops.glass.transpose(A), A.mT), (A.shape, offset)

@@ -45,16 +45,44 @@ struct StagedTransposePlan {
   int items_per_block = 0;
   Staged in;
   Transfer out;
+  // Both are for elements under 4 bytes. On an H100, writing words is 85% faster for bytes in 3 columns.
+  bool writes_words = false;  // the result has a few long rows
+  bool reads_packs = false;   // the operand's long lines are not aligned, and a block takes one item
+  Divisor result_rows, block_rows, packs_per_line;
 };
+
+// Gives each line of the tile the alignment that it has in global memory, once the first line has.
+inline void mirror_line_alignment(Staged& in) {
+  Tile& tile = in.tile;
+  const int pack = kPackBytes / tile.element_bytes, length = in.transfer.item_elements / in.transfer.lines;
+  if (in.transfer.lines > 1) {
+    in.transfer.line_pitch = round_up(length, pack) + static_cast<int>(in.transfer.line_stride % pack);
+    (tile.col_pitch == 1 ? tile.row_pitch : tile.col_pitch) = in.transfer.line_pitch;
+    tile.matrix_bytes = in.transfer.lines * in.transfer.line_pitch * tile.element_bytes;
+  }
+  tile.alignment = tile.element_bytes;
+}
 
 inline StagedTransposePlan plan_staged_transpose(const TransposeProblem& problem,
                                                  const DeviceLimits& device) {
   const int bytes = problem.element_bytes;
+  const View& out = problem.out;
   StagedTransposePlan plan;
   plan.in = plan_staging(problem.in, bytes, problem.batch, {/*lines=*/true}, Use::Overwritten);
-  plan.out = plan_transfer(problem.out, problem.batch, plan.in.tile);
   plan.items_per_block =
       items_per_block(problem.batch.count, plan.in.tile.matrix_bytes, device, kStagedTransposeBytes);
+  if (bytes < 4) {
+    const Transfer& in = plan.in.transfer;
+    const int line_bytes = in.item_elements / in.lines * bytes;
+    plan.reads_packs = plan.items_per_block == 1 && !in.flat && in.element_stride == 1 &&
+                       in.chunk * bytes < kPackBytes && line_bytes >= kCacheLineBytes;
+    if (plan.reads_packs) mirror_line_alignment(plan.in);
+    plan.packs_per_line = Divisor(line_bytes / kPackBytes + 2);
+    plan.writes_words = out.cols >= std::max<int64_t>(kCacheLineBytes, 4 * out.rows);
+    plan.result_rows = Divisor(out.rows);
+    plan.block_rows = Divisor(plan.items_per_block * out.rows);
+  }
+  plan.out = plan_transfer(out, problem.batch, plan.in.tile);
   plan.launch = {ceil_div<int64_t>(problem.batch.count, plan.items_per_block), kMaxThreads,
                  place({&plan.in.tile}, plan.items_per_block)};
   return plan;

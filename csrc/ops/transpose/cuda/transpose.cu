@@ -4,15 +4,83 @@
 namespace glass::gpu {
 namespace {
 
+// Starts copying one item whose tile was laid out by mirror_line_alignment.
+template <class T>
+GLASS_DEVICE SharedItems<T> stage_in_packs(const TransposeProblem& problem, const StagedTransposePlan& plan,
+                                           uint32_t item) {
+  const Transfer& transfer = plan.in.transfer;
+  const T* const source = problem.in.item<T>(problem.batch, item);
+  const SharedItems<T> tile = items_at<T>(plan.in.tile, misalignment(source));
+  const int length = transfer.item_elements / transfer.lines;
+  for (uint32_t task = threadIdx.x; task < transfer.lines * plan.packs_per_line.value();
+       task += kMaxThreads) {
+    const auto [line, pack] = plan.packs_per_line.divide(task);
+    const T* const global = source + line * transfer.line_stride;
+    T* const shared = tile.first.data + line * transfer.line_pitch;
+    const int first =
+        static_cast<int>(pack) * kPackSize<T> - static_cast<int>(misalignment(global) / sizeof(T));
+    if (first >= 0 && first + kPackSize<T> <= length) {
+      copy_async<kPackBytes>(shared + first, global + first);
+      continue;
+    }
+    // Every load is issued before the first store waits for one.
+    T loose[kPackSize<T>];
+    const auto is_inside = [&](int i) { return first + i >= 0 && first + i < length; };
+#pragma unroll
+    for (int i = 0; i < kPackSize<T>; ++i) loose[i] = is_inside(i) ? global[first + i] : T{};
+#pragma unroll
+    for (int i = 0; i < kPackSize<T>; ++i) {
+      if (is_inside(i)) shared[first + i] = loose[i];
+    }
+  }
+  return tile;
+}
+
+// Writes narrow elements 4 bytes at a time. A team of eight threads writes one sector, and neighbouring teams
+// take different rows, whose elements share words of shared memory.
+template <class T>
+GLASS_DEVICE void unstage_in_words(const SharedItems<T>& items, const TransposeProblem& problem,
+                                   const StagedTransposePlan& plan, ItemRun run) {
+  constexpr int kWord = 4 / sizeof(T), kSector = kSectorBytes / sizeof(T), kTeam = kSector / kWord;
+  constexpr int kTeams = kMaxThreads / kTeam;
+  const auto cols = static_cast<int>(problem.out.cols);
+  const int teams_per_row = max(plan.block_rows.divide(kTeams).quotient, 1u);
+  for (uint32_t team = threadIdx.x / kTeam; team < teams_per_row * plan.block_rows.value(); team += kTeams) {
+    const auto [turn, block_row] = plan.block_rows.divide(team);
+    const auto [item, row] = plan.result_rows.divide(block_row);
+    if (static_cast<int>(item) >= run.count) continue;
+    const SharedMatrix<T> matrix = items[item];
+    T* const out = problem.out.item<T>(problem.batch, run.first + item) + row * problem.out.row_stride;
+    const int indent = reinterpret_cast<uintptr_t>(out) % kSectorBytes / sizeof(T);
+#pragma unroll 2
+    for (int first = turn * kSector + threadIdx.x % kTeam * kWord - indent; first < cols;
+         first += teams_per_row * kSector) {
+      if (first < 0 || first + kWord > cols) {
+        for (int col = max(first, 0); col < min(first + kWord, cols); ++col) out[col] = matrix(row, col);
+        continue;
+      }
+      Pack<T, kWord> word;
+#pragma unroll
+      for (int i = 0; i < kWord; ++i) word[i] = matrix(row, first + i);
+      word.store(out + first);
+    }
+  }
+}
+
 template <class T>
 __global__ void __launch_bounds__(kMaxThreads)
-    transpose_staged_kernel(const __grid_constant__ Batch batch,
+    transpose_staged_kernel(const __grid_constant__ TransposeProblem problem,
                             const __grid_constant__ StagedTransposePlan plan) {
   sync_dependent_launch();
-  const ItemRun run = items_of_block(batch.count, plan.items_per_block);
-  const SharedItems<T> items = stage<T>(plan.in, batch, run);
+  constexpr bool kIsNarrow = sizeof(T) < 4;
+  const ItemRun run = items_of_block(problem.batch.count, plan.items_per_block);
+  const SharedItems<T> items = kIsNarrow && plan.reads_packs ? stage_in_packs<T>(problem, plan, run.first)
+                                                             : stage<T>(plan.in, problem.batch, run);
   finish_staging();
-  unstage(items, plan.out, batch, run);
+  if constexpr (kIsNarrow) {
+    if (plan.writes_words) return unstage_in_words(items, problem, plan, run);
+  }
+  unstage(items, plan.out, problem.batch, run);
 }
 
 // The part of a tile that lies inside the matrix. Lines of the operand become columns of the result.
@@ -198,7 +266,7 @@ __global__ void __launch_bounds__(kMaxThreads)
 template <class T>
 void launch_staged(const TransposeProblem& problem, CudaContext& context) {
   const StagedTransposePlan plan = plan_staged_transpose(problem, context.device);
-  launch(transpose_staged_kernel<T>, plan.launch, context, problem.batch, plan);
+  launch(transpose_staged_kernel<T>, plan.launch, context, problem, plan);
 }
 
 template <class T>
