@@ -52,7 +52,7 @@ demo: build ## run a small graph forward and backward, checked and timed beside 
 	$(PYTHON) -m glass_torch
 
 test: build ## run the tests, on CUDA too if there is a GPU
-	$(call require,expecttest hypothesis numpy pytest tqdm)
+	$(call require,hypothesis numpy pytest tqdm)
 	$(PYTEST) $(ARGS)
 
 search: THREADS = 1

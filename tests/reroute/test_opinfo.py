@@ -63,6 +63,7 @@ REPETITIONS = {
 
 @functools.cache
 def op_infos():
+    pytest.importorskip("expecttest", reason="PyTorch's samples import it; it is in the test extra")
     # Importing PyTorch's tests would otherwise freeze its flags for all of ours.
     with mock.patch("torch.backends.disable_global_flags"):
         from torch.testing._internal.common_methods_invocations import op_db
