@@ -40,15 +40,8 @@ inline BlockShape shape_compute_bound_block(int64_t count, const ItemWork& work,
   if (count <= int64_t{fitting} * 3 * device.multiprocessors)
     return {fitting, staged_threads(fitting * work.tasks)};
 
-  // Four warps load the four schedulers evenly, so three must be clearly fuller to win.
-  const auto fullness = [&](const BlockShape& shape) {
-    const int64_t tasks = shape.items * work.tasks;
-    return static_cast<double>(tasks) / static_cast<double>(round_up<int64_t>(tasks, shape.threads));
-  };
-  constexpr double kMargin = 0.06;
-  const BlockShape four = fill_threads(work, 4 * kWarpSize, fitting);
-  const BlockShape three = fill_threads(work, 3 * kWarpSize, fitting);
-  const BlockShape shape = fullness(three) > fullness(four) + kMargin ? three : four;
+  // Four warps load the four schedulers evenly.
+  const BlockShape shape = fill_threads(work, 4 * kWarpSize, fitting);
 
   // With less than a warp's work a block mostly copies, and copies that widen hold a thread each.
   const bool mostly_copies = work.widens || shape.items * work.tasks < kWarpSize;
