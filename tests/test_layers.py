@@ -3,8 +3,9 @@
 import re
 from pathlib import Path
 
-ROOT = Path(__file__).parents[1]
-SOURCES = ROOT / "csrc"
+import glass_torch
+
+SOURCES = Path(__file__).parents[1] / "csrc"
 
 # Each part may include itself, the device library and the parts before it.
 ORDER = [
@@ -53,7 +54,7 @@ def test_the_core_and_the_backends_include_neither_pytorch_nor_the_binding():
 
 
 def test_the_device_library_includes_nothing_private():
-    headers = list((ROOT / "glass_torch" / "include").rglob("*.cuh"))
+    headers = list(Path(glass_torch.get_include()).rglob("*.cuh"))
     private = sources()
     assert headers
     assert [name for path in headers for name in includes(path) if name in private] == []
