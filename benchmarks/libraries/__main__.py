@@ -4,10 +4,7 @@ The libraries are an optional extra: pip install --no-build-isolation ".[librari
 """
 
 import argparse
-import json
-import shlex
 import sys
-from dataclasses import asdict
 from importlib import metadata
 from pathlib import Path
 
@@ -16,7 +13,7 @@ import torch
 from benchmarks.libraries.measure import measure, profile
 from benchmarks.libraries.report import SIZES, render
 from benchmarks.libraries.workloads import WORKLOADS, Step
-from benchmarks.measure import describe_environment
+from benchmarks.runs import record_run
 
 
 def main(argv: list[str]) -> None:
@@ -47,13 +44,7 @@ def main(argv: list[str]) -> None:
             for size in SIZES
         }
         results.append({"workload": name, "library": f"{workload.package} {version}", **times})
-    run = {
-        "command": shlex.join(["python", "-m", "benchmarks.libraries", *argv]),
-        "environment": asdict(describe_environment(device)),
-        "results": results,
-    }
-    if arguments.json:
-        arguments.json.write_text(json.dumps(run, indent=1) + "\n")
+    run = record_run("benchmarks.libraries", argv, device, results, arguments.json)
     print(render(run), flush=True)
 
     # Last, because a process launches kernels more slowly once the profiler has run in it.

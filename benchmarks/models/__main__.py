@@ -1,20 +1,17 @@
 """Times the examples beside their plain-PyTorch twins, eager and compiled, checking each result first."""
 
 import argparse
-import json
 import os
-import shlex
 import sys
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from benchmarks.measure import describe_environment
 from benchmarks.models.jobs import EXAMPLES, VARIANTS, Job, measure, profile
 from benchmarks.models.pool import prepared
 from benchmarks.models.report import render
+from benchmarks.runs import record_run
 from benchmarks.worker import Worker, WorkerError
 
 _CPU_SCALE = 64
@@ -38,13 +35,7 @@ def main(argv: list[str]) -> int:
 
     with prepared(jobs, min(len(jobs), _most_processes(device)), _TIMEOUT_S) as holders:
         results = [_measure_group(size, group, holders) for (_, size), group in groups.items()]
-        run = {
-            "command": shlex.join(["python", "-m", "benchmarks.models", *argv]),
-            "environment": asdict(describe_environment(device)),
-            "results": results,
-        }
-        if arguments.json:
-            arguments.json.write_text(json.dumps(run, indent=1) + "\n")
+        run = record_run("benchmarks.models", argv, device, results, arguments.json)
         print(render(run), flush=True)
 
         # Last, because a process launches kernels more slowly once the profiler has run in it.
