@@ -37,7 +37,8 @@ HOST_SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
 # An impossible allocation must fail as it does without ASan, because the tests expect PyTorch's error.
 ASAN_ENV = LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
            ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 GLASS_TEST_MARGIN=0 CUDA_VISIBLE_DEVICES=
-ASAN_TESTS := $(patsubst %,tests/test_%.py,cpu_backend errors generated gradient_values in_place limits transpose)
+ASAN_TESTS := $(patsubst %,tests/ops/test_%.py,cpu_backend errors generated in_place limits transpose) \
+              tests/autograd/test_gradient_values.py
 
 .PHONY: help build demo test search sanitize asan bench lint tidy format clean
 
@@ -58,11 +59,11 @@ test: build ## run the tests, on CUDA too if there is a GPU
 search: THREADS = 1
 search: build ## check CASES generated cases from a new seed, on the GPU if there is one
 	$(call require,hypothesis pytest)
-	GLASS_TEST_CASES=$(CASES) $(PYTEST) tests/test_generated.py $(ARGS)
+	GLASS_TEST_CASES=$(CASES) $(PYTEST) tests/ops/test_generated.py $(ARGS)
 
 sanitize: build ## run every CUDA kernel under compute-sanitizer's four tools
 	$(call require,pytest)
-	PYTHONPATH=tests $(PYTHON) -m sanitize $(ARGS)
+	$(PYTHON) -m tests.sanitize $(ARGS)
 
 asan: $(ENVIRONMENT) ## test the CPU backend under AddressSanitizer and UBSan
 	$(call require,setuptools hypothesis pytest)

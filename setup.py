@@ -136,7 +136,7 @@ CUDA_VERSION, CPU_ONLY_REASON = find_cuda()
 TORCH_MINOR_VERSION = ".".join(torch.__version__.split(".")[:2])
 
 setup(
-    packages=["glass_torch"],
+    packages=["glass_torch", "glass_torch._compile", "glass_torch._ops"],
     package_data={"glass_torch": ["py.typed", "include/**/*"]},
     include_package_data=False,
     # The binding uses internal interfaces of PyTorch, which change between minor versions.

@@ -1,61 +1,24 @@
 """Small-matrix linear algebra for PyTorch. Importing this package registers ``torch.ops.glass.*``."""
 
+import typing as _typing
 from importlib import import_module as _import_module
 
-from glass_torch import _compiler, _import_hooks
-from glass_torch._accelerate import accelerate, disable, enable
-from glass_torch._library import BuildInfo, build_info, get_include
-from glass_torch._ops import (
-    cholesky,
-    cholesky_ex,
-    cholesky_solve,
-    gemv,
-    gemv_,
-    gemv_indexed,
-    gemv_segmented,
-    gemv_segmented_,
-    ger,
-    ger_,
-    matmul,
-    solve_spd,
-    transpose,
-    trmv,
-    trmv_,
-    trsm,
-    trsv,
-    trsv_,
-)
-from glass_torch._segments import check_segments
+from glass_torch import _import_hooks
+from glass_torch._accelerate import accelerate as accelerate
+from glass_torch._accelerate import disable as disable
+from glass_torch._accelerate import enable as enable
+from glass_torch._compile import patches as _patches
+from glass_torch._library import BuildInfo as BuildInfo
+from glass_torch._library import build_info as build_info
+from glass_torch._library import get_include as get_include
+from glass_torch._ops import *
+from glass_torch._segments import check_segments as check_segments
 
-_compiler.register_when_imported()
-_import_hooks.after_import("torch.distributed.tensor", lambda: _import_module("glass_torch._sharding"))
+_patches.register_when_imported()
+_import_hooks.after_import("torch.distributed.tensor", lambda: _import_module("glass_torch._ops._sharding"))
 
 __version__ = build_info().version
 
-__all__ = [
-    "BuildInfo",
-    "accelerate",
-    "build_info",
-    "check_segments",
-    "cholesky",
-    "cholesky_ex",
-    "cholesky_solve",
-    "disable",
-    "enable",
-    "gemv",
-    "gemv_",
-    "gemv_indexed",
-    "gemv_segmented",
-    "gemv_segmented_",
-    "ger",
-    "ger_",
-    "get_include",
-    "matmul",
-    "solve_spd",
-    "transpose",
-    "trmv",
-    "trmv_",
-    "trsm",
-    "trsv",
-    "trsv_",
-]
+# Type checkers follow the imports above, but cannot evaluate this list.
+if not _typing.TYPE_CHECKING:
+    __all__ = sorted(name for name in globals() if not name.startswith("_"))

@@ -10,7 +10,7 @@ os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
 # Inductor's own checks and optimisations of host code would take longer than the tests that use it.
 os.environ.setdefault("TORCHINDUCTOR_VEC_ISA_OK", "1")
 os.environ.setdefault("AOT_INDUCTOR_COMPILE_WRAPPER_OPT_LEVEL", "O0")
-pytest.register_assert_rewrite("optable.case")
+pytest.register_assert_rewrite("tests.support.optable.case")
 
 
 def _can_use_cuda():
@@ -53,7 +53,7 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture
 def fresh_compiler():
-    import quick_inductor  # noqa: F401
+    from tests.support import quick_inductor  # noqa: F401
 
     torch.compiler.reset()
     # A test that patches the package must not get a graph that another one compiled.

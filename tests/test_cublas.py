@@ -4,9 +4,9 @@ import itertools
 
 import pytest
 import torch
-from optable.harness import for_each, matmul_precision, over, temporarily
 
 import glass_torch as glass
+from tests.support.optable.harness import for_each, matmul_precision, over, temporarily
 
 pytestmark = pytest.mark.cuda
 

@@ -214,7 +214,7 @@ def _lowering(variant: str) -> AbstractContextManager[Any]:
     if variant not in ("opaque", "lowered"):
         return nullcontext()
     decision = mock.Mock(return_value=variant == "lowered")
-    return mock.patch.multiple("glass_torch._fusion", fuses=decision, fuses_copy=decision)
+    return mock.patch.multiple("glass_torch._compile.decompositions", fuses=decision, fuses_copy=decision)
 
 
 def _make_operands(case: Case, device: torch.device) -> list[Tensor]:

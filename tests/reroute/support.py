@@ -15,7 +15,7 @@ def eager(function):
 
 def rewritten_graph(function, **options):
     """The backend's rewrite, without the time that Inductor takes."""
-    from glass_torch._backend import rewrite_graph
+    from glass_torch._compile.backend import rewrite_graph
 
     def backend(module, inputs):
         rewrite_graph(module)

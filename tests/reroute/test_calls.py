@@ -6,13 +6,12 @@ from functools import partial
 
 import pytest
 import torch
-from optable.harness import for_each, over
 from torch import linalg
 from torch.distributions import MultivariateNormal
 from torch.testing import assert_close
 
 from glass_torch import accelerate
-from reroute.support import (
+from tests.reroute.support import (
     LARGE,
     assert_same_call,
     draw,
@@ -23,6 +22,7 @@ from reroute.support import (
     rewritten_graph,
     solve,
 )
+from tests.support.optable.harness import for_each, over
 
 both_ways = pytest.mark.parametrize("way", [eager, rewritten_graph])
 

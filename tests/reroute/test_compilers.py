@@ -4,7 +4,6 @@ from functools import partial
 
 import pytest
 import torch
-from optable.harness import over
 from torch import linalg
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
@@ -12,7 +11,8 @@ from torch.utils.checkpoint import checkpoint
 from torch.utils.flop_counter import FlopCounterMode
 
 from glass_torch import accelerate
-from reroute.support import LARGE, assert_same_call, draw, eager, rewritten_graph, solve
+from tests.reroute.support import LARGE, assert_same_call, draw, eager, rewritten_graph, solve
+from tests.support.optable.harness import over
 
 pytestmark = pytest.mark.usefixtures("fresh_compiler")
 

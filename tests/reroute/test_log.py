@@ -7,9 +7,9 @@ from unittest import mock
 
 import pytest
 import torch
-from optable.harness import over
 
-from reroute.support import LARGE, draw, eager
+from tests.reroute.support import LARGE, draw, eager
+from tests.support.optable.harness import over
 
 DECLINED = {
     "no kernels for this dtype": lambda A: A.cfloat() @ A.cfloat(),

@@ -6,12 +6,12 @@ from unittest import mock
 
 import pytest
 import torch
-from optable.harness import for_each, over
 from torch.testing import assert_close
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from glass_torch import _reroute
-from reroute.support import eager, error_of, significant_strides
+from tests.reroute.support import eager, error_of, significant_strides
+from tests.support.optable.harness import for_each, over
 
 COPIES = 1031
 

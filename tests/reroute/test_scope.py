@@ -8,13 +8,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from optable.harness import over
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
 import glass_torch
 from glass_torch import accelerate
-from reroute.support import draw, eager
+from tests.reroute.support import draw, eager
+from tests.support.optable.harness import over
 
 pytestmark = pytest.mark.usefixtures("every_shape")
 

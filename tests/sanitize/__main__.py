@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 import torch
-from headers.toolchain import ROOT, build, cuda_compiler, find_cuda_tool, run
-from optable.kernels import never_launched
 
-from sanitize.selection import UNTRACEABLE, select
-from sanitize.worker import FINISHED
+from tests.headers.toolchain import ROOT, build, cuda_compiler, find_cuda_tool, run
+from tests.sanitize.selection import UNTRACEABLE, select
+from tests.sanitize.worker import FINISHED
+from tests.support.optable.kernels import never_launched
 
 LOGS = ROOT / "build" / "sanitize"
 OURS_ONLY = ["--kernel-name", "kns=glass"]
@@ -70,7 +70,7 @@ def first_reports(output):
 def is_clean_under(tool, shard, picks):
     log, start = LOGS / f"{tool}-{shard}.log", time.monotonic()
     with log.open("w") as file:
-        command = under(tool, sys.executable, "-m", "sanitize.worker", json.dumps(picks))
+        command = under(tool, sys.executable, "-m", "tests.sanitize.worker", json.dumps(picks))
         status = subprocess.call(command, stdout=file, stderr=file, env=os.environ | EXACT_ALLOCATIONS)
     output = log.read_text()
     is_clean = status == 0 and FINISHED in output and CLEAN.search(output) is not None

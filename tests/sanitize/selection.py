@@ -9,10 +9,11 @@ from concurrent.futures import ProcessPoolExecutor
 from typing import NamedTuple
 
 import torch
-from optable import OPERATORS
-from optable.case import Case
-from optable.kernels import KERNEL_DTYPES, kernels_launched_by
-from optable.repeats import large_batches
+
+from tests.support.optable import OPERATORS
+from tests.support.optable.case import Case
+from tests.support.optable.kernels import KERNEL_DTYPES, kernels_launched_by
+from tests.support.optable.repeats import large_batches
 
 # One short of and one past a whole warp or wide load. They are run whatever they reach.
 EDGE_ORDERS = (1, 3, 31, 33)

@@ -4,9 +4,9 @@ import json
 import sys
 
 import torch
-from optable.kernels import launch
 
-from sanitize.selection import Pick, make_case
+from tests.sanitize.selection import Pick, make_case
+from tests.support.optable.kernels import launch
 
 FINISHED = "ran every case"
 

@@ -1,0 +1,1 @@
+"""What ``torch.compile`` needs. Only ``patches`` is imported before Dynamo or Inductor is."""

@@ -1,0 +1,1 @@
+"""A package, so that tests/packaging does not hide PyPI's `packaging`."""

@@ -1,0 +1,1 @@
+"""Derivatives, and the transforms of torch.func."""

@@ -1,0 +1,211 @@
+"""The transforms of torch.func, nested, with vmap's slow fallback disabled."""
+
+import itertools
+
+import pytest
+import torch
+from torch import func
+
+import glass_torch
+from tests.support.optable import OPERATORS, WITH_IN_PLACE
+from tests.support.optable.case import Case, expanding
+from tests.support.optable.harness import cases, for_each, over, temporarily
+
+
+@pytest.fixture(autouse=True)
+def no_vmap_fallback():
+    functorch = torch._C._functorch
+    with temporarily(functorch._is_vmap_fallback_enabled, functorch._set_vmap_fallback_enabled, False):
+        yield
+
+
+def assert_close(actual, expected):
+    torch.testing.assert_close(actual, expected, rtol=1e-11, atol=1e-12, check_device=False)
+
+
+def ours_and_reference(case, function=None):
+    ours = case.as_function(function or case.op, case.arguments(poison=False))
+    return ours, case.as_function(case.op.reference, case.reference_arguments())
+
+
+def in_dims_of(case, rank=1):
+    return tuple(0 if len(operand.batch) >= rank else None for operand in case.sample.operands.values())
+
+
+@over("op", OPERATORS)
+def test_vmap_over_any_operands(op, device):
+    def check(case):
+        function, inputs = case.as_function(op, case.arguments(poison=False))
+        case.bounds.check(func.vmap(function, in_dims_of(case))(*inputs), "result")
+
+    samples = [sample.batched(4) for sample in op.tiny]
+    samples += [sample.batched(**{name: (4,)}) for sample in op.tiny for name in sample.operands]
+    samples += [op.tiny[0].batched(4, **{name: ()}) for name in list(op.tiny[0].operands)[1:]]
+    for_each(cases(op, samples, torch.float64, device), check)
+
+
+@over("op", OPERATORS)
+def test_vmap_over_the_last_dimension(op, device):
+    case = Case(op, op.tiny[0].batched(5, 2), torch.float64, device)
+    function, inputs = case.as_function(op, case.arguments(poison=False))
+    moved = [tensor.movedim(0, -1).contiguous() for tensor in inputs]
+    case.bounds.check(func.vmap(function, in_dims=-1, out_dims=1)(*moved).movedim(1, 0), "result")
+
+
+@over("op", OPERATORS)
+def test_vmap_lines_up_batches_of_different_rank(op, device):
+    """One operand is mapped over and has no batch of its own; the others have a batch of the same size."""
+
+    def check(name):
+        case = Case(op, op.tiny[0].batched(2, **{name: (2, 1)}), torch.float64, device)
+        function, inputs = case.as_function(op, case.arguments(poison=False))
+        inputs = [
+            tensor.squeeze(1) if key == name else tensor
+            for key, tensor in zip(case.names, inputs, strict=True)
+        ]
+        result = func.vmap(function, in_dims_of(case, rank=2))(*inputs)
+        case.bounds.check(result if len(inputs) > 1 else result.unsqueeze(1), "result")
+
+    for_each(op.tiny[0].operands, check)
+
+
+@over("op", OPERATORS)
+def test_nested_vmap(op, device):
+    def check(name):
+        case = Case(op, op.tiny[0].batched(5, **{name: (2, 5)}), torch.float64, device)
+        function, inputs = case.as_function(op, case.arguments(poison=False))
+        case.bounds.check(func.vmap(func.vmap(function), in_dims_of(case, rank=2))(*inputs), "result")
+
+    for_each(op.tiny[0].operands, check)
+
+
+@over("op", OPERATORS)
+def test_vmap_does_not_lend_its_dimension_to_an_operand(op, device):
+    case = Case(op, op.tiny[0], torch.float64, device)
+
+    def check(name):
+        arguments = case.arguments(poison=False)
+        with pytest.raises((RuntimeError, ValueError), match=rf"(?s){op.name}.*\b{name}\b"):
+            func.vmap(lambda too_few_dims: op(**arguments | {name: too_few_dims}))(arguments[name])
+
+    for_each(case.names, check)
+
+
+@over("op", [op for op in OPERATORS if op.tiny[0].indices])
+def test_vmap_over_indices(op, device):
+    case = Case(op, op.tiny[0].batched(2), torch.float64, device)
+
+    def check(name):
+        arguments, index = case.arguments(poison=False), case.sample.indices[name]
+        lists = torch.stack([index, index.flip(0), index.roll(1)])
+        expected = [op.reference(**case.reference_arguments() | {name: row}) for row in lists]
+        actual = func.vmap(lambda row: op(**arguments | {name: row}))(lists.to(device))
+        assert_close(actual, torch.stack(expected))
+
+    for_each(case.sample.indices, check)
+
+
+@over("op", OPERATORS)
+def test_jacobians(op, device):
+    def check(case):
+        (ours, inputs), (reference, reference_inputs) = ours_and_reference(case)
+        expected = torch.autograd.functional.jacobian(reference, reference_inputs)
+        for jacobian in (func.jacrev, func.jacfwd):
+            assert_close(jacobian(ours, tuple(range(len(inputs))))(*inputs), expected)
+
+    for_each(cases(op, op.tiny, torch.float64, device), check)
+
+
+@over("op", OPERATORS)
+def test_tangent_of_one_operand_has_the_results_shape(op, device):
+    def check(name):
+        case = Case(op, op.tiny[0].batched(2, **{name: ()}), torch.float64, device)
+        index, tangent = case.names.index(name), case.draw_like(case.inputs[name].shape)
+
+        def along(function, inputs):
+            return lambda tensor: function(*inputs[:index], tensor, *inputs[index + 1 :])
+
+        (ours, inputs), (reference, reference_inputs) = ours_and_reference(case)
+        expected = torch.autograd.functional.jvp(
+            along(reference, reference_inputs), reference_inputs[index], tangent
+        )
+        assert_close(func.jvp(along(ours, inputs), (inputs[index],), (tangent.to(device),)), expected)
+
+    for_each(op.tiny[0].operands, check)
+
+
+@over("op", OPERATORS)
+def test_per_sample_gradients_of_a_shared_operand(op, device):
+    def check(name):
+        case = Case(op, op.tiny[0].batched(4), torch.float64, device, expanding(name, 0))
+        function, inputs = case.as_function(op, case.arguments(poison=False))
+        index = case.names.index(name)
+        inputs = [*inputs[:index], inputs[index][0], *inputs[index + 1 :], case.cotangent()]
+        gradient = func.grad(lambda *tensors: (function(*tensors[:-1]) * tensors[-1]).sum(), index)
+        actual = func.vmap(gradient, tuple(None if i == index else 0 for i in range(len(inputs))))(*inputs)
+
+        reference, reference_inputs = case.as_function(op.reference, case.reference_arguments())
+        _, expected = torch.autograd.functional.vjp(reference, reference_inputs, case.cotangent().cpu())
+        assert_close(actual, expected[index])
+
+    for_each(op.tiny[0].operands, check)
+
+
+def along_a_line(function, inputs, directions):
+    """A scalar function of a scalar, none of whose derivatives vanishes."""
+
+    def of_step(step):
+        moved = (x + step * direction.to(x.device) for x, direction in zip(inputs, directions, strict=True))
+        return function(*moved).sin().sum()
+
+    return of_step
+
+
+def check_third_derivatives(case, function):
+    ours, reference = ours_and_reference(case, function)
+    directions = [case.draw_like(tensor.shape) / 4 for tensor in case.inputs.values()]
+    step = torch.zeros((), dtype=torch.float64, requires_grad=True)
+    expected = along_a_line(*reference, directions)(step)
+    for _ in range(3):
+        (expected,) = torch.autograd.grad(expected, step, create_graph=True)
+
+    def check(modes):
+        derivative = along_a_line(*ours, directions)
+        for mode in modes:
+            derivative = getattr(func, mode)(derivative)
+        assert_close(derivative(step.detach().to(case.device)), expected)
+
+    for_each(itertools.product(("jacrev", "jacfwd"), repeat=3), check)
+
+
+@over("op", OPERATORS)
+def test_third_derivatives_in_every_mix_of_modes(op, device):
+    first = next(iter(op.tiny[0].operands))
+    check_third_derivatives(Case(op, op.tiny[0].batched(2, **{first: ()}), torch.float64, device), op)
+
+
+@over("op", WITH_IN_PLACE)
+def test_third_derivatives_of_the_variant(op, device):
+    check_third_derivatives(Case(op, op.tiny[0], torch.float64, device), op.in_place_on_a_copy)
+
+
+@over("op", WITH_IN_PLACE)
+def test_variant_overwrites_its_target_under_a_transform(op, device):
+    def check(name):
+        case = Case(op, op.tiny[0].batched(**{op.target: (4,)}), torch.float64, device)
+        function, inputs = case.as_function(op.in_place, case.arguments(poison=False))
+        transformed = (
+            func.vmap(function, in_dims_of(case)) if name == "vmap" else func.functionalize(function)
+        )
+        case.bounds.check(transformed(*inputs), "result")
+        case.bounds.check(inputs[case.names.index(op.target)], "target")
+
+    for_each(("vmap", "functionalize"), check)
+
+
+def test_a_backward_pass_on_plain_tensors_inside_a_transform(device):
+    x, y = (torch.randn(n, dtype=torch.float64, device=device, requires_grad=True) for n in (16, 32))
+    outer = glass_torch.ger(None, x, y)
+    cotangent = torch.randn_like(outer)
+    gradient = func.grad(lambda w: torch.autograd.grad(outer, (x, y), cotangent)[0] @ w)(x.detach())
+    assert_close(gradient, cotangent @ y)

@@ -1,0 +1,1 @@
+"""Values, layouts, errors and limits of the operators."""

@@ -1,0 +1,1 @@
+"""The build, the public names, the source layout and the docs."""

@@ -1,0 +1,160 @@
+"""A row of the operator table, and the samples that every operator gets."""
+
+import functools
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import glass_torch
+from tests.support.optable.bounds import Accuracy
+
+# Around every power of two at which a kernel changes its tiling, and primes between them.
+SMALL_ORDERS = (1, 2, 3, 4, 6, 7, 8, 12)
+MEDIUM_ORDERS = (16, 19, 24, 31, 32, 33, 48, 63, 64)
+LARGE_ORDERS = (65, 100, 128, 130, 257)
+ORDERS = SMALL_ORDERS + MEDIUM_ORDERS + LARGE_ORDERS
+
+# Elements in all operands of a sample whose batch is sized to fit.
+ELEMENT_BUDGET = 250_000
+
+
+def flag_combinations(*names):
+    choices = ([(name, False), (name, True)] for name in names)
+    return [dict(combination) for combination in itertools.product(*choices)]
+
+
+def in_both_layouts(samples, name="A"):
+    return [sample.laid_out(layout, name) for sample in samples for layout in ("contiguous", "mT")]
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """A bad call: `change` maps good arguments to those to replace, and the message must match `pattern`."""
+
+    what: str
+    change: Callable
+    pattern: str
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Operator:
+    name: str
+    # Takes the operator's arguments, in float64 on the CPU.
+    reference: Callable
+    accuracy: Accuracy
+    # variants(n, stretch): unbatched samples with extents n, n + stretch, ..., that cover every flag and
+    # optional operand. The first has all operands.
+    variants: Callable
+    # Samples of shapes that only this operator has, by group.
+    own_groups: dict
+    # Maps the arguments to {operand: mask of the elements that must not be read}.
+    unread: Callable = lambda **arguments: {}
+    # The operand that the in-place variant overwrites, if there is one.
+    target: str | None = None
+    # "lower", "float32" or "unchanged".
+    autocast: str = "lower"
+    waits_for_device: bool = False
+    sums_into_shared_outputs: bool = False
+    refusals: list = field(default_factory=list)
+
+    def __repr__(self):
+        return self.name
+
+    def __call__(self, **arguments):
+        """The differentiable result. `cholesky_ex` has a second, which has tests of its own."""
+        result = getattr(glass_torch, self.name)(**arguments)
+        return result[0] if isinstance(result, tuple) else result
+
+    def in_place(self, **arguments):
+        return getattr(glass_torch, self.name + "_")(**arguments)
+
+    def in_place_on_a_copy(self, **arguments):
+        target = arguments[self.target].clone()
+        self.in_place(**arguments | {self.target: target})
+        return target
+
+    @functools.cached_property
+    def tiny(self):
+        """Every variant, small enough for finite differences, and with no two extents equal."""
+        return self.variants(3, 1)
+
+    def variant(self, n, turn=0):
+        """One square variant. Successive turns go through them all, row-major and then column-major."""
+        variants = self.variants(n, 0)
+        sample = variants[turn % len(variants)]
+        column_major = [name for name, operand in sample.operands.items() if len(operand.core) > 1]
+        is_flipped = (turn + turn // len(variants)) % 2 == 1
+        return sample.laid_out("mT", column_major[0]) if column_major and is_flipped else sample
+
+    @functools.cached_property
+    def groups(self):
+        """All samples, in groups that each make one test."""
+        return {
+            "flags": [sample.batched(*batch) for sample in self.tiny for batch in ((), (2, 3))],
+            "broadcast": list(self._broadcast()),
+            "deep_batch": list(self._deep_batches()),
+            "few_small": list(self._few(SMALL_ORDERS, 4)),
+            "few_medium": list(self._few(MEDIUM_ORDERS, 4)),
+            "few_large": list(self._few(LARGE_ORDERS, 2)),
+            "hundreds": list(self._many(ORDERS[2:-5:2], 301)),
+            "thousands": list(self._many(ORDERS[:-2], 4507)),
+            **self.own_groups,
+            "empty": self.own_groups["empty"] + list(self._empty_batches()),
+        }
+
+    @property
+    def samples(self):
+        return [sample for group in self.groups.values() for sample in group]
+
+    @functools.cached_property
+    def smoke_samples(self):
+        """A few samples from every group, for tests that are dearer than one call."""
+        picks = [group[:: max(len(group) // 2, 1)][:2] for group in self.groups.values()]
+        return [sample for group in picks for sample in group]
+
+    def _few(self, orders, variants_each):
+        turns = itertools.count()
+        for n in orders:
+            for batch in ((), (5,), (1,), (3,))[:variants_each]:
+                yield self.variant(n, next(turns) + n // 8).batched(*batch)
+
+    def _many(self, orders, count):
+        """Odd counts, which leave every kernel a ragged last block."""
+        for turn, n in enumerate(orders):
+            sample = self.variant(n, turn)
+            yield sample.batched(min(count, ELEMENT_BUDGET // max(sample.numel, n * n)) | 1)
+
+    def _broadcast(self):
+        """Each operand against the others: missing dimensions, ones, and sums of few and many terms."""
+        if len(self.tiny[0].operands) == 1:
+            yield self.tiny[0].batched(1, 3, 1)
+            return
+        patterns = [
+            (3, (), (4,)),
+            (3, (2, 1), (3,)),
+            (4, (1, 3), (2, 3)),
+            (7, (2, 3), (1, 1, 1)),
+            (6, (5, 1), (5, 37)),
+            (2, (), (5003,)),
+            (16, (3,), (67, 3)),
+            (33, (2, 1, 2), (3, 1)),
+            (70, (2,), (3, 2)),
+        ]
+        for name in self.tiny[0].operands:
+            for turn, (n, own, others) in enumerate(patterns):
+                variants = [sample for sample in self.variants(n, turn % 2) if name in sample.operands]
+                yield variants[turn % len(variants)].batched(*others, **{name: own})
+
+    def _deep_batches(self):
+        """Eight batch dimensions, no two of which can be merged."""
+        sample = self.tiny[0]
+        yield sample.batched(2, 3, *(2,) * 6).laid_out("reversed")
+        for name in sample.operands:
+            yield sample.batched(*(2,) * 8, **{name: (2, 1) * 4})
+        yield sample.batched(*(2,) * 8).laid_out("reversed").with_operand(name, batch=(2,))
+
+    def _empty_batches(self):
+        sample = self.tiny[0]
+        yield sample.batched(2, 0, 3)
+        for name in sample.operands:
+            yield sample.batched(1, **{name: (0,)})

@@ -1,0 +1,39 @@
+"""Programs that were exported once and must keep opening. Never rewrite one: to cover more, add another.
+
+    python -m tests.support.stored_programs
+
+Each file also holds its inputs and the reference's results, so it does not depend on today's samples.
+"""
+
+import json
+from pathlib import Path
+
+import torch
+
+from tests.support.optable import OPERATORS, WITH_IN_PLACE
+from tests.support.optable.case import Case
+from tests.support.optable.together import Calls
+
+FOLDER = Path(__file__).parent
+PATHS = sorted(FOLDER.glob("*.pt2"))
+
+
+def store(path):
+    cases = [Case(op, op.tiny[0].batched(2), torch.float64, "cpu") for op in OPERATORS + WITH_IN_PLACE]
+    functions = [op.__call__ for op in OPERATORS] + [op.in_place_on_a_copy for op in WITH_IN_PLACE]
+    tensors = [case.inputs | case.sample.indices for case in cases]
+    program = torch.export.export(Calls(cases, functions), (tensors,))
+    for node in program.graph.nodes:
+        node.meta.pop("stack_trace", None)
+    expected = [case.bounds.expected.tolist() for case in cases]
+    with path.open("xb") as file:
+        torch.export.save(program, file, extra_files={"expected.json": json.dumps(expected)})
+
+
+def load(path):
+    """The program, and the results that it must give for its example inputs."""
+    extra = {"expected.json": ""}
+    program = torch.export.load(path, extra_files=extra)
+    return program, [
+        torch.tensor(values, dtype=torch.float64) for values in json.loads(extra["expected.json"])
+    ]
