@@ -62,7 +62,7 @@ search: build ## check CASES generated cases from a new seed, on the GPU if ther
 	GLASS_TEST_CASES=$(CASES) $(PYTEST) tests/ops/test_generated.py $(ARGS)
 
 sanitize: build ## run every CUDA kernel under compute-sanitizer's four tools
-	$(call require,pytest)
+	$(call require,hypothesis pytest)
 	$(PYTHON) -m tests.sanitize $(ARGS)
 
 asan: $(ENVIRONMENT) ## test the CPU backend under AddressSanitizer and UBSan

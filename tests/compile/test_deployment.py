@@ -84,11 +84,12 @@ def test_stored_program_opens_and_gives_its_values(path):
     torch.testing.assert_close(results, expected, rtol=1e-12, atol=1e-12)
 
 
-def test_stored_programs_name_every_operator():
-    graphs = [stored_programs.load(path)[0].graph for path in stored_programs.PATHS]
-    named = {str(node.target) for graph in graphs for node in graph.nodes}
-    names = [op.name for op in OPERATORS] + [f"{op.name}_" for op in WITH_IN_PLACE]
-    assert {f"glass.{name}.default" for name in names} <= named
+def test_each_release_stores_a_program_that_calls_every_operator(tmp_path):
+    assert stored_programs.PATH_OF_THIS_RELEASE in stored_programs.PATHS
+    stored_programs.store(path := tmp_path / "program.pt2")
+    test_stored_program_opens_and_gives_its_values(path)
+    named = {str(node.target) for node in stored_programs.load(path)[0].graph.nodes}
+    assert {f"glass.{name}.default" for op in OPERATORS for name in op.schemas} <= named
 
 
 @pytest.mark.slow

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import glass_torch as glass
-from tests.support.optable import OPERATORS, WITH_IN_PLACE
+from tests.support.optable import FAMILIES, OPERATORS, WITH_IN_PLACE
 from tests.support.optable.case import Case
 from tests.support.optable.harness import cases, for_each, over
 from tests.support.optable.products import GEMV, MATMUL, gemv, matmul
@@ -117,9 +117,7 @@ def test_one_graph_serves_every_number_of_segments(device):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "operators", [OPERATORS[:5], OPERATORS[5:8], OPERATORS[8:]], ids=["level2", "products", "solves"]
-)
+@pytest.mark.parametrize("operators", FAMILIES.values(), ids=FAMILIES)
 def test_inductor(operators, device):
     def round_of(batch):
         return [Case(op, column_major(op.tiny[0].batched(batch)), torch.float32, device) for op in operators]

@@ -12,7 +12,7 @@ from tests.support.optable.kernels import KERNEL_DTYPES
 from tests.support.optable.products import GEMV, GER, MATMUL, gemv, ger, matmul
 from tests.support.optable.repeats import RepeatedCase, large_batches
 from tests.support.optable.segments import GEMV_INDEXED, GEMV_SEGMENTED, indexed, segmented
-from tests.support.optable.triangular import CHOLESKY_SOLVE, SOLVE_SPD, TRSM, TRSV
+from tests.support.optable.triangular import CHOLESKY_SOLVE, SOLVE_SPD, TRMV, TRSM, TRSV
 
 
 @over("op", OPERATORS)
@@ -56,7 +56,7 @@ def test_enough_large_problems_to_fill_a_vector(op, dtype, device):
 
 
 @over("dtype", [torch.float32, torch.bfloat16])
-@over("op", [op for op in OPERATORS if op.name in ("gemv", "trmv", "trsv")])
+@over("op", [GEMV, TRMV, TRSV])
 def test_one_small_matrix_shared_by_thousands(op, dtype, device):
     samples = [op.variant(n, turn).batched(2003, A=()) for n in (1, 6, 19, 37, 64) for turn in range(4)]
     for_each(cases(op, samples, dtype, device), Case.check_forward)

@@ -15,8 +15,9 @@ from tests.support.optable.bounds import PRODUCT, assert_same_bits, unit_roundof
 from tests.support.optable.case import Case
 from tests.support.optable.harness import DTYPES, cases, for_each, over
 from tests.support.optable.in_place import check_in_place, writable
-from tests.support.optable.products import ALPHA, BETA, GEMV, GER, MATMUL, gemv, ger, matmul
+from tests.support.optable.products import GEMV, GER, MATMUL, gemv, ger, matmul
 from tests.support.optable.row import in_both_layouts
+from tests.support.optable.sample import ALPHA, BETA
 from tests.support.optable.triangular import CHOLESKY_EX, SOLVE_SPD, TRMV, TRSM, TRSV, triangular_systems
 
 # On both sides of each threshold. No batch is a whole number of groups.

@@ -10,7 +10,7 @@ from tests.support.optable import OPERATORS, WITH_IN_PLACE
 from tests.support.optable.case import Case
 from tests.support.optable.harness import for_each, over
 from tests.support.optable.row import Refusal
-from tests.support.optable.segments import GEMV_INDEXED, GEMV_SEGMENTED
+from tests.support.optable.segments import GEMV_SEGMENTED
 
 ENTRY_POINTS = [(op, "") for op in OPERATORS] + [(op, "_") for op in WITH_IN_PLACE]
 ERRORS = (RuntimeError, TypeError, ValueError, IndexError)
@@ -69,14 +69,14 @@ def test_wrong_shapes(op, suffix, device):
         refusals.append(replacing(name, "has too few dimensions", lambda x: x[0, 0]))
         if len(operands) > 1:
             refusals.append(replacing(name, "has another batch", lambda x: torch.cat([x, x[:1]]), r"\b3\b"))
-        # Any length suits a flat buffer, any shape suits transpose, and B may have any number of columns.
-        if op is not GEMV_SEGMENTED and op.name != "transpose":
+        if not op.takes_any_shape:
+            # B may have any number of columns.
             dim = -2 if name == "B" else -1
             refusals.append(replacing(name, "is too long", lambda x, dim=dim: torch.cat([x, x], dim)))
     check_refusals(op, suffix, device, refusals)
 
 
-@over("op, suffix", [entry for entry in ENTRY_POINTS if entry[0].name != "transpose"])
+@over("op, suffix", [entry for entry in ENTRY_POINTS if not entry[0].takes_any_dtype])
 def test_wrong_types(op, suffix, device):
     names = list(op.tiny[0].operands)
 
@@ -143,7 +143,7 @@ def test_operands_on_different_devices(op, suffix):
     )
 
 
-INDEXING_ENTRY_POINTS = over("op, suffix", [(GEMV_SEGMENTED, ""), (GEMV_SEGMENTED, "_"), (GEMV_INDEXED, "")])
+INDEXING_ENTRY_POINTS = over("op, suffix", [entry for entry in ENTRY_POINTS if entry[0].tiny[0].indices])
 
 
 @INDEXING_ENTRY_POINTS

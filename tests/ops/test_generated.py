@@ -20,7 +20,7 @@ from tests.support.optable.layouts import place, view_like, whole_buffer
 from tests.support.optable.strategies import (
     ELEMENT_BUDGET,
     batches,
-    extents,
+    extent_lists,
     generated_cases,
     generators,
     in_a_random_layout,
@@ -159,7 +159,7 @@ def test_in_place(op, device, search):
 
 @st.composite
 def integer_matrices(draw, dtype):
-    core = draw(extents(2))
+    core = draw(extent_lists(2))
     shape = (*draw(batches(ELEMENT_BUDGET // max(math.prod(core), 1))), *core)
     return torch.randint(-128, 128, shape, generator=draw(generators())).to(dtype)
 

@@ -5,25 +5,16 @@ import itertools
 import torch
 from torch.profiler import ProfilerActivity, profile
 
+from tests.support.optable import OPERATORS
 from tests.support.optable.case import Case, differentiate
 from tests.support.optable.harness import for_each, matmul_precision, over
-from tests.support.optable.products import GEMV, MATMUL, gemv, matmul
+from tests.support.optable.products import MATMUL, matmul
 from tests.support.optable.segments import GEMV_INDEXED, GEMV_SEGMENTED, indexed, segmented
-from tests.support.optable.triangular import CHOLESKY_SOLVE, SOLVE_SPD, TRMV, TRSM, TRSV
 
 # Results, gradients, a few intermediates and partial sums. A matrix for each item would take 16 or more.
 ALLOWED_MULTIPLE = 8
 
-# name: (the operator, its matrix operand, its sample of order n)
-SHARED_MATRIX = {
-    "gemv": (GEMV, "A", lambda n: gemv(n, n, with_y=False)),
-    "trmv": (TRMV, "A", TRMV.variant),
-    "trsv": (TRSV, "A", TRSV.variant),
-    "matmul": (MATMUL, "A", lambda n: matmul(n, n, 2, with_addend=False)),
-    "trsm": (TRSM, "A", lambda n: TRSM.variants(n, 2 - n)[0]),
-    "cholesky_solve": (CHOLESKY_SOLVE, "L", lambda n: CHOLESKY_SOLVE.variants(n, 2 - n)[0]),
-    "solve_spd": (SOLVE_SPD, "A", lambda n: SOLVE_SPD.variants(n, 2 - n)[0]),
-}
+WITH_A_SHARED_MATRIX = [op for op in OPERATORS if op.thin_sample]
 
 
 def peak_bytes(function, device):
@@ -52,27 +43,27 @@ def check_forward_and_backward(case):
     assert_frugal(lambda: differentiate(case.op, arguments, case.names, cotangent), case, cotangent)
 
 
-def shared_matrix_cases(name, dtype, device):
-    op, matrix, build = SHARED_MATRIX[name]
+def shared_matrix_cases(op, dtype, device):
     batches = [((), (2000,)), ((4,), (500, 4)), ((4, 1), (4, 500))]
     for n, (own, others) in itertools.product((64, 96), batches):
-        yield Case(op, build(n).batched(*others, **{matrix: own}), dtype, device)
+        sample = op.thin_sample(n)
+        yield Case(op, sample.batched(*others, **{next(iter(sample.operands)): own}), dtype, device)
 
 
 @over("dtype", [torch.float32, torch.bfloat16])
-@over("name", SHARED_MATRIX)
-def test_shared_matrices(name, dtype, device):
-    for_each(shared_matrix_cases(name, dtype, device), check_forward_and_backward)
+@over("op", WITH_A_SHARED_MATRIX)
+def test_shared_matrices(op, dtype, device):
+    for_each(shared_matrix_cases(op, dtype, device), check_forward_and_backward)
 
 
-@over("name", SHARED_MATRIX)
-def test_expanded_matrices(name, device):
+@over("op", WITH_A_SHARED_MATRIX)
+def test_expanded_matrices(op, device):
     def check(case):
-        arguments, matrix = case.arguments(poison=False), SHARED_MATRIX[name][1]
+        arguments, matrix = case.arguments(poison=False), case.names[0]
         arguments[matrix] = arguments[matrix].expand(*case.sample.batch, -1, -1)
         assert_frugal(lambda: case.op(**arguments), case, case.op(**arguments))
 
-    for_each(shared_matrix_cases(name, torch.bfloat16, device), check)
+    for_each(shared_matrix_cases(op, torch.bfloat16, device), check)
 
 
 @over("precision", ["highest", "high", "medium"])

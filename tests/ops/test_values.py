@@ -8,6 +8,8 @@ import torch
 from tests.support.optable import NON_BLOCKING, OPERATORS
 from tests.support.optable.case import Case, differentiate
 from tests.support.optable.harness import DTYPES, cases, for_each, matmul_precision, over, over_groups
+from tests.support.optable.products import GEMV
+from tests.support.optable.triangular import TRMV, TRSV
 
 
 @over("dtype", DTYPES)
@@ -80,7 +82,7 @@ def test_own_kernels_never_use_tf32(op):
 
 @pytest.mark.cuda
 @pytest.mark.usefixtures("tf32_allowed")
-@over("op", [op for op in OPERATORS if op.name in ("gemv", "trmv", "trsv")])
+@over("op", [GEMV, TRMV, TRSV])
 def test_a_shared_matrix_handed_to_cublas_never_uses_tf32(op):
     sample = op.variant(128).batched(256, A=())
     Case(op, sample, torch.float32, "cuda").check_forward()

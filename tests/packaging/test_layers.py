@@ -1,5 +1,6 @@
 """Includes run one way, and the backends do not see PyTorch."""
 
+import graphlib
 import re
 from pathlib import Path
 
@@ -7,37 +8,38 @@ import glass_torch
 
 SOURCES = Path(__file__).parents[2] / "csrc"
 
-# Each part may include itself, the device library and the parts before it.
-ORDER = [
-    "core",
-    "binding",
-    "ops/transpose",
-    "ops/product",
-    "ops/triangular",
-    "ops/segmented",
-    "ops/cholesky",
-    "reroute",
-]
+# Each layer may include itself, the device library and the layers before it.
+LAYERS = ["core", "binding", "ops", "reroute"]
 
 
 def includes(path):
     return re.findall(r'^#include [<"](.*)[>"]', path.read_text(), re.MULTILINE)
 
 
-def rank(name):
-    (position,) = (position for position, part in enumerate(ORDER) if name.startswith(f"{part}/"))
-    return position
-
-
 def sources():
     return {str(path.relative_to(SOURCES)): path for path in SOURCES.rglob("*.*")}
 
 
-def test_a_part_includes_only_those_before_it():
+def include_edges():
+    """Pairs of a file and one that it includes, each as the parts of its path."""
     files = sources()
     edges = [(name, target) for name, path in files.items() for target in includes(path) if target in files]
+    return [(Path(name).parts, Path(target).parts) for name, target in edges]
+
+
+def test_a_layer_includes_only_those_before_it():
+    edges = include_edges()
     assert len(edges) > 100
-    assert [(name, target) for name, target in edges if rank(target) > rank(name)] == []
+    assert [(file, target) for file, target in edges if LAYERS.index(target[0]) > LAYERS.index(file[0])] == []
+
+
+def test_the_families_of_operators_include_each_other_without_a_cycle():
+    families = graphlib.TopologicalSorter()
+    for file, target in include_edges():
+        if file[0] == target[0] == "ops" and file[1] != target[1]:
+            families.add(file[1], target[1])
+    # A cycle raises an error that names it.
+    assert list(families.static_order())
 
 
 def test_the_core_and_the_backends_include_neither_pytorch_nor_the_binding():

@@ -23,6 +23,11 @@ def python(*arguments, cwd=PACKAGE.parent):
     return subprocess.run([sys.executable, *arguments], cwd=cwd, capture_output=True, text=True)
 
 
+def mocked_operator(name):
+    results = tuple(object() for _ in getattr(torch.ops.glass, name).default._schema.returns)
+    return mock.patch.object(inspect.getmodule(WRAPPERS[name]), f"_{name}", return_value=results)
+
+
 def test_every_public_operator_has_a_wrapper():
     names = (name.partition("::") for name in torch._C._dispatch_get_all_op_names())
     operators = {name for namespace, _, name in names if namespace == "glass" and not name.startswith("_")}
@@ -35,9 +40,7 @@ def test_wrapper_passes_every_argument_on(name):
     positional = [p.name for p in parameters if p.kind is not p.KEYWORD_ONLY]
     keywords = {p.name: p.name for p in parameters if p.kind is p.KEYWORD_ONLY}
     assert getattr(inspect.getmodule(WRAPPERS[name]), f"_{name}") is getattr(torch.ops.glass, name).default
-    with mock.patch.object(
-        inspect.getmodule(WRAPPERS[name]), f"_{name}", return_value=("L", "info")
-    ) as operator:
+    with mocked_operator(name) as operator:
         result = WRAPPERS[name](*positional, **keywords)
     operator.assert_called_once_with(*positional, **keywords)
     assert result == operator.return_value
@@ -50,9 +53,7 @@ def test_wrapper_leaves_out_only_keywords_that_have_their_default(name):
     for keyword in (p for p in parameters if p.kind is p.KEYWORD_ONLY and p.name not in required):
         # A tensor that equals the default must reach the operator too, which refuses it.
         value = not keyword.default if isinstance(keyword.default, bool) else torch.ones(())
-        with mock.patch.object(
-            inspect.getmodule(WRAPPERS[name]), f"_{name}", return_value=("L", "info")
-        ) as operator:
+        with mocked_operator(name) as operator:
             WRAPPERS[name](**required, **{keyword.name: value})
         assert operator.call_args.kwargs[keyword.name] is value
 

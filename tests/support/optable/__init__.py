@@ -1,31 +1,13 @@
-"""The table of operators that drives the tests. A new operator needs one row here, and no new test."""
+"""The table of operators that drives the tests. A new operator needs one row, and no new test."""
 
-from tests.support.optable.products import GEMV, GER, MATMUL, TRANSPOSE
-from tests.support.optable.segments import GEMV_INDEXED, GEMV_SEGMENTED
-from tests.support.optable.triangular import (
-    CHOLESKY,
-    CHOLESKY_EX,
-    CHOLESKY_SOLVE,
-    SOLVE_SPD,
-    TRMV,
-    TRSM,
-    TRSV,
-)
+from tests.support.optable import products, segments, triangular
+from tests.support.optable.row import Operator
 
-OPERATORS = [
-    TRANSPOSE,
-    GEMV,
-    GER,
-    TRSV,
-    TRMV,
-    GEMV_SEGMENTED,
-    GEMV_INDEXED,
-    MATMUL,
-    TRSM,
-    CHOLESKY,
-    CHOLESKY_EX,
-    CHOLESKY_SOLVE,
-    SOLVE_SPD,
-]
+# The rows, by the name of the module that defines them.
+FAMILIES = {
+    module.__name__.rpartition(".")[2]: [row for row in vars(module).values() if isinstance(row, Operator)]
+    for module in (products, segments, triangular)
+}
+OPERATORS = [op for rows in FAMILIES.values() for op in rows]
 WITH_IN_PLACE = [op for op in OPERATORS if op.target]
 NON_BLOCKING = [op for op in OPERATORS if not op.waits_for_device]

@@ -3,13 +3,14 @@
 import itertools
 
 import torch
+from hypothesis import strategies as st
 
 from tests.support.optable.bounds import EXACT, PRODUCT
 from tests.support.optable.row import Operator, Refusal, in_both_layouts
-from tests.support.optable.sample import Dense, Sample
+from tests.support.optable.sample import ALPHA, BETA, Dense, Sample
+from tests.support.optable.strategies import SCALARS, extent_lists, flag_values
 
-# Neither is exact in any binary type, so rounding one too early shows.
-ALPHA, BETA = 0.7, -1.3
+_ALPHA_BETA = "*, Scalar alpha=1, Scalar beta=1"
 
 RECTANGLES = [
     (1, 9),
@@ -51,13 +52,22 @@ def transposition(m, n):
     return Sample({"A": Dense((m, n))})
 
 
+@st.composite
+def transpositions(draw):
+    return transposition(*draw(extent_lists(2)))
+
+
 TRANSPOSE = Operator(
     "transpose",
+    schema="(Tensor A) -> Tensor",
     reference=lambda A: A.mT,
     accuracy=EXACT,
     variants=lambda n, stretch: [transposition(n, n + stretch)],
     own_groups=_shape_groups(transposition),
+    generated=transpositions(),
     autocast="unchanged",
+    takes_any_shape=True,
+    takes_any_dtype=True,
 )
 
 
@@ -104,8 +114,16 @@ def shared_matrix_samples(build, matrix="A"):
     return [build(n, turn).batched(*batch, **{matrix: own}) for turn, (n, own, batch) in enumerate(batches)]
 
 
+@st.composite
+def gemvs(draw):
+    options = {"alpha": draw(SCALARS), "beta": draw(SCALARS), **draw(flag_values("with_y", "transpose"))}
+    return gemv(*draw(extent_lists(2)), **options)
+
+
 GEMV = Operator(
     "gemv",
+    schema=f"(Tensor A, Tensor x, Tensor? y=None, {_ALPHA_BETA}, bool transpose=False) -> Tensor",
+    in_place_schema=f"(Tensor(a!) y, Tensor A, Tensor x, {_ALPHA_BETA}, bool transpose=False) -> Tensor(a!)",
     reference=_gemv_reference,
     accuracy=PRODUCT,
     variants=_gemv_variants,
@@ -130,7 +148,8 @@ GEMV = Operator(
         ],
     },
     unread=lambda y=None, beta=1, **_: {} if y is None else {"y": beta == 0},
-    target="y",
+    generated=gemvs(),
+    thin_sample=lambda n: gemv(n, n, with_y=False),
     refusals=[
         Refusal("a column for x", lambda A, x, **_: {"A": A[0], "x": x[0, :, None]}, r"\bx\b"),
         Refusal("a forgotten transpose", lambda A, **_: {"A": A.mT}, r"\b[xy]\b"),
@@ -151,8 +170,15 @@ def _ger_reference(A, x, y, alpha=1):
     return outer if A is None else A + outer
 
 
+@st.composite
+def gers(draw):
+    return ger(*draw(extent_lists(2)), with_matrix=draw(st.booleans()), alpha=draw(SCALARS))
+
+
 GER = Operator(
     "ger",
+    schema="(Tensor? A, Tensor x, Tensor y, *, Scalar alpha=1) -> Tensor",
+    in_place_schema="(Tensor(a!) A, Tensor x, Tensor y, *, Scalar alpha=1) -> Tensor(a!)",
     reference=_ger_reference,
     accuracy=PRODUCT,
     variants=lambda n, stretch: [
@@ -167,7 +193,7 @@ GER = Operator(
             ger(m, n, alpha=ALPHA).batched(3) for m, n in [(16, 32), (33, 40), (70, 136), (259, 264)]
         ],
     },
-    target="A",
+    generated=gers(),
 )
 
 
@@ -200,8 +226,14 @@ def _matmuls(extents, *batch, addends=(True, False), **exceptions):
     return in_both_layouts(in_both_layouts(samples), "B")
 
 
+@st.composite
+def matmuls(draw):
+    return matmul(*draw(extent_lists(3)), draw(st.booleans()), alpha=draw(SCALARS), beta=draw(SCALARS))
+
+
 MATMUL = Operator(
     "matmul",
+    schema=f"(Tensor A, Tensor B, Tensor? C=None, {_ALPHA_BETA}) -> Tensor",
     reference=_matmul_reference,
     accuracy=PRODUCT,
     variants=_matmul_variants,
@@ -231,4 +263,6 @@ MATMUL = Operator(
         ],
     },
     unread=lambda C=None, beta=1, **_: {} if C is None else {"C": beta == 0},
+    generated=matmuls(),
+    thin_sample=lambda n: matmul(n, n, 2, with_addend=False),
 )

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -39,6 +40,8 @@ class Refusal:
 @dataclass(frozen=True, eq=False, repr=False)
 class Operator:
     name: str
+    # What follows the name in the schema. Once released, it can only grow.
+    schema: str
     # Takes the operator's arguments, in float64 on the CPU.
     reference: Callable
     accuracy: Accuracy
@@ -49,16 +52,36 @@ class Operator:
     own_groups: dict
     # Maps the arguments to {operand: mask of the elements that must not be read}.
     unread: Callable = lambda **arguments: {}
-    # The operand that the in-place variant overwrites, if there is one.
-    target: str | None = None
+    in_place_schema: str | None = None
+    # A Hypothesis strategy for unbatched samples. By default, the square variants of any order.
+    generated: object = None
+    # thin_sample(n): a sample whose first operand is an n x n matrix, and whose others have few columns.
+    # With it, the tests check that a shared matrix is not copied for each item of the batch.
+    thin_sample: Callable | None = None
     # "lower", "float32" or "unchanged".
     autocast: str = "lower"
+    # Whether an operand's last extent is free of the other extents.
+    takes_any_shape: bool = False
+    takes_any_dtype: bool = False
     waits_for_device: bool = False
     sums_into_shared_outputs: bool = False
     refusals: list = field(default_factory=list)
 
+    # The operand that the in-place variant overwrites, if there is one.
+    target: str | None = field(init=False)
+
+    def __post_init__(self):
+        written = re.match(r"\(Tensor\(a!\) (\w+)", self.in_place_schema or "")
+        object.__setattr__(self, "target", written and written[1])
+
     def __repr__(self):
         return self.name
+
+    @functools.cached_property
+    def schemas(self):
+        """By the name of each entry point."""
+        in_place = {self.name + "_": self.in_place_schema} if self.in_place_schema else {}
+        return {self.name: self.schema, **in_place}
 
     def __call__(self, **arguments):
         """The differentiable result. `cholesky_ex` has a second, which has tests of its own."""

@@ -6,6 +6,9 @@ from dataclasses import dataclass, field
 
 import torch
 
+# Neither is exact in any binary type, so rounding one too early shows.
+ALPHA, BETA = 0.7, -1.3
+
 
 def uniform(shape, generator):
     return torch.empty(shape, dtype=torch.float64).uniform_(-1, 1, generator=generator)

@@ -1,11 +1,22 @@
 """The rows of gemv_segmented and gemv_indexed."""
 
 import torch
+from hypothesis import strategies as st
 
 from tests.support.optable.bounds import PRODUCT
-from tests.support.optable.products import ALPHA, BETA, matvec
+from tests.support.optable.products import matvec
 from tests.support.optable.row import Operator, Refusal
-from tests.support.optable.sample import Dense, Sample
+from tests.support.optable.sample import ALPHA, BETA, Dense, Sample
+from tests.support.optable.strategies import (
+    COUNTS,
+    ELEMENT_BUDGET,
+    INDEX_TYPES,
+    MOST_EQUAL_TERMS,
+    SCALARS,
+    extent_lists,
+    flag_values,
+    generators,
+)
 
 
 def _picks(count, pool, generator):
@@ -113,8 +124,69 @@ def _in_every_orientation(m, n, count, spacing, **options):
     ]
 
 
+def _segment_count(draw, m, n):
+    return min(draw(COUNTS), ELEMENT_BUDGET // max(m * n, m, n, 1) + 1)
+
+
+def _colliding(draw, names, count):
+    """The operands of which all segments may pick from just a few."""
+    return names if count <= MOST_EQUAL_TERMS else [draw(st.sampled_from(names))]
+
+
+@st.composite
+def _drawn_runs(draw, count, span, disjoint, colliding):
+    """A buffer, and the offsets of `count` runs of `span` elements in it."""
+    generator, unit = draw(generators()), draw(st.sampled_from([1, 2, 8]))
+    if disjoint or draw(st.booleans()):
+        gaps = torch.randint(draw(st.sampled_from([1, 3])), (count,), generator=generator)
+        pitches = -(-span // unit) + gaps
+        offsets = unit * (pitches.cumsum(0) - pitches)[torch.randperm(count, generator=generator)]
+    else:
+        places = draw(st.sampled_from([1, 3] if colliding else [count, count * (span // unit + 1)]))
+        offsets = unit * torch.randint(places, (count,), generator=generator)
+    length = max(offsets.tolist(), default=0) + span + draw(st.sampled_from([0, 5]))
+    return Dense((length,)), offsets.to(draw(INDEX_TYPES))
+
+
+@st.composite
+def segments_by_offset(draw):
+    m, n = draw(extent_lists(2))
+    count = _segment_count(draw, m, n)
+    options = {
+        "m": m,
+        "n": n,
+        "alpha": draw(SCALARS),
+        **draw(flag_values("row_major", "transpose", "accumulate")),
+    }
+    lines, length = (m, n) if options["row_major"] else (n, m)
+    if draw(st.booleans()):
+        options["ld"] = length + draw(st.sampled_from([1, 0, 2, 8]))
+    if not options["accumulate"]:
+        options["beta"] = draw(st.none() | SCALARS)
+    x_length, y_length = (m, n) if options["transpose"] else (n, m)
+    spans = {"A": (lines - 1) * options.get("ld", length) + length if m and n else 0, "x": x_length}
+    spans |= dict.fromkeys(draw(st.sampled_from(["y", "ys"])), y_length)
+
+    operands, indices, colliding = {}, {}, _colliding(draw, list(spans), count)
+    for name, span in spans.items():
+        disjoint = name == "y" and not options["accumulate"]
+        operands[name], indices[f"{name.lower()}_offsets"] = draw(
+            _drawn_runs(count, span, disjoint, name in colliding)
+        )
+    if "s" in operands:
+        operands["s_scale"] = Dense((count,))
+    return Sample(operands, options, indices)
+
+
+_SEGMENTS = (
+    "Tensor a_offsets, Tensor x_offsets, Tensor y_offsets, Tensor? s=None, Tensor? s_offsets=None, "
+    "Tensor? s_scale=None, *, int m, int n, int? ld=None, bool row_major=False, bool transpose=False, "
+    "Scalar alpha=1, Scalar? beta=None, bool accumulate=False"
+)
 GEMV_SEGMENTED = Operator(
     "gemv_segmented",
+    schema=f"(Tensor A, Tensor x, Tensor y, {_SEGMENTS}) -> Tensor",
+    in_place_schema=f"(Tensor(a!) y, Tensor A, Tensor x, {_SEGMENTS}) -> Tensor(a!)",
     reference=_segmented_reference,
     accuracy=PRODUCT,
     variants=_segmented_variants,
@@ -157,7 +229,8 @@ GEMV_SEGMENTED = Operator(
         ],
     },
     unread=_segmented_unread,
-    target="y",
+    generated=segments_by_offset(),
+    takes_any_shape=True,
     sums_into_shared_outputs=True,
     refusals=[
         Refusal("beta with accumulate", lambda **_: {"accumulate": True}, "beta"),
@@ -233,8 +306,38 @@ def _indexed_unread(A, x, a_index=None, x_index=None, y_index=None, **_):
     return {"A": _all_but(A.shape[-3], a_rows)[:, None, None], "x": _all_but(x.shape[-2], x_rows)[:, None]}
 
 
+@st.composite
+def segments_by_row(draw):
+    m, n = draw(extent_lists(2))
+    count, generator = _segment_count(draw, m, n), draw(generators())
+    options = {"alpha": draw(SCALARS), "transpose": draw(st.booleans())}
+    x_length, y_length = (m, n) if options["transpose"] else (n, m)
+
+    names = ["a_index", "x_index", "y_index"]
+    rows, indices, colliding = {}, {}, _colliding(draw, names, count)
+    for name in names:
+        if draw(st.booleans()):
+            rows[name] = draw(st.integers(1, 9) if name in colliding else st.integers(count // 4, count + 1))
+            least = draw(st.sampled_from([0, -1]))
+            picks = torch.randint(least, rows[name], (count,), generator=generator)
+            indices[name] = picks.to(draw(INDEX_TYPES))
+    unindexed = count + (draw(st.sampled_from([0, 0, 2])) if indices else 0)
+    a_rows, x_rows, y_rows = (rows.get(name, unindexed) for name in names)
+
+    operands = {"A": Dense((a_rows, m, n)), "x": Dense((x_rows, x_length))}
+    if draw(st.booleans()):
+        operands["y"] = Dense((y_rows, y_length))
+    elif "y_index" in indices or draw(st.booleans()):
+        options["out_rows"] = y_rows
+    return Sample(operands, options, indices)
+
+
 GEMV_INDEXED = Operator(
     "gemv_indexed",
+    schema=(
+        "(Tensor A, Tensor x, Tensor? a_index=None, Tensor? x_index=None, Tensor? y_index=None, "
+        "Tensor? y=None, *, SymInt? out_rows=None, Scalar alpha=1, bool transpose=False) -> Tensor"
+    ),
     reference=_indexed_reference,
     accuracy=PRODUCT,
     variants=_indexed_variants,
@@ -280,6 +383,7 @@ GEMV_INDEXED = Operator(
         "empty": [*_indexed_variants(3, 1, 0), *_indexed_variants(0, 3)[:3], *_indexed_variants(3, -3)[:3]],
     },
     unread=_indexed_unread,
+    generated=segments_by_row(),
     sums_into_shared_outputs=True,
     refusals=[
         Refusal("y_index without y or out_rows", lambda **_: {"y": None}, "out_rows"),

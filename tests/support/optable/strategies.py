@@ -1,4 +1,4 @@
-"""Hypothesis strategies for samples of every operator, in any shape and layout."""
+"""Hypothesis strategies from which the rows draw their shapes, and which add batches and layouts to them."""
 
 import dataclasses
 import math
@@ -6,11 +6,10 @@ import math
 import torch
 from hypothesis import strategies as st
 
-from tests.support.optable import products, triangular
 from tests.support.optable.case import COTANGENT, Case, expanding
 from tests.support.optable.harness import DTYPES
 from tests.support.optable.layouts import Strided
-from tests.support.optable.sample import Dense, Sample
+from tests.support.optable.sample import ALPHA, BETA, Dense
 
 # Elements in the operands of one sample, about.
 ELEMENT_BUDGET = 120_000
@@ -30,7 +29,7 @@ EXTENTS = st.one_of(
 )
 LONG_EXTENTS = st.integers(300, 9000) | st.integers(20, 560).map(lambda packs: 16 * packs)
 COUNTS = st.one_of(st.integers(1, 6), st.integers(0, 40), st.integers(41, 3000))
-SCALARS = st.sampled_from([1.0, products.ALPHA, products.BETA, 0.0, -1.0])
+SCALARS = st.sampled_from([1.0, ALPHA, BETA, 0.0, -1.0])
 INDEX_TYPES = st.sampled_from([torch.int64, torch.int32])
 
 
@@ -38,7 +37,7 @@ def sometimes(one_in):
     return st.sampled_from([False] * (one_in - 1) + [True])
 
 
-def flags(*names):
+def flag_values(*names):
     return st.fixed_dictionaries(dict.fromkeys(names, st.booleans()))
 
 
@@ -48,7 +47,7 @@ def generators():
 
 
 @st.composite
-def extents(draw, count):
+def extent_lists(draw, count):
     if draw(sometimes(6)):
         thin = [draw(st.integers(1, 12)) for _ in range(count - 1)]
         return draw(st.permutations([*thin, draw(LONG_EXTENTS)]))
@@ -62,126 +61,14 @@ def orders_and_columns(draw):
     return draw(EXTENTS), draw(st.integers(1, 5) | EXTENTS)
 
 
-@st.composite
-def transpositions(draw):
-    return products.transposition(*draw(extents(2)))
-
-
-@st.composite
-def gemvs(draw):
-    options = {"alpha": draw(SCALARS), "beta": draw(SCALARS), **draw(flags("with_y", "transpose"))}
-    return products.gemv(*draw(extents(2)), **options)
-
-
-@st.composite
-def gers(draw):
-    return products.ger(*draw(extents(2)), with_matrix=draw(st.booleans()), alpha=draw(SCALARS))
-
-
-@st.composite
-def matmuls(draw):
-    return products.matmul(*draw(extents(3)), draw(st.booleans()), alpha=draw(SCALARS), beta=draw(SCALARS))
-
-
 def squares(op):
+    """The strategy of a row that names none."""
     orders = EXTENTS | st.integers(1, 300)
     return orders.flatmap(lambda n: st.sampled_from(op.variants(n, 0)))
 
 
-def systems(build):
+def systems_from(build):
     return orders_and_columns().flatmap(lambda shape: st.sampled_from(build(*shape)))
-
-
-def _segment_count(draw, m, n):
-    return min(draw(COUNTS), ELEMENT_BUDGET // max(m * n, m, n, 1) + 1)
-
-
-def _crowded(draw, names, count):
-    """The operands of which all segments may pick from just a few."""
-    return names if count <= MOST_EQUAL_TERMS else [draw(st.sampled_from(names))]
-
-
-@st.composite
-def _runs(draw, count, span, disjoint, crowded):
-    """A buffer, and the offsets of `count` runs of `span` elements in it."""
-    generator, unit = draw(generators()), draw(st.sampled_from([1, 2, 8]))
-    if disjoint or draw(st.booleans()):
-        gaps = torch.randint(draw(st.sampled_from([1, 3])), (count,), generator=generator)
-        pitches = -(-span // unit) + gaps
-        offsets = unit * (pitches.cumsum(0) - pitches)[torch.randperm(count, generator=generator)]
-    else:
-        places = draw(st.sampled_from([1, 3] if crowded else [count, count * (span // unit + 1)]))
-        offsets = unit * torch.randint(places, (count,), generator=generator)
-    length = max(offsets.tolist(), default=0) + span + draw(st.sampled_from([0, 5]))
-    return Dense((length,)), offsets.to(draw(INDEX_TYPES))
-
-
-@st.composite
-def segments_by_offset(draw):
-    m, n = draw(extents(2))
-    count = _segment_count(draw, m, n)
-    options = {"m": m, "n": n, "alpha": draw(SCALARS), **draw(flags("row_major", "transpose", "accumulate"))}
-    lines, length = (m, n) if options["row_major"] else (n, m)
-    if draw(st.booleans()):
-        options["ld"] = length + draw(st.sampled_from([1, 0, 2, 8]))
-    if not options["accumulate"]:
-        options["beta"] = draw(st.none() | SCALARS)
-    x_length, y_length = (m, n) if options["transpose"] else (n, m)
-    spans = {"A": (lines - 1) * options.get("ld", length) + length if m and n else 0, "x": x_length}
-    spans |= dict.fromkeys(draw(st.sampled_from(["y", "ys"])), y_length)
-
-    operands, indices, crowded = {}, {}, _crowded(draw, list(spans), count)
-    for name, span in spans.items():
-        disjoint = name == "y" and not options["accumulate"]
-        operands[name], indices[f"{name.lower()}_offsets"] = draw(
-            _runs(count, span, disjoint, name in crowded)
-        )
-    if "s" in operands:
-        operands["s_scale"] = Dense((count,))
-    return Sample(operands, options, indices)
-
-
-@st.composite
-def segments_by_row(draw):
-    m, n = draw(extents(2))
-    count, generator = _segment_count(draw, m, n), draw(generators())
-    options = {"alpha": draw(SCALARS), "transpose": draw(st.booleans())}
-    x_length, y_length = (m, n) if options["transpose"] else (n, m)
-
-    names = ["a_index", "x_index", "y_index"]
-    rows, indices, crowded = {}, {}, _crowded(draw, names, count)
-    for name in names:
-        if draw(st.booleans()):
-            rows[name] = draw(st.integers(1, 9) if name in crowded else st.integers(count // 4, count + 1))
-            least = draw(st.sampled_from([0, -1]))
-            picks = torch.randint(least, rows[name], (count,), generator=generator)
-            indices[name] = picks.to(draw(INDEX_TYPES))
-    unindexed = count + (draw(st.sampled_from([0, 0, 2])) if indices else 0)
-    a_rows, x_rows, y_rows = (rows.get(name, unindexed) for name in names)
-
-    operands = {"A": Dense((a_rows, m, n)), "x": Dense((x_rows, x_length))}
-    if draw(st.booleans()):
-        operands["y"] = Dense((y_rows, y_length))
-    elif "y_index" in indices or draw(st.booleans()):
-        options["out_rows"] = y_rows
-    return Sample(operands, options, indices)
-
-
-UNBATCHED = {
-    "transpose": transpositions(),
-    "gemv": gemvs(),
-    "ger": gers(),
-    "matmul": matmuls(),
-    "trmv": squares(triangular.TRMV),
-    "trsv": squares(triangular.TRSV),
-    "cholesky": squares(triangular.CHOLESKY),
-    "cholesky_ex": squares(triangular.CHOLESKY_EX),
-    "trsm": systems(triangular.triangular_systems),
-    "cholesky_solve": systems(triangular.factored_systems),
-    "solve_spd": systems(triangular.positive_definite_systems),
-    "gemv_segmented": segments_by_offset(),
-    "gemv_indexed": segments_by_row(),
-}
 
 
 @st.composite
@@ -238,7 +125,8 @@ def _largest_matrix(sample):
 def generated_cases(draw, op, in_place=False):
     """On the CPU. With `in_place`, the variant's target is given and can hold the result."""
     target = op.target if in_place else None
-    sample = draw(UNBATCHED[op.name].filter(lambda sample: target is None or target in sample.operands))
+    samples = squares(op) if op.generated is None else op.generated
+    sample = draw(samples.filter(lambda sample: target is None or target in sample.operands))
     batch = draw(batches(ELEMENT_BUDGET // max(_largest_matrix(sample), 1)))
     operands = {}
     for name, operand in sample.operands.items():

@@ -6,7 +6,9 @@ from tests.support.optable.bounds import FACTORISATION, PRODUCT, SUBSTITUTION
 from tests.support.optable.products import matvec, shared_matrix_samples
 from tests.support.optable.row import Operator, flag_combinations, in_both_layouts
 from tests.support.optable.sample import Dense, Dominant, PositiveDefinite, Sample
+from tests.support.optable.strategies import systems_from
 
+_TRIANGLE = "*, bool upper=False, bool transpose=False, bool unitriangular=False"
 TRIANGLE_FLAGS = flag_combinations("unitriangular", "upper", "transpose")
 
 # (order, right-hand sides, batch)
@@ -48,9 +50,11 @@ def _vector_operator(name, matrix, vector, **row):
 
     return Operator(
         name,
+        schema=f"(Tensor A, Tensor {vector}, {_TRIANGLE}) -> Tensor",
+        in_place_schema=f"(Tensor(a!) {vector}, Tensor A, {_TRIANGLE}) -> Tensor(a!)",
         variants=variants,
         own_groups={
-            "crowded": [variants(n)[turn].batched(2203) for turn, n in ((0, 12), (3, 16), (6, 19))],
+            "large_batches": [variants(n)[turn].batched(2203) for turn, n in ((0, 12), (3, 16), (6, 19))],
             "single_300": variants(300),
             "single_1030": [variants(1030)[0], variants(1030)[5]],
             "triangles": in_both_layouts(
@@ -60,7 +64,7 @@ def _vector_operator(name, matrix, vector, **row):
             "empty": [variants(0)[0].batched(2), variants(0)[7]],
         },
         unread=_outside_triangle("A"),
-        target=vector,
+        thin_sample=lambda n: variants(n)[0],
         **row,
     )
 
@@ -103,6 +107,8 @@ def _system_solver(name, systems, matrix, **row):
             "empty": list(in_turn(EMPTY_SYSTEMS)),
         },
         unread=_outside_triangle(matrix),
+        generated=systems_from(systems),
+        thin_sample=lambda n: systems(n, 2)[0],
         autocast="float32",
         **row,
     )
@@ -132,16 +138,29 @@ def _solve_spd_reference(A, B):
     return torch.linalg.solve(A, B.expand(*batch, *B.shape[-2:]).unsqueeze(0).unsqueeze(0))[0, 0]
 
 
-TRSM = _system_solver("trsm", triangular_systems, "A", reference=_trsm_reference, accuracy=SUBSTITUTION)
+TRSM = _system_solver(
+    "trsm",
+    triangular_systems,
+    "A",
+    schema=f"(Tensor A, Tensor B, {_TRIANGLE}, bool left=True) -> Tensor",
+    reference=_trsm_reference,
+    accuracy=SUBSTITUTION,
+)
 CHOLESKY_SOLVE = _system_solver(
     "cholesky_solve",
     factored_systems,
     "L",
+    schema="(Tensor B, Tensor L, *, bool upper=False) -> Tensor",
     reference=lambda B, L, upper=False: torch.cholesky_solve(B, _applied_triangle(L, upper)[0], upper=upper),
     accuracy=FACTORISATION,
 )
 SOLVE_SPD = _system_solver(
-    "solve_spd", positive_definite_systems, "A", reference=_solve_spd_reference, accuracy=FACTORISATION
+    "solve_spd",
+    positive_definite_systems,
+    "A",
+    schema="(Tensor A, Tensor B) -> Tensor",
+    reference=_solve_spd_reference,
+    accuracy=FACTORISATION,
 )
 
 
@@ -168,5 +187,9 @@ def _factorisation(name, **row):
     )
 
 
-CHOLESKY = _factorisation("cholesky", waits_for_device=True)
-CHOLESKY_EX = _factorisation("cholesky_ex")
+CHOLESKY = _factorisation(
+    "cholesky", schema="(Tensor A, *, bool upper=False) -> Tensor", waits_for_device=True
+)
+CHOLESKY_EX = _factorisation(
+    "cholesky_ex", schema="(Tensor A, *, bool upper=False) -> (Tensor L, Tensor info)"
+)

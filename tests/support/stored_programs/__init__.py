@@ -1,4 +1,4 @@
-"""Programs that were exported once and must keep opening. Never rewrite one: to cover more, add another.
+"""Programs that were exported once and must keep opening. Never rewrite one. Each release adds its own:
 
     python -m tests.support.stored_programs
 
@@ -10,12 +10,13 @@ from pathlib import Path
 
 import torch
 
+import glass_torch
 from tests.support.optable import OPERATORS, WITH_IN_PLACE
 from tests.support.optable.case import Case
 from tests.support.optable.together import Calls
 
-FOLDER = Path(__file__).parent
-PATHS = sorted(FOLDER.glob("*.pt2"))
+PATHS = sorted(Path(__file__).parent.glob("*.pt2"))
+PATH_OF_THIS_RELEASE = Path(__file__).with_name(f"glass-{glass_torch.__version__}.pt2")
 
 
 def store(path):

@@ -1,4 +1,3 @@
-import glass_torch
-from tests.support.stored_programs import FOLDER, store
+from tests.support.stored_programs import PATH_OF_THIS_RELEASE, store
 
-store(FOLDER / f"glass-{glass_torch.__version__}.pt2")
+store(PATH_OF_THIS_RELEASE)
