@@ -10,6 +10,10 @@ import glass_torch
 from tests.support.optable import OPERATORS, WITH_IN_PLACE
 from tests.support.optable.case import Case, expanding
 from tests.support.optable.harness import cases, for_each, over, temporarily
+from tests.support.optable.results import (
+    as_tuple,
+    map_results,
+)
 
 
 @pytest.fixture(autouse=True)
@@ -25,7 +29,17 @@ def assert_close(actual, expected):
 
 def ours_and_reference(case, function=None):
     ours = case.as_function(function or case.op, case.arguments(poison=False))
-    return ours, case.as_function(case.op.reference, case.reference_arguments())
+    return ours, case.as_function(case.op.expected, case.reference_arguments())
+
+
+def of_all_operands(case, function):
+    """Returns `function` of every operand that has a batch, integers included, and their values."""
+    arguments = case.arguments(poison=False)
+
+    def of_operands(*tensors):
+        return function(**arguments | dict(zip(case.inputs, tensors, strict=True)))
+
+    return of_operands, [arguments[name] for name in case.inputs]
 
 
 def in_dims_of(case, rank=1):
@@ -35,7 +49,7 @@ def in_dims_of(case, rank=1):
 @over("op", OPERATORS)
 def test_vmap_over_any_operands(op, device):
     def check(case):
-        function, inputs = case.as_function(op, case.arguments(poison=False))
+        function, inputs = of_all_operands(case, op)
         case.bounds.check(func.vmap(function, in_dims_of(case))(*inputs), "result")
 
     samples = [sample.batched(4) for sample in op.tiny]
@@ -47,9 +61,10 @@ def test_vmap_over_any_operands(op, device):
 @over("op", OPERATORS)
 def test_vmap_over_the_last_dimension(op, device):
     case = Case(op, op.tiny[0].batched(5, 2), torch.float64, device)
-    function, inputs = case.as_function(op, case.arguments(poison=False))
+    function, inputs = of_all_operands(case, op)
     moved = [tensor.movedim(0, -1).contiguous() for tensor in inputs]
-    case.bounds.check(func.vmap(function, in_dims=-1, out_dims=1)(*moved).movedim(1, 0), "result")
+    results = func.vmap(function, in_dims=-1, out_dims=1)(*moved)
+    case.bounds.check(map_results(lambda result: result.movedim(1, 0), results), "result")
 
 
 @over("op", OPERATORS)
@@ -58,13 +73,15 @@ def test_vmap_lines_up_batches_of_different_rank(op, device):
 
     def check(name):
         case = Case(op, op.tiny[0].batched(2, **{name: (2, 1)}), torch.float64, device)
-        function, inputs = case.as_function(op, case.arguments(poison=False))
+        function, inputs = of_all_operands(case, op)
         inputs = [
             tensor.squeeze(1) if key == name else tensor
-            for key, tensor in zip(case.names, inputs, strict=True)
+            for key, tensor in zip(case.inputs, inputs, strict=True)
         ]
         result = func.vmap(function, in_dims_of(case, rank=2))(*inputs)
-        case.bounds.check(result if len(inputs) > 1 else result.unsqueeze(1), "result")
+        case.bounds.check(
+            result if len(inputs) > 1 else map_results(lambda each: each.unsqueeze(1), result), "result"
+        )
 
     for_each(op.tiny[0].operands, check)
 
@@ -73,7 +90,7 @@ def test_vmap_lines_up_batches_of_different_rank(op, device):
 def test_nested_vmap(op, device):
     def check(name):
         case = Case(op, op.tiny[0].batched(5, **{name: (2, 5)}), torch.float64, device)
-        function, inputs = case.as_function(op, case.arguments(poison=False))
+        function, inputs = of_all_operands(case, op)
         case.bounds.check(func.vmap(func.vmap(function), in_dims_of(case, rank=2))(*inputs), "result")
 
     for_each(op.tiny[0].operands, check)
@@ -88,7 +105,7 @@ def test_vmap_does_not_lend_its_dimension_to_an_operand(op, device):
         with pytest.raises((RuntimeError, ValueError), match=rf"(?s){op.name}.*\b{name}\b"):
             func.vmap(lambda too_few_dims: op(**arguments | {name: too_few_dims}))(arguments[name])
 
-    for_each(case.names, check)
+    for_each(case.inputs, check)
 
 
 @over("op", [op for op in OPERATORS if op.tiny[0].indices])
@@ -98,7 +115,7 @@ def test_vmap_over_indices(op, device):
     def check(name):
         arguments, index = case.arguments(poison=False), case.sample.indices[name]
         lists = torch.stack([index, index.flip(0), index.roll(1)])
-        expected = [op.reference(**case.reference_arguments() | {name: row}) for row in lists]
+        expected = [op.expected(**case.reference_arguments() | {name: row}) for row in lists]
         actual = func.vmap(lambda row: op(**arguments | {name: row}))(lists.to(device))
         assert_close(actual, torch.stack(expected))
 
@@ -131,24 +148,29 @@ def test_tangent_of_one_operand_has_the_results_shape(op, device):
         )
         assert_close(func.jvp(along(ours, inputs), (inputs[index],), (tangent.to(device),)), expected)
 
-    for_each(op.tiny[0].operands, check)
+    for_each(op.tiny[0].floating_names, check)
 
 
 @over("op", OPERATORS)
 def test_per_sample_gradients_of_a_shared_operand(op, device):
     def check(name):
         case = Case(op, op.tiny[0].batched(4), torch.float64, device, expanding(name, 0))
-        function, inputs = case.as_function(op, case.arguments(poison=False))
-        index = case.names.index(name)
-        inputs = [*inputs[:index], inputs[index][0], *inputs[index + 1 :], case.cotangent()]
-        gradient = func.grad(lambda *tensors: (function(*tensors[:-1]) * tensors[-1]).sum(), index)
-        actual = func.vmap(gradient, tuple(None if i == index else 0 for i in range(len(inputs))))(*inputs)
+        arguments = case.arguments(poison=False)
 
-        reference, reference_inputs = case.as_function(op.reference, case.reference_arguments())
-        _, expected = torch.autograd.functional.vjp(reference, reference_inputs, case.cotangent().cpu())
-        assert_close(actual, expected[index])
+        def loss(shared, others, cotangent):
+            function, inputs = case.as_function(op, arguments | others | {name: shared})
+            pairs = zip(as_tuple(function(*inputs)), as_tuple(cotangent), strict=True)
+            return sum((result * weights).sum() for result, weights in pairs)
 
-    for_each(op.tiny[0].operands, check)
+        others = {other: arguments[other] for other in case.inputs if other != name}
+        actual = func.vmap(func.grad(loss), (None, 0, 0))(arguments[name][0], others, case.cotangent())
+
+        reference, inputs = case.as_function(op.expected, case.reference_arguments())
+        _, pull_back = func.vjp(reference, *inputs)
+        expected = pull_back(map_results(torch.Tensor.cpu, case.cotangent()))
+        assert_close(actual, expected[case.names.index(name)])
+
+    for_each(op.tiny[0].floating_names, check)
 
 
 def along_a_line(function, inputs, directions):
@@ -156,14 +178,14 @@ def along_a_line(function, inputs, directions):
 
     def of_step(step):
         moved = (x + step * direction.to(x.device) for x, direction in zip(inputs, directions, strict=True))
-        return function(*moved).sin().sum()
+        return sum(result.sin().sum() for result in as_tuple(function(*moved)))
 
     return of_step
 
 
 def check_third_derivatives(case, function):
     ours, reference = ours_and_reference(case, function)
-    directions = [case.draw_like(tensor.shape) / 4 for tensor in case.inputs.values()]
+    directions = [case.draw_like(case.inputs[name].shape) / 4 for name in case.names]
     step = torch.zeros((), dtype=torch.float64, requires_grad=True)
     expected = along_a_line(*reference, directions)(step)
     for _ in range(3):
@@ -193,7 +215,7 @@ def test_third_derivatives_of_the_variant(op, device):
 def test_variant_overwrites_its_target_under_a_transform(op, device):
     def check(name):
         case = Case(op, op.tiny[0].batched(**{op.target: (4,)}), torch.float64, device)
-        function, inputs = case.as_function(op.in_place, case.arguments(poison=False))
+        function, inputs = of_all_operands(case, op.in_place)
         transformed = (
             func.vmap(function, in_dims_of(case)) if name == "vmap" else func.functionalize(function)
         )

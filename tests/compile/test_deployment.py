@@ -15,6 +15,10 @@ from tests.support.optable import NON_BLOCKING, OPERATORS, WITH_IN_PLACE
 from tests.support.optable.case import Case
 from tests.support.optable.harness import for_each, over
 from tests.support.optable.products import GEMV, gemv
+from tests.support.optable.results import (
+    as_tuple,
+    floating,
+)
 from tests.support.optable.together import Calls, check_together, leaves, tensors_of
 
 pytestmark = pytest.mark.usefixtures("fresh_compiler")
@@ -44,7 +48,7 @@ def export_everything(device, variants):
     ]
     tensors = [tensors_of(case.arguments()) for case in cases]
     dynamic = [
-        {name: {0: batch} if name in case.names else None for name in names}
+        {name: {0: batch} if name in case.inputs else None for name in names}
         for case, names in zip(cases, tensors, strict=True)
     ]
     return torch.export.export(Calls(cases, functions), (tensors,), dynamic_shapes=(dynamic,)), with_batch(7)
@@ -81,7 +85,9 @@ def test_aot_inductor_package_runs_in_a_new_process(device, tmp_path):
 def test_stored_program_opens_and_gives_its_values(path):
     program, expected = stored_programs.load(path)
     results = program.module()(*program.example_inputs[0])
-    torch.testing.assert_close(results, expected, rtol=1e-12, atol=1e-12)
+    tensors = [each for result in results for each in as_tuple(result)]
+    assert {each.dtype for each in floating(tuple(tensors))} == {torch.float64}
+    torch.testing.assert_close([each.double() for each in tensors], expected, rtol=1e-12, atol=1e-12)
 
 
 def test_each_release_stores_a_program_that_calls_every_operator(tmp_path):

@@ -8,9 +8,12 @@ import torch
 
 import glass_torch as glass
 from tests.support.optable import FAMILIES, OPERATORS, WITH_IN_PLACE
-from tests.support.optable.case import Case
+from tests.support.optable.case import Case, cast
 from tests.support.optable.harness import cases, for_each, over
 from tests.support.optable.products import GEMV, MATMUL, gemv, matmul
+from tests.support.optable.results import (
+    as_tuple,
+)
 from tests.support.optable.segments import GEMV_INDEXED, GEMV_SEGMENTED, indexed, segmented
 from tests.support.optable.together import check_together, leaves, tensors_of
 from tests.support.optable.triangular import TRMV
@@ -28,7 +31,7 @@ def column_major(sample):
 def opcheck(name, arguments, **options):
     overload = getattr(torch.ops.glass, name).default
     positional = [
-        arguments.pop(argument.name, None)
+        arguments.pop(argument.name, argument.default_value)
         for argument in overload._schema.arguments
         if not argument.kwarg_only
     ]
@@ -55,8 +58,14 @@ def test_opcheck_of_the_variant(op, device):
 @over("op", OPERATORS)
 def test_meta_tensors_get_the_real_shape_and_strides(op):
     def check(case):
-        result, expected = op(**case.arguments(poison=False)), op.reference(**case.reference_arguments())
-        assert (result.shape, result.dtype, result.is_contiguous()) == (expected.shape, case.dtype, True)
+        results, references = op(**case.arguments(poison=False)), op.expected(**case.reference_arguments())
+        for result, reference in zip(as_tuple(results), as_tuple(references), strict=True):
+            expected = cast(reference, case.dtype)
+            assert (result.shape, result.dtype, result.is_contiguous()) == (
+                expected.shape,
+                expected.dtype,
+                True,
+            )
 
     samples = op.groups["flags"] + op.groups["empty"] + op.groups["deep_batch"]
     for_each(cases(op, map(column_major, samples), torch.float16, "meta"), check)
@@ -209,9 +218,9 @@ def test_the_named_results_of_cholesky_ex_are_compiled_exported_and_stored(devic
 @over("op", OPERATORS)
 def test_compiled_tangent(op, device):
     case = Case(op, op.tiny[0].batched(2), torch.float64, device)
-    tangents = tuple(case.draw_like(tensor.shape) for tensor in case.inputs.values())
+    tangents = tuple(case.draw_like(case.inputs[name].shape) for name in case.names)
     _, expected = torch.autograd.functional.jvp(
-        *case.as_function(op.reference, case.reference_arguments()), tangents
+        *case.as_function(op.expected, case.reference_arguments()), tangents
     )
     function, inputs = case.as_function(op.__call__, case.arguments(poison=False))
     compiled = torch.compile(
@@ -220,7 +229,7 @@ def test_compiled_tangent(op, device):
     actual = compiled(
         tuple(tensor.clone() for tensor in inputs), tuple(tangent.to(device) for tangent in tangents)
     )
-    torch.testing.assert_close(actual.cpu(), expected, rtol=1e-11, atol=1e-12)
+    torch.testing.assert_close(actual, expected, rtol=1e-11, atol=1e-12, check_device=False)
 
 
 class Call(torch.nn.Module):
@@ -236,7 +245,7 @@ class Call(torch.nn.Module):
 def test_export_with_a_dynamic_batch(op, device):
     traced, other = cases(op, [op.tiny[0].batched(batch) for batch in BATCHES[:2]], torch.float32, device)
     tensors, batch = tensors_of(traced.arguments()), torch.export.Dim("batch", min=2)
-    dynamic = {name: {0: batch} if name in traced.names else None for name in tensors}
+    dynamic = {name: {0: batch} if name in traced.inputs else None for name in tensors}
     for function in (op, op.in_place) if op.target else (op,):
         program = torch.export.export(
             Call(function, traced.sample.flags), (tensors,), dynamic_shapes=(dynamic,)

@@ -3,8 +3,11 @@
 import torch
 
 from tests.support.optable import OPERATORS, WITH_IN_PLACE
-from tests.support.optable.case import Case
+from tests.support.optable.case import Case, cast
 from tests.support.optable.harness import cases, for_each, over
+from tests.support.optable.results import (
+    with_cotangents,
+)
 
 
 @over("lower", [torch.bfloat16, torch.float16])
@@ -14,14 +17,16 @@ def test_mixed_operands(op, lower, device):
 
     def check(types):
         dtype = {"lower": lower, "float32": torch.float32, "unchanged": types[0]}[op.autocast]
-        case = Case(op, op.tiny[0].batched(5), dtype, device, lambda name, tensor: tensor.to(lower).to(dtype))
+        case = Case(
+            op, op.tiny[0].batched(5), dtype, device, lambda name, tensor: cast(cast(tensor, lower), dtype)
+        )
         arguments = case.arguments()
         for index, name in enumerate(case.names):
             arguments[name] = arguments[name].to(types[index > 0]).requires_grad_()
         with torch.autocast(device, lower):
             result = op(**arguments)
         case.check_result(result)
-        result.backward(case.cotangent())
+        torch.autograd.backward(*with_cotangents(result, case.cotangent()))
         for name in case.names:
             leaf, bounds = arguments[name], case.gradient_bounds[name]
             assert leaf.grad.dtype == leaf.dtype

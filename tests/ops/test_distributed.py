@@ -22,6 +22,10 @@ from tests.support.optable import OPERATORS, WITH_IN_PLACE
 from tests.support.optable.case import Case, differentiate
 from tests.support.optable.harness import for_each, over
 from tests.support.optable.products import GEMV, GER, MATMUL, TRANSPOSE, gemv
+from tests.support.optable.results import (
+    as_tuple,
+    map_results,
+)
 from tests.support.optable.segments import GEMV_INDEXED
 from tests.support.optable.triangular import CHOLESKY, CHOLESKY_SOLVE, SOLVE_SPD, TRSM
 
@@ -71,19 +75,19 @@ def check_sharded(case, mesh, placements, result_placement=None, function=None):
         name: distribute(value, placements.get(name, Replicate())) if torch.is_tensor(value) else value
         for name, value in case.arguments().items()
     }
-    cotangent = distribute(
-        case.cotangent(), result_placement if isinstance(result_placement, Shard) else Replicate()
-    )
+    incoming = result_placement if isinstance(result_placement, Shard) else Replicate()
+    cotangent = map_results(lambda tensor: distribute(tensor, incoming), case.cotangent())
     # Under the mode that counts collectives, torch.compile would not compile.
     with contextlib.nullcontext() if result_placement is None else CommDebugMode() as traffic:
         result, gradients = differentiate(function or case.op, arguments, case.names, cotangent)
-    whole_result = result.full_tensor().contiguous()
+    whole_result = map_results(lambda each: each.full_tensor().contiguous(), result)
     whole_gradients = {name: gradient.full_tensor() for name, gradient in gradients.items()}
 
     case.check_result(whole_result)
     case.check_gradients(whole_gradients)
     if result_placement is not None:
-        assert result.placements == (result_placement,), result.placements
+        for each in as_tuple(result):
+            assert each.placements == (result_placement,), each.placements
         assert traffic.get_total_counts() == 0, traffic.get_comm_counts()
 
 
@@ -93,14 +97,14 @@ def case_of(op, sample):
 
 def sharded_batch(mesh):
     def check(case):
-        check_sharded(case, mesh, dict.fromkeys(case.names, Shard(0)), Shard(0))
+        check_sharded(case, mesh, dict.fromkeys(case.inputs, Shard(0)), Shard(0))
 
     for_each((case_of(op, sample.batched(BATCH)) for op in OPERATORS for sample in op.tiny), check)
 
 
 def sharded_batch_in_place(mesh):
     def check(case):
-        check_sharded(case, mesh, dict.fromkeys(case.names, Shard(0)), Shard(0), case.op.in_place_on_a_copy)
+        check_sharded(case, mesh, dict.fromkeys(case.inputs, Shard(0)), Shard(0), case.op.in_place_on_a_copy)
 
     for_each((case_of(op, op.tiny[0].batched(BATCH)) for op in WITH_IN_PLACE), check)
 
@@ -109,7 +113,7 @@ def sharded_batch_compiled(mesh):
     for op in GEMV, CHOLESKY:
         case = case_of(op, op.tiny[0].batched(2 * RANKS))
         compiled = torch.compile(op.__call__, backend="aot_eager", fullgraph=True)
-        check_sharded(case, mesh, dict.fromkeys(case.names, Shard(0)), function=compiled)
+        check_sharded(case, mesh, dict.fromkeys(case.inputs, Shard(0)), function=compiled)
 
 
 def replicated_operand(mesh):
@@ -117,7 +121,7 @@ def replicated_operand(mesh):
 
     def check(item):
         case, shared = item
-        placements = {name: Shard(1) for name in case.names if name != shared}
+        placements = {name: Shard(1) for name in case.inputs if name != shared}
         check_sharded(case, mesh, placements, Shard(1))
 
     items = [

@@ -78,7 +78,7 @@ def test_wrong_shapes(op, suffix, device):
 
 @over("op, suffix", [entry for entry in ENTRY_POINTS if not entry[0].takes_any_dtype])
 def test_wrong_types(op, suffix, device):
-    names = list(op.tiny[0].operands)
+    names = op.tiny[0].floating_names
 
     def all_as(dtype, pattern):
         return Refusal(f"all {dtype}", lambda **good: {name: good[name].to(dtype) for name in names}, pattern)
@@ -91,6 +91,8 @@ def test_wrong_types(op, suffix, device):
     ]
     if len(names) > 1:
         refusals += [replacing(name, "is float64", torch.Tensor.double, "Double|float64") for name in names]
+    for name in op.tiny[0].operands.keys() - names:
+        refusals.append(replacing(name, "is floating", torch.Tensor.float, "Float|float32"))
     check_refusals(op, suffix, device, refusals)
 
 
@@ -111,7 +113,8 @@ def test_none_for_a_required_tensor(op, suffix, requires_grad, device):
     def leaving_out(name):
         def change(**good):
             others = {
-                other: good[other].clone().requires_grad_(requires_grad) for other in op.tiny[0].operands
+                other: good[other].clone().requires_grad_(requires_grad)
+                for other in op.tiny[0].floating_names
             }
             return others | {name: None}
 

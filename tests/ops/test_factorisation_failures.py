@@ -31,7 +31,7 @@ def test_info_is_the_order_of_the_first_bad_minor(dtype, device):
         expected = spoil(arguments["A"])
         factor, info = glass_torch.cholesky_ex(**arguments)
         assert (info.dtype, info.device.type, info.tolist()) == (torch.int32, device, expected)
-        case.check_result(factor, GOOD)
+        case.check_result((factor, info), GOOD)
 
     samples = [CHOLESKY_EX.variant(n, turn).batched(COUNT) for turn, n in enumerate(ORDERS)]
     for_each(cases(CHOLESKY_EX, samples, dtype, device), check)

@@ -14,9 +14,13 @@ from hypothesis import strategies as st
 import glass_torch
 from tests.support.optable import OPERATORS, WITH_IN_PLACE
 from tests.support.optable.bounds import assert_same_bits
-from tests.support.optable.case import COTANGENT, differentiate
+from tests.support.optable.case import differentiate
 from tests.support.optable.harness import deterministic_algorithms, over
 from tests.support.optable.layouts import place, view_like, whole_buffer
+from tests.support.optable.results import (
+    as_tuple,
+    map_results,
+)
 from tests.support.optable.strategies import (
     ELEMENT_BUDGET,
     batches,
@@ -119,12 +123,16 @@ def test_result_and_gradients(op, device, search):
     def start(problem, random):
         case = in_a_random_layout(problem, random)
         names = random.choice([case.names, [random.choice(case.names)]])
-        trip = RoundTrip(case.arguments() | {COTANGENT: case.cotangent()}, device)
+        cotangents = dict(zip(case.cotangents, as_tuple(case.cotangent()), strict=True))
+        trip = RoundTrip(case.arguments() | cotangents, device)
         arguments = dict(trip.sent)
-        cotangent = arguments.pop(COTANGENT)
+        cotangent = tuple(map(arguments.pop, cotangents))
         result, gradients = differentiate(op, arguments, names, cotangent)
-        assert result.is_contiguous()
-        result, gradients = fetch(result), {name: fetch(each) for name, each in gradients.items()}
+        assert all(each.is_contiguous() for each in as_tuple(result))
+        result, gradients = (
+            map_results(fetch, result),
+            {name: fetch(each) for name, each in gradients.items()},
+        )
         trip.send_back()
 
         def check():

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from tests.support.optable import OPERATORS
-from tests.support.optable.case import COTANGENT, Case, expanding
+from tests.support.optable.case import Case, expanding
 from tests.support.optable.harness import cases, for_each, over
 from tests.support.optable.layouts import LAYOUTS
 from tests.support.optable.products import GEMV, GER, MATMUL
@@ -21,7 +21,7 @@ def samples_of(op):
 
 def each_operand_and_then_all(plain_cases, layout):
     for case in plain_cases:
-        names = [*case.names, COTANGENT]
+        names = [*case.inputs, *case.cotangents]
         yield from (case.with_layouts(**{name: layout}) for name in names)
         yield case.with_layouts(**dict.fromkeys([*names, *case.sample.indices], layout))
 
@@ -52,7 +52,7 @@ def test_wide_and_narrow_types_in_every_layout(op, device):
     def variations():
         for dtype in (torch.float64, torch.float16):
             for case in cases(op, samples_of(op), dtype, device):
-                yield from (case.with_layouts(**dict.fromkeys(case.names, layout)) for layout in LAYOUTS)
+                yield from (case.with_layouts(**dict.fromkeys(case.inputs, layout)) for layout in LAYOUTS)
 
     for_each(variations(), Case.check_forward)
 
@@ -62,9 +62,9 @@ def test_wide_and_narrow_types_in_every_layout(op, device):
 def test_expanded_operands(op, dtype, device):
     def variations():
         for sample in samples_of(op)[:-1]:
-            for name in (*sample.operands, COTANGENT):
+            for name in (*sample.operands, *Case(op, sample, dtype, device).cotangents):
                 # Equal rows or columns would make a system singular.
-                is_dense = name == COTANGENT or type(sample.operands[name]) is Dense
+                is_dense = name not in sample.operands or type(sample.operands[name]) is Dense
                 for dim in (0, -2, -1) if is_dense else (0,):
                     yield Case(op, sample, dtype, device, expanding(name, dim))
 

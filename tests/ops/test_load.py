@@ -14,6 +14,9 @@ from tests.support.optable import NON_BLOCKING, OPERATORS, WITH_IN_PLACE
 from tests.support.optable.bounds import assert_same_bits
 from tests.support.optable.case import Case, differentiate
 from tests.support.optable.harness import cases, deterministic_algorithms, for_each, over
+from tests.support.optable.results import (
+    map_results,
+)
 
 THREADS = 8
 CALLS = 100_000
@@ -87,7 +90,10 @@ def test_two_graphs_replayed_at_once_share_no_workspace(op):
     """Both are captured on one stream, so that even a workspace for each stream would show."""
     samples, capturing = samples_with_workspaces(op), torch.cuda.Stream()
     graphs = []
-    for edit in (lambda name, tensor: tensor), (lambda name, tensor: tensor * 2):
+    for edit in (
+        (lambda name, tensor: tensor),
+        (lambda name, tensor: tensor * (1 + tensor.is_floating_point())),
+    ):
         calls = [Call(case) for case in cases(op, samples, torch.float32, "cuda", edit=edit)]
         graph = torch.cuda.CUDAGraph()
         torch.cuda.synchronize()
@@ -106,7 +112,7 @@ def test_two_graphs_replayed_at_once_share_no_workspace(op):
         for graph, stream, results, replays in graphs:
             with torch.cuda.stream(stream):
                 graph.replay()
-                replays += [(call.case, result.clone()) for call, result in results.items()]
+                replays += [(call.case, map_results(torch.clone, result)) for call, result in results.items()]
     torch.cuda.synchronize()
     for *_, replays in graphs:
         for_each(replays, lambda replay: replay[0].check_result(replay[1]))
@@ -155,7 +161,7 @@ def assert_unchanged(case, arguments):
 def test_a_result_too_large_for_any_memory(op, device):
     case = Case(op, op.tiny[0], torch.float32, device)
     arguments = case.arguments(poison=False)
-    expanded = {name: arguments[name].expand(2**54, *arguments[name].shape) for name in case.names}
+    expanded = {name: arguments[name].expand(2**54, *arguments[name].shape) for name in case.inputs}
     with pytest.raises(torch.OutOfMemoryError if device == "cuda" else RuntimeError, match="allocate"):
         op(**arguments | expanded)
     assert_unchanged(case, arguments)

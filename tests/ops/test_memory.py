@@ -9,6 +9,10 @@ from tests.support.optable import OPERATORS
 from tests.support.optable.case import Case, differentiate
 from tests.support.optable.harness import for_each, matmul_precision, over
 from tests.support.optable.products import MATMUL, matmul
+from tests.support.optable.results import (
+    as_tuple,
+    cotangent_of_ones,
+)
 from tests.support.optable.segments import GEMV_INDEXED, GEMV_SEGMENTED, indexed, segmented
 
 # Results, gradients, a few intermediates and partial sums. A matrix for each item would take 16 or more.
@@ -32,14 +36,14 @@ def peak_bytes(function, device):
 
 def assert_frugal(function, case, result):
     # In float32, to which the 16-bit types may be widened.
-    needed = 4 * (case.sample.numel + result.numel())
+    needed = 4 * (case.sample.numel + sum(each.numel() for each in as_tuple(result)))
     peak = peak_bytes(function, case.device)
     assert peak <= ALLOWED_MULTIPLE * needed, f"took {peak:,} bytes, for operands and a result of {needed:,}"
 
 
 def check_forward_and_backward(case):
     arguments = case.arguments(poison=False)
-    cotangent = torch.ones_like(case.op(**arguments))
+    cotangent = cotangent_of_ones(case.op(**arguments))
     assert_frugal(lambda: differentiate(case.op, arguments, case.names, cotangent), case, cotangent)
 
 

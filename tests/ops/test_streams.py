@@ -9,6 +9,9 @@ import torch
 from tests.support.optable import NON_BLOCKING, OPERATORS, WITH_IN_PLACE
 from tests.support.optable.case import Case, differentiate
 from tests.support.optable.harness import cases, deterministic_algorithms, for_each, over
+from tests.support.optable.results import (
+    as_tuple,
+)
 
 pytestmark = pytest.mark.cuda
 
@@ -26,7 +29,10 @@ class LateInputs:
 
     def __init__(self, case):
         self.case, self.arguments, self.cotangent = case, case.arguments(), case.cotangent()
-        tensors = [self.cotangent, *(self.arguments[name] for name in (*case.names, *case.sample.indices))]
+        tensors = [
+            *as_tuple(self.cotangent),
+            *(self.arguments[name] for name in (*case.inputs, *case.sample.indices)),
+        ]
         self._values = [(tensor, tensor.clone()) for tensor in tensors]
 
     def withdraw(self):
@@ -137,7 +143,8 @@ def test_operands_on_a_device_that_is_not_current():
         with torch.cuda.device(1):
             inputs = LateInputs(case)
         result, gradients = inputs.differentiate()
-        assert (result.device.index, torch.cuda.current_device()) == (1, 0)
+        assert {each.device.index for each in as_tuple(result)} == {1}
+        assert torch.cuda.current_device() == 0
         inputs.check(result, gradients)
 
     samples = [(op, op.variant(n).batched(5)) for op in OPERATORS for n in (6, 64, 70)]

@@ -6,9 +6,15 @@ import pytest
 import torch
 
 from tests.support.optable import NON_BLOCKING, OPERATORS
+from tests.support.optable.bounds import assert_same_bits
 from tests.support.optable.case import Case, differentiate
 from tests.support.optable.harness import DTYPES, cases, for_each, matmul_precision, over, over_groups
 from tests.support.optable.products import GEMV
+from tests.support.optable.results import (
+    as_tuple,
+    floating,
+    map_results,
+)
 from tests.support.optable.triangular import TRMV, TRSV
 
 
@@ -23,10 +29,10 @@ def test_inputs_are_left_alone(op, device):
     def check(case):
         arguments, cotangent = case.arguments(poison=False), case.cotangent()
         result, _ = differentiate(op, arguments, case.names, cotangent)
-        result.fill_(math.nan)
+        map_results(lambda each: each.fill_(math.nan if each.is_floating_point() else -1), result)
         for name, original in (case.inputs | case.sample.indices).items():
             assert torch.equal(arguments[name].cpu(), original), f"{name} changed"
-        assert torch.equal(cotangent, case.cotangent()), "the incoming gradient changed"
+        assert_same_bits(cotangent, case.cotangent(), "the incoming gradient")
 
     samples = op.groups["flags"] + op.groups["few_large"][:2] + op.groups["empty"]
     for_each(cases(op, samples, torch.float32, device), check)
@@ -40,12 +46,13 @@ def test_nan_stays_in_its_batch_item(op, dtype, device):
 
     def check(case):
         arguments, cotangent = case.arguments(), case.cotangent()
-        for tensor in (cotangent, *(arguments[name] for name in case.names)):
+        for tensor in (*as_tuple(cotangent), *(arguments[name] for name in case.names)):
             tensor[spoilt] = math.nan
         result, gradients = differentiate(op, arguments, case.names, cotangent)
         case.check_result(result, others)
         case.check_gradients(gradients, others)
-        assert result[spoilt].flatten(1).isnan().any(1).all(), "NaN operands gave a finite result"
+        for each in floating(result):
+            assert all(each[item].isnan().any() for item in spoilt), "NaN operands gave a finite result"
 
     samples = [
         op.variant(n, turn).batched(count) for turn, n in enumerate((1, 2, 3, 4, 7, 8, 12, 16, 19, 33, 70))

@@ -11,6 +11,11 @@ from dataclasses import dataclass
 
 import torch
 
+from tests.support.optable.results import (
+    as_results,
+    as_tuple,
+)
+
 
 def unit_roundoff(dtype):
     return torch.finfo(dtype).eps / 2
@@ -24,6 +29,9 @@ class Accuracy:
     gradient_roundings: int
     # Where the majorant's gradient has cancellation too, its largest element stands for the whole matrix.
     normwise_gradient: bool = False
+    # False for an operator with no majorant, such as one with orthogonal factors. Every error is then
+    # relative to `item_magnitude`, so its samples must be well conditioned and of about unit size.
+    has_majorant: bool = True
 
     def relative_error(self, dtype, size):
         """8 u is the worst case for a few terms. With random signs the error of longer sums hardly grows."""
@@ -31,7 +39,14 @@ class Accuracy:
         return self.growth * (8 + math.sqrt(size) / 4) * unit_roundoff(computed_in)
 
     def of_result(self, expected, magnitude, dtype, size):
+        if not expected.is_floating_point():
+            return Interval(expected, 0, expected.dtype)
         return Interval(expected, self.relative_error(dtype, size) * magnitude.abs(), dtype)
+
+    def of_residual(self, expected, magnitude, dtype, size):
+        """A product of up to three results, each of which has been rounded to `dtype`."""
+        relative = self.relative_error(dtype, size) + 3 * unit_roundoff(dtype)
+        return Interval(expected, relative * magnitude, torch.float64)
 
     def of_gradient(self, expected, magnitude, dtype, size):
         magnitude = magnitude.abs()
@@ -47,6 +62,14 @@ EXACT = Accuracy(growth=0, gradient_roundings=0)
 PRODUCT = Accuracy(growth=1, gradient_roundings=2)
 SUBSTITUTION = Accuracy(growth=8, gradient_roundings=4)
 FACTORISATION = Accuracy(growth=8, gradient_roundings=8, normwise_gradient=True)
+NORMWISE = Accuracy(growth=8, gradient_roundings=8, has_majorant=False)
+
+
+def item_magnitude(tensor, batch_rank):
+    """The largest magnitude in each item of the batch, or 1 if that is more."""
+    magnitude = tensor.abs().clamp(min=1)
+    core = tuple(range(batch_rank, tensor.dim()))
+    return magnitude.amax(core, keepdim=True) if core and tensor.numel() else magnitude
 
 
 class Interval:
@@ -57,10 +80,13 @@ class Interval:
         self.low = (expected - slack).to(dtype)
         self.high = (expected + slack).to(dtype)
 
-    def check(self, actual, what, items=...):
-        """Asserts that `actual[items]` lies inside."""
+    def check_type(self, actual, what):
         assert actual.dtype == self.low.dtype, f"{what} is {actual.dtype}, not {self.low.dtype}"
         assert actual.shape == self.low.shape, f"{what} has {actual.shape}, not {self.low.shape}"
+
+    def check(self, actual, what, items=...):
+        """Asserts that `actual[items]` lies inside."""
+        self.check_type(actual, what)
         actual, expected, low, high = (
             tensor[items] for tensor in (actual.detach().cpu(), self.expected, self.low, self.high)
         )
@@ -77,7 +103,31 @@ class Interval:
         )
 
 
+class ResultBounds:
+    """An interval for each result. If `check_residuals` is given, it judges the values in their place."""
+
+    def __init__(self, intervals, check_residuals=None):
+        self._intervals, self._check_residuals = intervals, check_residuals
+        self.expected = as_results([interval.expected for interval in intervals])
+
+    def check(self, results, what, items=...):
+        results = as_tuple(results)
+        for index, (interval, result) in enumerate(zip(self._intervals, results, strict=True)):
+            name = f"{what} {index}" if len(results) > 1 else what
+            if self._check_residuals:
+                interval.check_type(result, name)
+            else:
+                interval.check(result, name, items)
+        if self._check_residuals:
+            self._check_residuals(results, what, items)
+
+
 def assert_same_bits(actual, expected, what):
+    for pair in zip(as_tuple(actual), as_tuple(expected), strict=True):
+        _assert_same_bits(*pair, what)
+
+
+def _assert_same_bits(actual, expected, what):
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape), (
         f"{what} is {actual.dtype} {actual.shape}, not {expected.dtype} {expected.shape}"
     )

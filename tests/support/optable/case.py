@@ -7,39 +7,60 @@ import zlib
 
 import torch
 
+from tests.support.optable.bounds import ResultBounds, item_magnitude
 from tests.support.optable.layouts import place
-from tests.support.optable.sample import PositiveDefinite, uniform
+from tests.support.optable.results import (
+    as_results,
+    as_tuple,
+    floating,
+    map_results,
+    with_cotangents,
+)
+from tests.support.optable.sample import uniform
 
-# Stands for the incoming gradient wherever operands are named.
+# Names the incoming gradient wherever operands are named. Those of further results get a number.
 COTANGENT = "cotangent"
 
 
 def differentiate(function, arguments, names, cotangent):
-    """Returns the result, and the gradient of each named argument."""
+    """Returns the results, and the gradient of each named argument."""
     leaves = {name: arguments[name].detach().requires_grad_() for name in names}
-    result = function(**{**arguments, **leaves})
-    gradients = torch.autograd.grad(result, list(leaves.values()), cotangent, materialize_grads=True)
-    return result.detach(), dict(zip(names, gradients, strict=True))
+    results = function(**{**arguments, **leaves})
+    outputs, cotangents = with_cotangents(results, cotangent)
+    gradients = torch.autograd.grad(outputs, list(leaves.values()), cotangents, materialize_grads=True)
+    return map_results(torch.Tensor.detach, results), dict(zip(names, gradients, strict=True))
 
 
 def expanding(target, dim):
-    """An edit that gives the operand `target` stride 0 along `dim`."""
-    return lambda name, tensor: tensor.narrow(dim, 0, 1).expand_as(tensor) if name == target else tensor
+    """An edit that gives the operand `target` stride 0 along `dim`, if it has such a dimension."""
+
+    def edit(name, tensor):
+        applies = name == target and -tensor.dim() <= dim < tensor.dim()
+        return tensor.narrow(dim, 0, 1).expand_as(tensor) if applies else tensor
+
+    return edit
+
+
+def cast(tensor, dtype):
+    return tensor.to(dtype) if tensor.is_floating_point() else tensor
 
 
 class Case:
-    """`edit(name, tensor)` may change each operand, and the cotangent, after it is drawn."""
+    """`inputs` holds every operand that has a batch, and `names` lists those that have a gradient.
+
+    `edit(name, tensor)` may change each operand and each cotangent after it is drawn.
+    """
 
     def __init__(self, op, sample, dtype, device, edit=lambda name, tensor: tensor):
         self.op, self.sample, self.dtype, self.device = op, sample, dtype, device
-        self.names = list(sample.operands)
+        self.names = sample.floating_names
         self.layouts = {name: operand.layout for name, operand in sample.operands.items()}
         self._edit = edit
         # Data differs between samples, or stale memory could hold the right answer.
         seed = zlib.crc32(repr((op.name, sample.operands, sample.flags, dtype)).encode())
         self._generator = torch.Generator().manual_seed(seed)
         self.inputs = {
-            name: edit(name, operand.draw(self._generator).to(dtype))
+            name: edit(name, cast(operand.draw(self._generator), dtype))
             for name, operand in sample.operands.items()
         }
 
@@ -51,17 +72,16 @@ class Case:
 
         parts = [describe(*item) for item in {**self.inputs, **self.sample.indices}.items()]
         parts += [f"{flag}={value}" for flag, value in self.sample.flags.items()]
-        if COTANGENT in self.layouts:
-            parts.append(f"{COTANGENT} {self.layouts[COTANGENT]}")
+        parts += [f"{name} {layout}" for name, layout in self.layouts.items() if name.startswith(COTANGENT)]
         return f"{self.op.name}({', '.join(parts)}) in {self.dtype} on {self.device}"
 
     def with_layouts(self, **layouts):
         """The same data and bounds, in other layouts."""
         case = copy.copy(self)
-        case.gradient_bounds, case.bounds, case._cotangent = (
-            self.gradient_bounds,
+        case.bounds, case.cotangents, case.gradient_bounds = (
             self.bounds,
-            self._cotangent,
+            self.cotangents,
+            self.gradient_bounds,
         )
         case.layouts = {**self.layouts, **layouts}
         return case
@@ -79,12 +99,13 @@ class Case:
         return {name: self.place(name, tensor) for name, tensor in tensors.items()} | self.sample.flags
 
     def reference_arguments(self):
-        inputs = {name: tensor.double() for name, tensor in self.inputs.items()}
+        inputs = {name: cast(tensor, torch.float64) for name, tensor in self.inputs.items()}
         return inputs | self.sample.indices | self.sample.flags
 
     def _majorant_arguments(self):
         inputs = {
-            name: self.sample.operands[name].majorant(tensor.double()) for name, tensor in self.inputs.items()
+            name: self.sample.operands[name].majorant(cast(tensor, torch.float64))
+            for name, tensor in self.inputs.items()
         }
         scalars = {name: abs(value) for name, value in self.sample.flags.items() if isinstance(value, float)}
         return inputs | self.sample.indices | self.sample.flags | scalars
@@ -96,35 +117,67 @@ class Case:
 
     @functools.cached_property
     def bounds(self):
-        expected = self.op.reference(**self.reference_arguments())
-        magnitude = self.op.reference(**self._majorant_arguments())
-        return self.op.accuracy.of_result(expected, magnitude, self.dtype, self._size)
+        op = self.op
+        expected = as_tuple(op.expected(**self.reference_arguments()))
+        if op.accuracy.has_majorant:
+            magnitudes = as_tuple(op.expected(**self._majorant_arguments()))
+        else:
+            magnitudes = [item_magnitude(each, len(self.sample.batch)) for each in expected]
+        intervals = [
+            op.accuracy.of_result(each, magnitude, self.dtype, self._size)
+            for each, magnitude in zip(expected, magnitudes, strict=True)
+        ]
+        return ResultBounds(intervals, op.residuals and self._check_residuals)
+
+    def _check_residuals(self, results, what, items):
+        results = [cast(result.detach().cpu(), torch.float64) for result in results]
+        for name, (actual, expected) in self.op.residuals(*results, **self.reference_arguments()).items():
+            expected = expected.double().expand_as(actual)
+            magnitude = item_magnitude(expected, len(self.sample.batch))
+            interval = self.op.accuracy.of_residual(expected, magnitude, self.dtype, self._size)
+            interval.check(actual.double(), f"{name} of the {what}", items)
 
     def draw_like(self, shape):
         return uniform(shape, self._generator).to(self.dtype)
 
     @functools.cached_property
-    def _cotangent(self):
-        shape = self.bounds.expected.shape
-        return self._edit(COTANGENT, self.draw_like(shape))
+    def cotangents(self):
+        """One for each floating result, by name, on the CPU."""
+        results = floating(self.bounds.expected)
+        names = [COTANGENT, *(f"{COTANGENT} {index}" for index in range(1, len(results)))]
+        return {
+            name: self._edit(name, self.draw_like(result.shape))
+            for name, result in zip(names, results, strict=True)
+        }
 
     def cotangent(self):
-        return self.place(COTANGENT, self._cotangent)
+        return as_results([self.place(name, tensor) for name, tensor in self.cotangents.items()])
 
     @functools.cached_property
     def gradient_bounds(self):
-        reference, cotangent = self.op.reference, self._cotangent.double()
-        _, expected = differentiate(reference, self.reference_arguments(), self.names, cotangent)
-        _, magnitude = differentiate(reference, self._majorant_arguments(), self.names, cotangent.abs())
+        op, cotangents = self.op, tuple(tensor.double() for tensor in self.cotangents.values())
+        _, expected = differentiate(op.expected, self.reference_arguments(), self.names, cotangents)
+        if op.accuracy.has_majorant:
+            positive = tuple(map(torch.abs, cotangents))
+            _, magnitude = differentiate(op.expected, self._majorant_arguments(), self.names, positive)
+        else:
+            magnitude = {name: self._gradient_magnitude(name, expected[name]) for name in self.names}
         return {
-            name: self.op.accuracy.of_gradient(expected[name], magnitude[name], self.dtype, self._size)
+            name: op.accuracy.of_gradient(expected[name], magnitude[name], self.dtype, self._size)
             for name in self.names
         }
 
-    def check_result(self, result, items=...):
-        assert result.device.type == self.device, f"the result is on {result.device}"
-        assert result.is_contiguous(), f"the result has strides {result.stride()}"
-        self.bounds.check(result, "result", items)
+    def _gradient_magnitude(self, name, gradient):
+        """A broadcast operand's gradient is a sum, whose errors of random sign grow as a square root."""
+        batch = self.sample.operands[name].batch
+        terms = math.prod(self.sample.batch) / max(math.prod(batch), 1)
+        return item_magnitude(gradient, len(batch)).clamp(min=math.sqrt(terms))
+
+    def check_result(self, results, items=...):
+        for result in as_tuple(results):
+            assert result.device.type == self.device, f"the result is on {result.device}"
+            assert result.is_contiguous(), f"the result has strides {result.stride()}"
+        self.bounds.check(results, "result", items)
 
     def check_gradients(self, gradients, items=...):
         for name, gradient in gradients.items():
@@ -141,22 +194,17 @@ class Case:
         self.check_result(result)
         self.check_gradients(gradients)
         # The allocator hands this memory to the next call, which may have the same answer.
-        for tensor in (result, *gradients.values()):
+        for tensor in (*floating(result), *gradients.values()):
             tensor.fill_(math.nan)
 
     def as_function(self, function, arguments):
-        """Returns `function` of the floating operands alone, and their values in `arguments`.
-
-        A positive-definite operand is symmetrised first: only symmetric changes to it have a meaning.
-        """
+        """Returns `function` between the floating operands and results alone, and those operands."""
 
         def of_operands(*tensors):
             operands = {
-                name: (tensor + tensor.mT) / 2
-                if isinstance(self.sample.operands[name], PositiveDefinite)
-                else tensor
+                name: (tensor + tensor.mT) / 2 if self.sample.operands[name].is_symmetric else tensor
                 for name, tensor in zip(self.names, tensors, strict=True)
             }
-            return function(**{**arguments, **operands})
+            return as_results(floating(function(**{**arguments, **operands})))
 
         return of_operands, tuple(arguments[name] for name in self.names)

@@ -92,6 +92,8 @@ def place(tensor, device, layout="contiguous", guard=None):
         return buffer[MARGIN : len(buffer) - MARGIN].view(shape)
 
     stored = tensor[tuple(slice(None) if stride else slice(1) for stride in tensor.stride())]
+    if tensor.dim() == 0:
+        layout = "contiguous"
     lay_out = LAYOUTS[layout] if isinstance(layout, str) else layout
     view = lay_out(new, tuple(stored.shape)).copy_(stored).expand(tensor.shape).detach()
     # One transfer and no kernel, which would have to wait for the other processes that share the GPU.

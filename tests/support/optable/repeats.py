@@ -3,10 +3,12 @@
 import torch
 
 from tests.support.optable.case import Case
+from tests.support.optable.results import (
+    map_results,
+)
 
 # Prime, so that an index that wraps at a power of two lands on a different item.
 PERIOD = 13
-ELEMENTS_COMPARED_AT_ONCE = 2**27
 
 # (order, batch), either side of where plans switch from kernels for few problems to kernels for many.
 LARGE_BATCHES = [
@@ -50,21 +52,25 @@ class RepeatedCase(Case):
 
     def arguments(self, poison=True):
         arguments = super().arguments(poison)
-        return arguments | {name: self._repeat(arguments[name]) for name in self.names}
+        return arguments | {name: self._repeat(arguments[name]) for name in self.inputs}
 
     def cotangent(self):
-        return self._repeat(super().cotangent())
+        return map_results(self._repeat, super().cotangent())
 
     def _check(self, bounds, actual, what):
-        """Compares on the device, and fetches only the first period that is wrong."""
-        assert actual.shape == (self.count, *bounds.low.shape[1:]), f"{what} has {actual.shape}"
-        low, high = bounds.low.to(self.device), bounds.high.to(self.device)
-        periods = actual[: self.count // PERIOD * PERIOD].unflatten(0, (-1, PERIOD))
-        pieces = periods.split(max(ELEMENTS_COMPARED_AT_ONCE // max(low.numel(), 1), 1))
-        is_right = torch.cat([((low <= piece) & (piece <= high)).flatten(1).all(1) for piece in pieces])
-        for period in (~is_right).nonzero()[:1].flatten().tolist():
-            bounds.check(periods[period], f"{what}, from item {period * PERIOD}")
-        bounds.check(actual[-PERIOD:].roll(self.count % PERIOD, 0), f"{what}, in the last items")
+        """Fetches only the extremes of each element over its repeats, which a NaN also reaches."""
+
+        def whole_periods(tensor):
+            assert len(tensor) == self.count, f"{what} has {tensor.shape}"
+            return tensor[: self.count // PERIOD * PERIOD].unflatten(0, (-1, PERIOD))
+
+        summaries = {
+            "the least of the repeats": lambda tensor: whole_periods(tensor).amin(0),
+            "the greatest of the repeats": lambda tensor: whole_periods(tensor).amax(0),
+            "the last items": lambda tensor: tensor[-PERIOD:].roll(self.count % PERIOD, 0),
+        }
+        for name, summarise in summaries.items():
+            bounds.check(map_results(summarise, actual), f"{what}, in {name}")
 
     def check_result(self, result):
         self._check(self.bounds, result, "result")

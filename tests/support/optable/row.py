@@ -8,6 +8,10 @@ from dataclasses import dataclass, field
 
 import glass_torch
 from tests.support.optable.bounds import Accuracy
+from tests.support.optable.results import (
+    as_results,
+    as_tuple,
+)
 
 # Around every power of two at which a kernel changes its tiling, and primes between them.
 SMALL_ORDERS = (1, 2, 3, 4, 6, 7, 8, 12)
@@ -42,7 +46,7 @@ class Operator:
     name: str
     # What follows the name in the schema. Once released, it can only grow.
     schema: str
-    # Takes the operator's arguments, in float64 on the CPU.
+    # Takes the operator's arguments, in float64 on the CPU, and returns what the operator does.
     reference: Callable
     accuracy: Accuracy
     # variants(n, stretch): unbatched samples with extents n, n + stretch, ..., that cover every flag and
@@ -52,6 +56,12 @@ class Operator:
     own_groups: dict
     # Maps the arguments to {operand: mask of the elements that must not be read}.
     unread: Callable = lambda **arguments: {}
+    # canonical(*results): the results with any free choice, such as a column's sign, made in one fixed way.
+    # It is applied to the operator and to the reference, and differentiated, so that their derivatives agree.
+    canonical: Callable | None = None
+    # residuals(*results, **arguments): {description: (actual, expected)}, such as Q @ R and A, in float64.
+    # If it is given, these pairs are compared in place of the results and those of the reference.
+    residuals: Callable | None = None
     in_place_schema: str | None = None
     # A Hypothesis strategy for unbatched samples. By default, the square variants of any order.
     generated: object = None
@@ -83,10 +93,19 @@ class Operator:
         in_place = {self.name + "_": self.in_place_schema} if self.in_place_schema else {}
         return {self.name: self.schema, **in_place}
 
+    def function(self, **arguments):
+        return getattr(glass_torch, self.name)(**arguments)
+
     def __call__(self, **arguments):
-        """The differentiable result. `cholesky_ex` has a second, which has tests of its own."""
-        result = getattr(glass_torch, self.name)(**arguments)
-        return result[0] if isinstance(result, tuple) else result
+        """One tensor, or a plain tuple of them."""
+        return self._canonical(self.function(**arguments))
+
+    def expected(self, **arguments):
+        return self._canonical(self.reference(**arguments))
+
+    def _canonical(self, results):
+        results = as_tuple(results)
+        return as_results(results) if self.canonical is None else self.canonical(*results)
 
     def in_place(self, **arguments):
         return getattr(glass_torch, self.name + "_")(**arguments)

@@ -22,6 +22,10 @@ class Dense:
     layout: str = "contiguous"
     batch: tuple = ()
 
+    is_floating = True
+    # Only symmetric changes to such an operand have a meaning, so derivatives are taken along those.
+    is_symmetric = False
+
     @property
     def shape(self):
         return (*self.batch, *self.core)
@@ -53,15 +57,29 @@ class Dominant(Dense):
 
 
 class PositiveDefinite(Dominant):
+    is_symmetric = True
+
     def draw(self, generator):
         matrix = super().draw(generator)
         matrix.diagonal(dim1=-2, dim2=-1).abs_()
         return (matrix + matrix.mT) / 2
 
 
+class Pivots(Dense):
+    """LAPACK's row exchanges. Like any operand they have a batch and a layout, but they stay int32."""
+
+    is_floating = False
+
+    def draw(self, generator):
+        """Row i is exchanged with one of rows i to n, counted from 1."""
+        rows = torch.arange(self.core[-1])
+        steps = torch.randint(2**30, self.shape, generator=generator) % (len(rows) - rows)
+        return (1 + rows + steps).int()
+
+
 @dataclass(frozen=True)
 class Sample:
-    """One call's arguments, by their names in the schema."""
+    """One call's arguments, by their names in the schema. The whole batch shares the lists in `indices`."""
 
     operands: dict
     flags: dict = field(default_factory=dict)
@@ -70,6 +88,10 @@ class Sample:
     @property
     def batch(self):
         return tuple(torch.broadcast_shapes(*(operand.batch for operand in self.operands.values())))
+
+    @property
+    def floating_names(self):
+        return [name for name, operand in self.operands.items() if operand.is_floating]
 
     @property
     def numel(self):

@@ -6,7 +6,7 @@ import math
 import torch
 from hypothesis import strategies as st
 
-from tests.support.optable.case import COTANGENT, Case, expanding
+from tests.support.optable.case import Case, expanding
 from tests.support.optable.harness import DTYPES
 from tests.support.optable.layouts import Strided
 from tests.support.optable.sample import ALPHA, BETA, Dense
@@ -110,7 +110,7 @@ def random_layout(random, rank):
 
 
 def in_a_random_layout(case, random):
-    tensors = case.inputs | case.sample.indices | {COTANGENT: case.bounds.expected}
+    tensors = case.inputs | case.sample.indices | case.cotangents
     return case.with_layouts(**{name: random_layout(random, each.dim()) for name, each in tensors.items()})
 
 

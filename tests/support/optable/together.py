@@ -3,6 +3,9 @@
 import torch
 
 from tests.support.optable.harness import for_each
+from tests.support.optable.results import (
+    with_cotangents,
+)
 
 
 class Calls(torch.nn.Module):
@@ -28,7 +31,10 @@ def leaves(case):
 
 def check_together(calls, results):
     """One backward pass through all the results."""
-    torch.autograd.backward(list(results.values()), [case.cotangent() for case in results])
+    outputs, cotangents = zip(
+        *(with_cotangents(results[case], case.cotangent()) for case in results), strict=True
+    )
+    torch.autograd.backward(sum(outputs, ()), sum(cotangents, ()))
 
     def check(case):
         case.check_result(results[case])

@@ -170,7 +170,7 @@ def _factorisation(name, **row):
 
     return Operator(
         name,
-        reference=lambda A, upper=False: torch.linalg.cholesky(A, upper=upper),
+        reference=lambda A, upper=False: getattr(torch.linalg, name)(A, upper=upper),
         accuracy=FACTORISATION,
         variants=variants,
         own_groups={

@@ -13,6 +13,7 @@ import torch
 import glass_torch
 from tests.support.optable import OPERATORS, WITH_IN_PLACE
 from tests.support.optable.case import Case
+from tests.support.optable.results import as_tuple
 from tests.support.optable.together import Calls
 
 PATHS = sorted(Path(__file__).parent.glob("*.pt2"))
@@ -26,13 +27,13 @@ def store(path):
     program = torch.export.export(Calls(cases, functions), (tensors,))
     for node in program.graph.nodes:
         node.meta.pop("stack_trace", None)
-    expected = [case.bounds.expected.tolist() for case in cases]
+    expected = [each.tolist() for case in cases for each in as_tuple(case.bounds.expected)]
     with path.open("xb") as file:
         torch.export.save(program, file, extra_files={"expected.json": json.dumps(expected)})
 
 
 def load(path):
-    """The program, and the results that it must give for its example inputs."""
+    """The program, and each tensor that it must give for its example inputs, in float64."""
     extra = {"expected.json": ""}
     program = torch.export.load(path, extra_files=extra)
     return program, [
