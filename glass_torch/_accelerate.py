@@ -43,7 +43,7 @@ class accelerate:
 
     def __call__(self, function: _Function) -> _Function:
         def call(*args: Any, **kwargs: Any) -> Any:
-            # With no block around it, the function may have graph breaks.
+            # Dynamo cannot break a graph inside a `with` block of ours, so none is opened while it traces.
             if is_dynamo_compiling():
                 return function(*args, **kwargs)
             with self:
@@ -81,7 +81,7 @@ class accelerate:
 
 
 def _step_through(generator: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
-    """Like ``yield from``, but inside a block. That one and the generator's own are closed during a pause."""
+    """Like ``yield from`` inside a block, but while the generator is paused, all of its blocks are closed."""
     resume: Callable[[Any], Any] = generator.send
     argument: Any = None
     blocks = 1

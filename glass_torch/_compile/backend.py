@@ -19,7 +19,7 @@ from torch.fx.proxy import GraphAppendingTracer
 from glass_torch._compile.rewrites import RULES, Policy, TracedTensor, log_declined, rewrite
 from glass_torch._library import build_info
 
-# A node's example is the tensor as the graph leaves it, so after one of these it misleads about earlier uses.
+# A node's example value has the shape that the tensor ends with, which is wrong for uses before one of these.
 _RESHAPES_IN_PLACE = re.compile(
     r"(as_strided|resize|resize_as|set|(un)?squeeze|swap(axes|dims)|t|transpose)_\b"
 )
@@ -37,7 +37,7 @@ class _Backend:
         inductor = torch._TorchCompileInductorWrapper(mode, options, dynamic=None)
         rewrite_graph(module)
         compiled = inductor(module, inputs)
-        # aot_compile sets both, and wraps the result itself only for PyTorch's own backends.
+        # These two settings mean aot_compile, which makes only PyTorch's own backends serialisable.
         settings = torch._functorch.config
         if settings.bundled_autograd_cache and settings.force_non_lazy_backward_lowering:
             return BundledAOTAutogradSerializableCallable(compiled)
@@ -92,7 +92,7 @@ def _rewrite_node(node: Node, function: Callable[..., Any], reshaped: set[int]) 
 
     def stand_in(source: Node) -> Any:
         example = _example(source)
-        # Inside torch.func, a Tensor wraps the fake one. The rules decline whatever else is passed on.
+        # Inside torch.func, a Tensor wraps the fake one. Any other type reaches the rules, which decline it.
         if type(example) not in (FakeTensor, Tensor):
             return example
         return TracedTensor(Proxy(source, tracer), example, tuple(map(_traced_size, example.shape)))
@@ -110,7 +110,7 @@ def _rewrite_node(node: Node, function: Callable[..., Any], reshaped: set[int]) 
 
 
 def _obstacle(node: Node, tensors: list[Tensor], reshaped: set[int]) -> str | None:
-    """What rules out every rewrite of this node."""
+    """The reason why this node cannot be rewritten by any rule, if there is one."""
     if any(id(tensor) in reshaped for tensor in tensors):
         return "an operand is reshaped in place"
     if any(tensor.is_nested or None in map(_traced_size, tensor.shape) for tensor in tensors):

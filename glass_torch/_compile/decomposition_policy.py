@@ -45,7 +45,7 @@ def _fuses_on_cuda(A: Tensor, B: Tensor) -> bool:
         return False
     matrices, vectors = (A, B) if _at_most(1, n) else (B, A)
     if _is_shared(matrices, vectors):
-        # Every matrix times every vector is a matrix product, whose sum is too long if it gets here.
+        # If both are shared this is really a matrix product, and its sum is too long to unroll.
         return _at_most(_CUDA_SHARED_EXTENT, m, k, n) and not _is_shared(vectors, matrices)
     return _at_most(_CUDA_GEMV_TERMS, k) or _is_pointwise_result(matrices)
 
@@ -80,7 +80,7 @@ def _is_shared(matrices: Tensor, others: Tensor) -> bool:
 
 
 def is_graph_input(tensor: Tensor) -> bool:
-    """Whether it may be one, or a view of one, once Inductor has dropped the clones."""
+    """Whether the tensor may be an input of the graph, or a view of one, once Inductor drops clones."""
     node = _producer(tensor, also_through=torch.ops.aten.clone.default)
     return node is None or node.op != "call_function" or node.target is operator.getitem
 

@@ -31,7 +31,7 @@ def _widened(operand: Tensor) -> Tensor:
 
 
 def _finish(product: Tensor, addend: Tensor | None, alpha: float, beta: float, dtype: torch.dtype) -> Tensor:
-    # Comparing a symbolic number would pin it.
+    # Comparing a symbolic number would specialise the graph on its value.
     result = product if not is_symbolic(alpha) and alpha == 1 else product * alpha
     if addend is not None and is_symbolic(beta):
         factor = result.new_ones(()) * beta
@@ -127,6 +127,6 @@ def register() -> None:
 
     for operator in {*DECOMPOSITIONS, *operators_with_scalars()}:
         decomposition.decompositions[operator] = functools.partial(_decompose, operator)
-        # For the calls that a decomposition declines. Inductor makes its own only where there is none.
+        # Inductor adds no fallback for an operator with a decomposition, but ours decline some calls.
         lowering.make_fallback(operator, lowering.constrain_to_fake_tensors, override_decomp=True)
     decomposition.fast_random_decomps.cache_clear()

@@ -49,8 +49,8 @@ def as_product(equation: str, shapes: tuple[Shape, Shape]) -> Product | None:
     if len(summed) != 1 or not sizes[0].get(summed[0], 1) == sizes[1].get(summed[0], 1) > 1:
         return None
 
-    # PyTorch makes one bmm. Its result has the dimensions along which both operands vary outermost, then the
-    # first operand's own, then the rest; the last two groups change places if that is the output's order.
+    # PyTorch computes one bmm. In memory, its result has the dimensions of both operands first, then those of
+    # the first operand alone, then the rest. The last two groups swap if the output lists them that way.
     varies = [[label for label in output if own.get(label, 1) != 1] for own in sizes]
     batch = [label for label in varies[0] if label in varies[1]]
     groups = [[label for label in output if label not in varies[0]]]

@@ -19,15 +19,15 @@ def _register_backend() -> None:
 
     from torch._dynamo.backends.registry import _BACKENDS
 
-    # Not register_backend: when the installed entry point is what imports us, Dynamo calls that next, and
-    # refuses a second registration.
+    # If Dynamo is importing us through the installed entry point, it calls register_backend next, and that
+    # refuses a name which is already registered. So we only add an entry point.
     _BACKENDS.setdefault(
         "glass", EntryPoint("glass", "glass_torch._backend:backend", "torch_dynamo_backends")
     )
 
 
 def _keep_switches_uncompiled() -> None:
-    """Where Dynamo runs a block eagerly, it would compile its entry and exit, and might skip only one."""
+    """Stops Dynamo compiling a block's entry or exit alone, which would leave the two unbalanced."""
     from torch._dynamo.eval_frame import skip_code
 
     from glass_torch._accelerate import _step_through, accelerate
@@ -37,10 +37,11 @@ def _keep_switches_uncompiled() -> None:
 
 
 def _key_caches_on_our_code() -> None:
-    """Inductor and AOTAutograd know an operator by name, and would replay an old lowering or derivative.
+    """Adds a hash of this package to the keys of Inductor's and AOTAutograd's caches.
 
-    Both caches hash this object's attributes. A setting would be lost when a user assigns it, and newer
-    PyTorch keeps settings for each thread.
+    They know an operator only by its name, so after an upgrade they would reuse an old decomposition or
+    derivative. Both hash the attributes of ``FxGraphHashDetails``. One of Inductor's settings would not do,
+    because a user can overwrite it, and newer PyTorch keeps settings for each thread.
     """
     from torch._inductor.codecache import BypassFxGraphCache, FxGraphHashDetails
 

@@ -38,7 +38,7 @@ class TracedTensor(Proxy):
 class Policy(NamedTuple):
     """Declines the problems that the table in csrc/reroute/ leaves to PyTorch."""
 
-    # Such a graph serves large batches too, whichever it was traced with.
+    # A dynamic graph will also run large batches, so the batch that it was traced with does not count.
     has_dynamic_sizes: bool
 
     def require(self, problem: str, device: str, dtype: torch.dtype, *sizes: int) -> None:
@@ -129,7 +129,7 @@ def _baddbmm(
     policy: Policy, input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: float = 1, alpha: float = 1
 ) -> Tensor:
     device, dtype = _check_operands(batch1, batch2, input, autocast=True)
-    # With an alpha of 0, a BLAS does not read the factors.
+    # With an alpha of 0, BLAS does not read the factors, but our operators do.
     if type(alpha) not in (int, float) or type(beta) not in (int, float) or alpha == 0:
         raise Declined("alpha or beta is not a real constant, or alpha is 0")
     _require_product(policy, device, dtype, batch1.shape, batch2.shape)
@@ -218,7 +218,7 @@ def rewrite(function: Callable[..., Any], policy: Policy, args: Sequence[Any], k
             if kwargs.pop("out") is not None:
                 raise Declined("it has out=")
         result = RULES[function](policy, *args, **kwargs)
-    # A TypeError is a signature that the rule lacks.
+    # A TypeError means that the call has arguments which the rule does not take.
     except (Declined, TypeError) as reason:
         log_declined(function, args, reason)
         return None

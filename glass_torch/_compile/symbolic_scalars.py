@@ -21,7 +21,8 @@ def is_symbolic(value: object) -> bool:
 def has_changing_float(module: GraphModule) -> bool:
     """Whether a scalar in Dynamo's graph depends on a float argument.
 
-    PyTorch pins such a float if it cannot redo the arithmetic on tensors, and does not cache the guard.
+    PyTorch specialises on such a float if it cannot redo the arithmetic on tensors. Its cache then
+    loses the guard on the value.
     """
     graphs = [each.graph for each in module.modules() if isinstance(each, GraphModule)]
     scalars = [
@@ -48,7 +49,7 @@ def pass_as_tensors(operator: Any, args: Sequence[Any], kwargs: dict[str, Any]) 
     for argument in operator._schema.arguments[len(args) :]:
         value = kwargs.get(argument.name, argument.default_value)
         if argument.name in ("alpha", "beta") and value is not None:
-            # Of the ways to make a tensor, only arithmetic does not pin the number.
+            # Every other way to make a tensor would specialise the graph on the number.
             value = torch.ones((), dtype=torch.float64, device="cpu") * value
         values.append(value)
     return getattr(torch.ops.glass, _PREFIX + operator._opname).default(*values)

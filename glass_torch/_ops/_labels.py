@@ -7,7 +7,7 @@ split among devices along any batch dimension, and along any label but ``.``.
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-# By name, with a shape in the place of each tensor. Those that are None or have their default may be absent.
+# A call's arguments by name, with a shape for each tensor. One that is None or a default may be absent.
 Arguments = Mapping[str, Any]
 
 
