@@ -66,7 +66,7 @@ def fresh_compiler():
 
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
-    """`--dist worksteal` deals each worker a consecutive share: put the slow tests first in theirs."""
+    """`--dist worksteal` gives each worker a consecutive share of the tests. Start each with slow ones."""
     workers = getattr(config, "workerinput", {}).get("workercount", 1)
     if workers == 1:
         return

@@ -80,7 +80,7 @@ def test_gradient_of_one_result_alone(op, device):
         arguments, index = leaves(case), names.index(used)
         result, cotangent = floating(op(**arguments))[index], as_tuple(case.cotangent())[index]
         operands = [arguments[name] for name in case.names]
-        # A result such as a sign may have no gradient, which must then be what the reference's zeros say.
+        # A result such as a sign may not require grad. The reference's gradient must then be zero.
         gradients = torch.autograd.grad(result.requires_grad_(), operands, cotangent, materialize_grads=True)
         case.check_gradients(dict(zip(case.names, gradients, strict=True)))
 

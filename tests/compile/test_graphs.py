@@ -18,7 +18,7 @@ from tests.support.optable.segments import GEMV_INDEXED, GEMV_SEGMENTED, indexed
 from tests.support.optable.together import check_together, leaves, tensors_of
 from tests.support.optable.triangular import TRMV
 
-# The first is no extent or stride of a tiny sample: the compiler would take the two for one size.
+# The first differs from every extent and stride of a tiny sample, or the compiler would give both one symbol.
 BATCHES = (101, 7, 33)
 
 pytestmark = pytest.mark.usefixtures("fresh_compiler")

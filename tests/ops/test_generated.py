@@ -16,6 +16,7 @@ from tests.support.optable import OPERATORS, WITH_IN_PLACE
 from tests.support.optable.bounds import assert_same_bits
 from tests.support.optable.case import differentiate
 from tests.support.optable.harness import deterministic_algorithms, over
+from tests.support.optable.in_place import GUARD
 from tests.support.optable.layouts import place, view_like, whole_buffer
 from tests.support.optable.results import (
     as_tuple,
@@ -49,9 +50,6 @@ SETTINGS = settings(
     print_blob=True,
     suppress_health_check=[HealthCheck.too_slow],
 )
-
-# Finite, so that adding to it shows.
-GUARD = -3.0
 
 
 @pytest.fixture(params=range(SHARDS))

@@ -10,7 +10,7 @@ from tests.support.optable.layouts import LAYOUTS
 from tests.support.optable.products import GEMV, GER, MATMUL
 from tests.support.optable.sample import Dense
 
-# (order, batch): whole and ragged 16-byte pieces, in each family of kernels.
+# (order, batch): rows that are and are not whole 16-byte vectors, for each kind of kernel.
 SHAPES = [(3, (2, 35)), (8, (67,)), (19, (3,)), (32, (2, 3)), (72, (2,)), (136, ())]
 ODD_LAYOUTS = [layout for layout in LAYOUTS if layout != "contiguous"]
 

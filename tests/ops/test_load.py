@@ -20,7 +20,7 @@ from tests.support.optable.results import (
 
 THREADS = 8
 CALLS = 100_000
-# The least block that malloc hands out, lost on every call of one operator, comes to twice this.
+# If one operator leaked malloc's smallest block on every call, the total would be twice this.
 HOST_BYTES_THAT_MAY_STAY = 128 * 1024
 
 

@@ -34,7 +34,7 @@ def peak_bytes(function, device):
     return max(itertools.accumulate(event.nbytes() for event in sorted(events, key=lambda e: e.start_ns())))
 
 
-def assert_frugal(function, case, result):
+def assert_little_memory(function, case, result):
     # In float32, to which the 16-bit types may be widened.
     needed = 4 * (case.sample.numel + sum(each.numel() for each in as_tuple(result)))
     peak = peak_bytes(function, case.device)
@@ -44,7 +44,7 @@ def assert_frugal(function, case, result):
 def check_forward_and_backward(case):
     arguments = case.arguments(poison=False)
     cotangent = cotangent_of_ones(case.op(**arguments))
-    assert_frugal(lambda: differentiate(case.op, arguments, case.names, cotangent), case, cotangent)
+    assert_little_memory(lambda: differentiate(case.op, arguments, case.names, cotangent), case, cotangent)
 
 
 def shared_matrix_cases(op, dtype, device):
@@ -65,7 +65,7 @@ def test_expanded_matrices(op, device):
     def check(case):
         arguments, matrix = case.arguments(poison=False), case.names[0]
         arguments[matrix] = arguments[matrix].expand(*case.sample.batch, -1, -1)
-        assert_frugal(lambda: case.op(**arguments), case, case.op(**arguments))
+        assert_little_memory(lambda: case.op(**arguments), case, case.op(**arguments))
 
     for_each(shared_matrix_cases(op, torch.bfloat16, device), check)
 
@@ -75,7 +75,7 @@ def test_a_shared_factor_of_wide_products(precision, device):
     case = Case(MATMUL, matmul(512, 512, 16, with_addend=False).batched(100, A=()), torch.float32, device)
     arguments = case.arguments(poison=False)
     with matmul_precision(precision):
-        assert_frugal(lambda: MATMUL(**arguments), case, MATMUL(**arguments))
+        assert_little_memory(lambda: MATMUL(**arguments), case, MATMUL(**arguments))
 
 
 @over("dtype", [torch.float32, torch.bfloat16])

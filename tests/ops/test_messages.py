@@ -1,4 +1,4 @@
-"""The slips of a new user, and the cure that each message must offer."""
+"""A new user's likely mistakes, and the fix that each error message must suggest."""
 
 import re
 

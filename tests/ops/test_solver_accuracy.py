@@ -117,7 +117,7 @@ def test_residual_of_a_factor(dtype, device):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 @pytest.mark.parametrize("n", [3, 6, 32, 50, 200])
 def test_a_subnormal_diagonal_is_divided_by(n, dtype, device):
-    """Some kernels multiply by the reciprocal, and this one's is infinite. Only some rows are that small."""
+    """Some kernels multiply by a pivot's reciprocal, which overflows here. Only some rows are that small."""
     scales = torch.tensor([torch.finfo(dtype).tiny / 1024, 1, 1], dtype=dtype).repeat(n)[:n, None]
     A = scales * (torch.eye(n, dtype=dtype) + torch.ones(n - 1, dtype=dtype).diag(-1))
     x = torch.arange(n, dtype=dtype)

@@ -1,4 +1,4 @@
-"""The worked examples against their twins, and the benchmark that times them."""
+"""The worked examples against their plain PyTorch baselines, and the benchmark that times them."""
 
 import importlib
 import re
@@ -20,7 +20,7 @@ def load(example):
 
 @over("example", jobs.EXAMPLES)
 @over("compiled", [False, True])
-def test_values_and_gradients_are_the_twins(example, compiled, device, fresh_compiler):
+def test_values_and_gradients_are_the_baselines(example, compiled, device, fresh_compiler):
     module = load(example)
     torch.manual_seed(0)
     # Gradients are compared for every floating input, also those that the example does not train.
@@ -50,7 +50,7 @@ def test_training_lowers_the_loss(example, device, capsys):
 
 
 @over("example", jobs.EXAMPLES)
-def test_summed_twin_has_the_same_values_and_no_matmul(example):
+def test_summed_baseline_has_the_same_values_and_no_matmul(example):
     module = load(example)
     inputs = module.make_inputs(37)
     expected = module.with_torch(*inputs)
@@ -75,7 +75,7 @@ def test_benchmark_times_both_passes(device):
     assert min(times.values()) > 0
 
 
-def test_table_sets_glass_against_the_best_twin_and_shows_failures():
+def test_table_sets_glass_against_the_best_baseline_and_shows_failures():
     def result(example, errors, *times):
         times = {
             name: dict.fromkeys(jobs.PASSES, time) for name, time in zip(jobs.VARIANTS, times, strict=False)

@@ -71,7 +71,7 @@ def op_infos():
 
 
 def as_function(op, sample):
-    """Returns the call as a function of its tensors, and those."""
+    """Returns the call as a function of its tensors, and those tensors."""
     leaves, structure = tree_flatten((sample.input, sample.args, sample.kwargs))
 
     def function(*tensors):
@@ -133,7 +133,7 @@ def test_samples(name, device, log):
         dtypes = [dtype for dtype in PRECISIONS if op.supports_dtype(dtype, device)]
         samples = [(sample, dtype) for dtype in dtypes for sample in op.sample_inputs(device, dtype)]
         if repeat is not as_they_are:
-            # Some operators have hundreds, which differ in little.
+            # Some operators have hundreds of samples that are nearly alike.
             samples = samples[:: len(samples) // 50 + 1]
         for_each(((sample, dtype, repeat) for sample, dtype in samples), check)
     assert log.take_rerouted()

@@ -25,9 +25,9 @@ AND_CUBLAS = [*OURS_ONLY, "--kernel-name", f"kns={UNTRACEABLE}"]
 
 class Tool(NamedTuple):
     options: list
-    # How it reports the fault in faults.cu.
+    # The text with which the tool reports the fault in faults.cu.
     planted_fault: str
-    # About how long it takes, beside the others.
+    # The tool's running time, relative to the others'.
     cost: int
     follows_cublas: bool
 

@@ -15,7 +15,7 @@ from tests.support.optable.case import Case
 from tests.support.optable.kernels import KERNEL_DTYPES, kernels_launched_by
 from tests.support.optable.repeats import large_batches
 
-# One short of and one past a whole warp or wide load. They are run whatever they reach.
+# Orders just below and above a whole warp or vector load. They always run, whichever kernels they launch.
 EDGE_ORDERS = (1, 3, 31, 33)
 # Elements in a case's operands. A larger case is picked only for a kernel that no other reaches.
 LARGEST_CHEAP_CASE = 300_000
@@ -50,10 +50,10 @@ def _survey(op_and_dtype):
     torch.set_num_threads(1)
     warnings.filterwarnings("ignore", ".*Profiler clears events")
     op, dtype = OPERATORS[op_and_dtype[0]], KERNEL_DTYPES[op_and_dtype[1]]
-    crowded = list(large_batches(op, dtype, "cuda"))
-    sizes = [sample.numel for sample in _samples(op)] + [case.numel for case in crowded]
+    large = list(large_batches(op, dtype, "cuda"))
+    sizes = [sample.numel for sample in _samples(op)] + [case.numel for case in large]
     plain = (Case(op, sample, dtype, "cuda") for sample in _samples(op))
-    launched = kernels_launched_by(itertools.chain(plain, crowded), f"glass::gpu|{UNTRACEABLE}")
+    launched = kernels_launched_by(itertools.chain(plain, large), f"glass::gpu|{UNTRACEABLE}")
     torch.cuda.empty_cache()
     return list(zip(sizes, launched, strict=True))
 

@@ -6,6 +6,6 @@ from torch._inductor import config, cpu_vec_isa
 cpu_vec_isa.supported_vec_isa_list[:] = [
     each for each in cpu_vec_isa.supported_vec_isa_list if "avx512" not in str(each)
 ]
-# A precompiled header repays only several packages.
+# Precompiling the headers saves time only when several packages are built.
 config.aot_inductor.precompile_headers = False
 config.triton.autotune_pointwise = False

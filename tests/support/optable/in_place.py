@@ -2,7 +2,7 @@
 
 from .layouts import whole_buffer
 
-# Finite, so that adding to it shows.
+# Fills the memory around a target. It is not NaN, which would hide a stray addition.
 GUARD = -3.0
 
 

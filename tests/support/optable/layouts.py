@@ -71,13 +71,13 @@ class Strided:
     step: int = 1
     offset: int = 0
     # For dimensions of size 1, whose stride must not matter.
-    idle_stride: int | None = None
+    size_one_stride: int | None = None
 
     def __call__(self, new, shape):
         strides, span = [0] * len(shape), self.step
         for dim, gap in zip(self.order, self.gaps, strict=True):
-            is_idle = shape[dim] == 1 and self.idle_stride is not None
-            strides[dim] = self.idle_stride if is_idle else span
+            is_size_one = shape[dim] == 1 and self.size_one_stride is not None
+            strides[dim] = self.size_one_stride if is_size_one else span
             span = span * max(shape[dim], 1) + gap
         return new((self.offset + span,))[self.offset :].as_strided(shape, strides)
 

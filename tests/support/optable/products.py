@@ -188,7 +188,7 @@ GER = Operator(
     ],
     own_groups={
         **_shape_groups(lambda m, n: ger(m, n, alpha=ALPHA)),
-        # Rows of whole packs, for which one kernel finds both gradients.
+        # Rows that are whole 16-byte vectors, for which one kernel finds both gradients.
         "packed_rows": [
             ger(m, n, alpha=ALPHA).batched(3) for m, n in [(16, 32), (33, 40), (70, 136), (259, 264)]
         ],

@@ -150,7 +150,7 @@ class Operator:
 
     @functools.cached_property
     def smoke_samples(self):
-        """A few samples from every group, for tests that are dearer than one call."""
+        """A few samples from every group, for tests that cost more than one call each."""
         picks = [group[:: max(len(group) // 2, 1)][:2] for group in self.groups.values()]
         return [sample for group in picks for sample in group]
 
@@ -161,7 +161,7 @@ class Operator:
                 yield self.variant(n, next(turns) + n // 8).batched(*batch)
 
     def _many(self, orders, count):
-        """Odd counts, which leave every kernel a ragged last block."""
+        """Odd counts, so that the last block of every kernel is only partly full."""
         for turn, n in enumerate(orders):
             sample = self.variant(n, turn)
             yield sample.batched(min(count, ELEMENT_BUDGET // max(sample.numel, n * n)) | 1)

@@ -34,7 +34,7 @@ class Dense:
         return uniform(self.shape, generator)
 
     def majorant(self, tensor):
-        """The operand for which the operator adds up the magnitudes of its terms, with no cancellation."""
+        """A stand-in with which the reference adds its terms' magnitudes. The bounds scale with that sum."""
         return tensor.abs()
 
 

@@ -211,8 +211,8 @@ GEMV_SEGMENTED = Operator(
             segmented(32, 24, 301, "aligned", matrices=3, outputs=5, accumulate=True).batched(2, A=()),
             segmented(40, 70, 101, "overlapping", inputs=3, outputs=20, accumulate=True, transpose=True),
         ],
-        # A gradient large enough to be written by the segments that claim its matrices, with no zeros first.
-        "claimed_matrices": [
+        # The gradient is large enough that each matrix's first writer stores it, with no zero fill before.
+        "first_writers": [
             segmented(6, 6, 13, "packed", matrices=11).batched(6001),
             segmented(3, 3, 7, "overlapping").with_operand("A", core=(45,)).batched(47_001),
         ],
@@ -371,7 +371,7 @@ GEMV_INDEXED = Operator(
             indexed(6, 6, 5003, matrices=40, inputs=40, outputs=40, skips=True).batched(3, A=()),
             indexed(16, 16, 1001, outputs=4, transpose=True).laid_out("mT", "A"),
         ],
-        "claimed_matrices": [
+        "first_writers": [
             indexed(32, 32, 2500, matrices=2100, skips=True, alpha=ALPHA),
             indexed(33, 31, 700, matrices=2100, inputs=90, outputs=70, transpose=True),
         ],

@@ -105,7 +105,7 @@ def random_layout(random, rank):
         tuple(gaps),
         step=random.choice([1] * 8 + [2, 3]),
         offset=random.choice([0] * 7 + [1, 2, 3, 4, 7]),
-        idle_stride=random.choice([None, None, 0, 1, 3, 2**33 + 1]),
+        size_one_stride=random.choice([None, None, 0, 1, 3, 2**33 + 1]),
     )
 
 

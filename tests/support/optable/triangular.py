@@ -17,7 +17,7 @@ RIGHT_HAND_SIDES = [
     *((24, 3, 40), (32, 1, 101), (32, 8, 40), (33, 64, 3), (48, 4, 9), (64, 1, 9), (64, 17, 3), (64, 300, 1)),
     *((65, 1, 3), (70, 3, 5), (100, 40, 2), (300, 2, 1), (130, 300, 1)),
     *((68, 17, 241), (97, 150, 28), (128, 70, 59), (127, 12, 342)),
-    # Where shared memory is small, these are too wide for it, yet narrower than one slice.
+    # On a GPU with little shared memory these do not fit in it, yet have too few columns to be split.
     *((1, 3001, 1), (2, 1801, 1)),
 ]
 EMPTY_SYSTEMS = [(0, 3, 2), (3, 0, 2), (70, 0, 1)]
