@@ -6,6 +6,7 @@ import hashlib
 import json
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -64,10 +65,10 @@ def load() -> None:
         ) from error
 
 
-def exports() -> ctypes.CDLL:
-    """The library's plain C functions."""
+def function(name: str, result: Any, *parameters: Any) -> Any:
+    """The library's plain C function ``glass_<name>``, given its ctypes."""
     load()
-    return ctypes.CDLL(str(_BINARY))
+    return ctypes.PYFUNCTYPE(result, *parameters)((f"glass_{name}", ctypes.CDLL(str(_BINARY))))
 
 
 def digest() -> str:

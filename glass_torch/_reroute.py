@@ -15,11 +15,10 @@ from glass_torch import _library
 log = logging.getLogger("glass_torch.rewrites")
 
 _LogSink = ctypes.CFUNCTYPE(None, c_int, c_char_p, ctypes.POINTER(c_bool))
-_exports = _library.exports()
 
 
 def _function(name: str, result: Any, *parameters: Any) -> Any:
-    return ctypes.PYFUNCTYPE(result, *parameters)((f"glass_reroute_{name}", _exports))
+    return _library.function(f"reroute_{name}", result, *parameters)
 
 
 enter_block = _function("enter", None)

@@ -34,12 +34,12 @@ auto make_node(const Call& call) {
   }
 }
 
-variable_list run_vjp(const Call& call, const Tensor& grad, TensorSet wanted) {
+variable_list run_vjp(const Call& call, const variable_list& grads, TensorSet wanted) {
   Derivatives gradients(*call.declaration, wanted);
-  if (grad.defined() && wanted.any()) {
+  if (wanted.any() && std::any_of(grads.begin(), grads.end(), std::mem_fn(&Tensor::defined))) {
     // torch.compile traces backward under the forward's autocast.
     const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
-    call.declaration->vjp(call, grad, gradients);
+    call.declaration->vjp(call, Results(grads.begin(), grads.end()), gradients);
   }
   return std::move(gradients.tensors);
 }
@@ -53,7 +53,8 @@ struct GraphInputs {
       add(call.arguments[i], tensor_type);
       for (const SymInt& size : *call.shapes[i]) add(size, at::SymIntType::get());
     }
-    add(call.result.defined() ? c10::IValue(call.result) : c10::IValue(), tensor_type);
+    for (const Tensor& result : call.results)
+      add(result.defined() ? c10::IValue(result) : c10::IValue(), tensor_type);
   }
 
   static Call put_back(Call call, const std::vector<c10::IValue>& values) {
@@ -63,7 +64,10 @@ struct GraphInputs {
       call.arguments[i] = *value++;
       for (SymInt& size : *call.shapes[i]) size = value++->toSymInt();
     }
-    if (value->isTensor()) call.result = value->toTensor();
+    for (Tensor& result : call.results) {
+      if (value->isTensor()) result = value->toTensor();
+      ++value;
+    }
     return call;
   }
 
@@ -87,7 +91,7 @@ class Backward final : public autograd::Node {
       edges[i] = autograd::impl::gradient_edge(call.arguments[i].toTensor());
       if (!edges[i].is_valid()) continue;
       reads |= call.declaration->tensors[i].gradient_reads;
-      reads_result_ |= call.declaration->tensors[i].gradient_reads_result;
+      reads_results_ |= call.declaration->tensors[i].gradient_reads_results;
     }
     set_next_edges(std::move(edges));
     for (size_t i = 0; i < saved_.size(); ++i) {
@@ -96,8 +100,11 @@ class Backward final : public autograd::Node {
     }
   }
 
-  void save_result(const Tensor& result) {
-    if (reads_result_) saved_result_ = {result, /*is_output=*/true};
+  void save_results(const Results& results) {
+    saved_results_.resize(results.size());
+    for (size_t i = 0; i < results.size(); ++i) {
+      if (reads_results_[i]) saved_results_[i] = {results[i], /*is_output=*/true};
+    }
   }
 
   // "glass::gemv_indexed" gives "GlassGemvIndexedBackward".
@@ -114,12 +121,12 @@ class Backward final : public autograd::Node {
   void release_variables() override {
     const std::lock_guard<std::mutex> lock(mutex_);
     for (autograd::SavedVariable& saved : saved_) saved.reset_data();
-    saved_result_.reset_data();
+    for (autograd::SavedVariable& saved : saved_results_) saved.reset_data();
   }
 
   variable_list apply(variable_list&& grads) override {
     const std::lock_guard<std::mutex> lock(mutex_);
-    return run_vjp(unpack(), grads.front(), wanted());
+    return run_vjp(unpack(), grads, wanted());
   }
 
   void compiled_args(compiled::CompiledNodeArgs& key) const override {
@@ -130,7 +137,7 @@ class Backward final : public autograd::Node {
       key.collect(call_.shapes[i].has_value());
       if (call_.shapes[i]) key.collect(SymIntArrayRef(*call_.shapes[i]));
     }
-    key.collect(saved_result_, /*is_output=*/true);
+    for (const autograd::SavedVariable& saved : saved_results_) key.collect(saved, /*is_output=*/true);
     for (const c10::IValue& constant : call_.arguments) {
       key.collect(constant.tagKind());
       key.collect(constant, /*nested=*/true);
@@ -143,7 +150,7 @@ class Backward final : public autograd::Node {
     const GraphInputs inputs(unpack());
     const auto backward = [constants, wanted = wanted()](const variable_list& traced_grads,
                                                          const std::vector<c10::IValue>& values) {
-      return run_vjp(GraphInputs::put_back(constants, values), traced_grads.front(), wanted);
+      return run_vjp(GraphInputs::put_back(constants, values), traced_grads, wanted);
     };
 
     const auto& compiler = compiled::getPyCompilerInterface();
@@ -166,7 +173,7 @@ class Backward final : public autograd::Node {
       visit(saved_[i]);
       visit(call_.shapes[i]);
     }
-    visit(saved_result_);
+    for (autograd::SavedVariable& saved : saved_results_) visit(saved);
   }
 
   TensorSet wanted() const {
@@ -180,14 +187,15 @@ class Backward final : public autograd::Node {
     for (size_t i = 0; i < saved_.size(); ++i) {
       if (Tensor tensor = saved_[i].unpack(); tensor.defined()) call.arguments[i] = std::move(tensor);
     }
-    if (reads_result_) call.result = saved_result_.unpack(getptr());
+    for (size_t i = 0; i < saved_results_.size(); ++i) {
+      if (reads_results_[i]) call.results[i] = saved_results_[i].unpack(getptr());
+    }
     return call;
   }
 
   Call call_;  // without its tensors
-  c10::SmallVector<autograd::SavedVariable, 3> saved_;
-  autograd::SavedVariable saved_result_;
-  bool reads_result_ = false;
+  c10::SmallVector<autograd::SavedVariable, 3> saved_, saved_results_;
+  TensorSet reads_results_;
 };
 
 // Several tangents are added up, and a solver's rule, which reads its result, multiplies and then solves.
@@ -195,10 +203,12 @@ bool has_several_steps(const Call& call, const Derivatives& tangents) {
   const std::vector<TensorDeclaration>& operands = call.declaration->tensors;
   return std::count_if(tangents.tensors.begin(), tangents.tensors.end(), std::mem_fn(&Tensor::defined)) > 1 ||
          std::any_of(operands.begin(), operands.end(),
-                     std::mem_fn(&TensorDeclaration::gradient_reads_result));
+                     [](const TensorDeclaration& operand) { return operand.gradient_reads_results.any(); });
 }
 
-void set_tangent(Call call, const Tensor& result) {
+bool is_differentiable(const Tensor& result) { return result.is_floating_point() || result.is_complex(); }
+
+void set_tangents(Call call, const Results& results) {
   Derivatives tangents(*call.declaration);
   for (size_t i = 0; i < call.shapes.size(); ++i) {
     if (!call.shapes[i]) continue;
@@ -207,22 +217,27 @@ void set_tangent(Call call, const Tensor& result) {
     // Given the dual, the rule's own operators would ask for a tangent in turn, without end.
     if (tangents.tensors[i].defined()) call.arguments[i] = dual._fw_primal(/*level=*/0);
   }
-  call.result = result;
+  call.results = results;
   if (has_several_steps(call, tangents)) {
     call = widened(std::move(call));
     for (Tensor& tangent : tangents.tensors) tangent = widened(tangent);
   }
 
-  Tensor tangent = call.declaration->jvp(call, tangents);
-  const auto is_the_tangent = [&](const Tensor& other) { return other.is_same(tangent); };
-  if (!tangent.defined()) {
-    tangent = at::zeros_like(result);
-  } else if (std::any_of(tangents.tensors.begin(), tangents.tensors.end(), is_the_tangent)) {
-    // Otherwise an in-place update of the result would change an input's tangent.
-    tangent = tangent.clone();
+  const Results of_results = call.declaration->jvp(call, tangents);
+  for (size_t i = 0; i < of_results.size(); ++i) {
+    const Tensor& result = results[i];
+    if (!is_differentiable(result)) continue;
+    Tensor tangent = of_results[i];
+    const auto is_the_tangent = [&](const Tensor& other) { return other.is_same(tangent); };
+    if (!tangent.defined()) {
+      tangent = at::zeros_like(result);
+    } else if (std::any_of(tangents.tensors.begin(), tangents.tensors.end(), is_the_tangent)) {
+      // Otherwise an in-place update of the result would change an input's tangent.
+      tangent = tangent.clone();
+    }
+    result._set_fw_grad(tangent.to(result.scalar_type()).expand_symint(result.sym_sizes()), /*level=*/0,
+                        /*is_inplace_op=*/false);
   }
-  result._set_fw_grad(tangent.to(result.scalar_type()).expand_symint(result.sym_sizes()), /*level=*/0,
-                      /*is_inplace_op=*/false);
 }
 
 class AutogradKernel final : public c10::OperatorKernel {
@@ -246,11 +261,17 @@ class AutogradKernel final : public c10::OperatorKernel {
     if (reverse_mode) node = make_node<Backward>(call);
     redispatch(op, keys, stack);
 
-    const Tensor& result = torch::jit::last(*stack, op.schema().returns().size()).front().toTensor();
-    if (node) autograd::set_history(result, node);
-    if (forward_mode) set_tangent(call, result);
-    // Only now does the result have its tangent, without which forward-over-reverse would be silently wrong.
-    if (node) node->save_result(result);
+    Results results;
+    for (const c10::IValue& result : torch::jit::last(*stack, call.results.size()))
+      results.push_back(result.toTensor());
+    // An integer result keeps its place among the node's gradients, with none to receive.
+    for (const Tensor& result : results) {
+      if (node) autograd::set_history(is_differentiable(result) ? result : Tensor(), node);
+    }
+    if (forward_mode) set_tangents(call, results);
+    // Only now do the results have their tangents, without which forward-over-reverse would be silently
+    // wrong.
+    if (node) node->save_results(results);
 #ifdef GLASS_HAS_NODE_CREATION_HOOKS
     if (node) autograd::fire_node_creation_hooks(node);
 #endif
@@ -267,6 +288,7 @@ class AutogradKernel final : public c10::OperatorKernel {
     call.declaration = &declaration_;
     call.arguments.assign(arguments.begin(), arguments.end());
     call.shapes.resize(declaration_.tensors.size());
+    call.results.resize(declaration_.result_names.size());
     for (size_t i = 0; i < call.shapes.size(); ++i) {
       if (!holds_tensor(arguments[i])) continue;
       const SymIntArrayRef shape = arguments[i].toTensor().sym_sizes();

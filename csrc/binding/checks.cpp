@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "binding/launch.h"
+#include "binding/matrices.h"
 
 namespace glass::binding {
 namespace {
@@ -24,10 +25,6 @@ std::string with_name(const std::string& operator_name, std::string_view message
 
 std::string dtype_name(const Tensor& tensor) {
   return "torch." + std::string(c10::getDtypeNames(tensor.scalar_type()).first);
-}
-
-bool is_supported_float(at::ScalarType dtype) {
-  return dtype == at::kFloat || dtype == at::kDouble || dtype == at::kHalf || dtype == at::kBFloat16;
 }
 
 void check_dense(const char* name, const Tensor& tensor) {
@@ -129,7 +126,7 @@ Operands::Operands(std::initializer_list<Operand> operands) {
                 describe_low_rank(name, tensor, core_rank,
                                   cure != nullptr ? cure : swap_cure(/*needs_square=*/false)));
     check_same_device(name, tensor, first);
-    TORCH_CHECK(is_supported_float(tensor.scalar_type()), name, " has dtype ", dtype_name(tensor),
+    TORCH_CHECK(to_dtype(tensor.scalar_type()), name, " has dtype ", dtype_name(tensor),
                 ", but must be float32, float64, float16 or bfloat16",
                 tensor.is_complex() ? "; only transpose takes complex numbers"
                                     : c10::str("; use ", name, ".float()"));

@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 
+#include "binding/dry_run.h"
 #include "binding/tensor.h"
 #include "core/collapse.h"
 
@@ -26,11 +27,6 @@ void check_tensor(const char* name, const Tensor& tensor, int core_rank);
 
 // An in-place target is neither broadcast nor resized.
 void check_target(const char* name, const Tensor& target, SymIntArrayRef result_shape);
-
-// Nor may it share an element with itself or with an input. These two are defined in in_place.cpp.
-void check_target_is_distinct(const char* name, const Tensor& target);
-void check_target_is_apart(const char* name, const Tensor& target, const char* input_name,
-                           const Tensor& input);
 
 // A symbolic value comes only with fake tensors, on which nothing is computed, so it is not looked at.
 double real_number(const char* name, const Scalar& value);
@@ -77,8 +73,12 @@ enum class ResultOrder : uint8_t { RowMajor, ColumnMajor };
 // An uninitialised dense tensor with the dtype and device of `like`.
 Tensor new_result(SymIntArrayRef shape, const Tensor& like, ResultOrder order = ResultOrder::RowMajor);
 
-// False for a result that has no elements to compute: an empty one, or one that only traces a shape.
-inline bool has_elements(const Tensor& result) { return !result.is_meta() && result.numel() > 0; }
+inline bool only_traces_shape(const Tensor& tensor) {
+  return tensor.is_meta() && dry_run_on(tensor.device()) == nullptr;
+}
+
+// False for a result that has no elements to compute.
+inline bool has_elements(const Tensor& result) { return !only_traces_shape(result) && result.numel() > 0; }
 
 // The kernels of an operator and of its in-place variant. `arguments` has result_shape(), which makes the
 // checks, and compute(result), which sees real tensors only.

@@ -4,6 +4,7 @@
 #include <ATen/core/ivalue.h>
 
 #include <bitset>
+#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -16,10 +17,17 @@ class Call;
 class Derivatives;
 struct Samples;
 
-// Rules are written with operators that have rules themselves, and so differentiate to any order. Only an
-// operator's first result has a derivative. A gradient may be left with the result's batch and in float32,
-// for autograd to sum and round, and a tangent with a smaller batch; an undefined tensor is zero. A jvp of
-// several steps is given its 16-bit tensors in float32, so that it rounds once.
+// An operator's results, or their gradients or tangents, in the order of its schema.
+using Results = c10::SmallVector<Tensor, 3>;
+
+// Rules are written with operators that have rules themselves, and so differentiate to any order. A gradient
+// may be left with the result's batch and in float32, for autograd to sum and round, and a tangent with a
+// smaller batch. An undefined tensor is zero, and stands for an integer result too. A jvp of several steps is
+// given its 16-bit tensors in float32, so that it rounds once.
+using VjpOfSeveral = void (*)(const Call& call, const Results& grads, Derivatives& gradients);
+using JvpOfSeveral = Results (*)(const Call& call, const Derivatives& tangents);
+
+// The rules of an operator whose first result is the only differentiable one. `grad` is defined.
 using Vjp = void (*)(const Call& call, const Tensor& grad, Derivatives& gradients);
 using Jvp = Tensor (*)(const Call& call, const Derivatives& tangents);
 
@@ -27,22 +35,21 @@ using Jvp = Tensor (*)(const Call& call, const Derivatives& tangents);
 // result's dimension, from the end, along which the samples' results then lie end to end.
 using JoinSamples = int64_t (*)(Samples& samples);
 
-// Some of an operator's tensor arguments, by position.
+// Some of an operator's tensor arguments, or of its results, by position.
 using TensorSet = std::bitset<16>;
 
 struct TensorDeclaration {
   bool is_index_list = false;
   int core_rank = 0;
-  TensorSet gradient_reads;
-  bool gradient_reads_result = false;
+  TensorSet gradient_reads, gradient_reads_results;
 };
 
 struct Declaration {
   std::string name;  // "glass::gemv"
-  std::vector<std::string> argument_names;
+  std::vector<std::string> argument_names, result_names;
   std::vector<TensorDeclaration> tensors;  // these are the first arguments
-  Vjp vjp = nullptr;
-  Jvp jvp = nullptr;
+  std::function<std::remove_pointer_t<VjpOfSeveral>> vjp;
+  std::function<std::remove_pointer_t<JvpOfSeveral>> jvp;
   JoinSamples join_samples = nullptr;
 
   size_t position(std::string_view argument) const;
@@ -58,13 +65,14 @@ class Call {
   SymIntArrayRef shape(std::string_view name) const { return shapes[declaration->position(name)].value(); }
   bool flag(std::string_view name) const { return argument(name).toBool(); }
   int64_t integer(std::string_view name) const { return argument(name).toInt(); }
+  const Tensor& result(size_t position = 0) const { return results[position]; }
   // It may be symbolic. A rule passes it on, because looking at its value would pin it in a graph.
   Scalar number(std::string_view name) const { return argument(name).toScalar(); }
 
   const Declaration* declaration = nullptr;
   c10::SmallVector<c10::IValue, 8> arguments;
   c10::SmallVector<std::optional<SymDimVector>, 3> shapes;
-  Tensor result;
+  Results results;
 
  private:
   const c10::IValue& argument(std::string_view name) const { return arguments[declaration->position(name)]; }

@@ -1,5 +1,7 @@
 // In-place variants. Plain tensors are written directly; any others get the functional result copied in.
 #define TORCH_ASSERT_ONLY_METHOD_OPERATORS
+#include "binding/in_place.h"
+
 #include <ATen/TensorSubclassLikeUtils.h>
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <ATen/core/dispatch/Dispatcher.h>

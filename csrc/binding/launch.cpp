@@ -29,20 +29,30 @@ class TorchCudaContext final : public CudaContext {
   std::vector<c10::DataPtr> blocks_;
 };
 
-const DeviceLimits& limits_of(c10::Device device) {
-  const c10::cuda::CUDAGuard guard(device);
-  return cuda_device_limits(device.index());
-}
+class DryCudaContext final : public CudaContext {
+ public:
+  explicit DryCudaContext(const DryRun& run) : CudaContext(nullptr, run.device) {
+    dry_run = [&run](const char* kernel, const LaunchSize& size) {
+      run.launch(kernel, size.blocks, size.threads, size.shared_bytes);
+    };
+  }
+
+  // Any address that is not null will do.
+  void* workspace(size_t /*bytes*/) override { return this; }
+};
 
 }  // namespace
 
-bool uses_cuda_backend(c10::Device device) { return device.is_cuda(); }
-
-int shared_bytes_per_block(c10::Device device) { return limits_of(device).shared_bytes_per_block; }
-
-int cuda_architecture(c10::Device device) { return limits_of(device).architecture; }
+bool uses_cuda_backend(c10::Device device) {
+  const DryRun* const dry_run = dry_run_on(device);
+  return dry_run != nullptr ? dry_run->device.is_cuda() : device.is_cuda();
+}
 
 void with_cuda_context(c10::Device device, c10::function_ref<void(CudaContext&)> body) {
+  if (const DryRun* dry_run = dry_run_on(device)) {
+    DryCudaContext context(*dry_run);
+    return body(context);
+  }
   const c10::cuda::CUDAGuard guard(device);
   TorchCudaContext context(device.index());
   body(context);
@@ -52,10 +62,18 @@ void with_cuda_context(c10::Device device, c10::function_ref<void(CudaContext&)>
 
 bool uses_cuda_backend(c10::Device /*device*/) { return false; }
 
-int shared_bytes_per_block(c10::Device /*device*/) { return 0; }
-
-int cuda_architecture(c10::Device /*device*/) { return 0; }
-
 #endif
+
+const DeviceLimits& limits_of([[maybe_unused]] c10::Device device) {
+#ifdef GLASS_WITH_CUDA
+  if (const DryRun* dry_run = dry_run_on(device)) return dry_run->device;
+  if (device.is_cuda()) {
+    const c10::cuda::CUDAGuard guard(device);
+    return cuda_device_limits(device.index());
+  }
+#endif
+  static constexpr DeviceLimits kCpu;
+  return kCpu;
+}
 
 }  // namespace glass::binding

@@ -1,19 +1,18 @@
-// Hands a problem to the backend of its device.
+// Asks a problem's family for its plan, and hands that to the backend of the device.
 #pragma once
 
 #include <c10/core/Device.h>
 #include <c10/util/FunctionRef.h>
 
-#include "core/backend.h"
+#include "binding/dry_run.h"
 #include "core/collapse.h"
+#include "core/plan.h"
 
 namespace glass::binding {
 
 bool uses_cuda_backend(c10::Device device);
 
-// For a device for which uses_cuda_backend holds.
-int shared_bytes_per_block(c10::Device device);
-int cuda_architecture(c10::Device device);
+const DeviceLimits& limits_of(c10::Device device);
 
 #ifdef GLASS_WITH_CUDA
 // Calls `body` with `device` current, on its current stream.
@@ -21,31 +20,43 @@ void with_cuda_context(c10::Device device, c10::function_ref<void(CudaContext&)>
 #endif
 
 template <class Problem>
-void launch(const Problem& problem, [[maybe_unused]] c10::Device device) {
+void carry_out(const Plan<Problem>& plan, c10::Device device) {
+  const DryRun* const dry_run = dry_run_on(device);
 #ifdef GLASS_WITH_CUDA
   if (uses_cuda_backend(device)) {
-    return with_cuda_context(device, [&](CudaContext& context) { run_on_cuda(problem, context); });
+    if (dry_run != nullptr) dry_run->decide(plan.reason, nullptr);
+    return with_cuda_context(device, [&](CudaContext& context) {
+      for (const Step<Problem>& step : plan.steps) run_on_cuda(step, context);
+    });
   }
 #endif
-  run_on_cpu(problem);
+  if (dry_run != nullptr) return dry_run->decide(plan.reason, "the CPU backend");
+  if constexpr (kHasCpuBackend<Problem>) {
+    for (const Step<Problem>& step : plan.steps) run_on_cpu(step);
+  }
 }
 
-// Launches `problem` over a whole batch. `views` point into `problem`, in the order of the axes' operands.
+// Solves `problem` over a whole batch, or calls `hand_over` if the plan says so. `views` point into
+// `problem`, in the order of the axes' operands.
 template <class Problem>
-void launch(Problem& problem, c10::Device device, const BatchAxes& axes, std::initializer_list<View*> views) {
-  for_each_batch(axes, problem.batch, views, [&problem, device] { launch(problem, device); });
-}
-
-// The same for a problem that only CUDA has a kernel for, on a device for which uses_cuda_backend holds.
-template <class Problem>
-void launch_on_cuda([[maybe_unused]] Problem& problem, [[maybe_unused]] c10::Device device,
-                    [[maybe_unused]] const BatchAxes& axes,
-                    [[maybe_unused]] std::initializer_list<View*> views) {
-#ifdef GLASS_WITH_CUDA
-  with_cuda_context(device, [&](CudaContext& context) {
-    for_each_batch(axes, problem.batch, views, [&] { run_on_cuda(problem, context); });
-  });
-#endif
+void launch(
+    Problem& problem, c10::Device device, const BatchAxes& axes, std::initializer_list<View*> views,
+    c10::function_ref<void()> hand_over = [] {}) {
+  const DeviceLimits& limits = limits_of(device);
+  Plan<Problem> plan;
+  const auto plan_piece = [&] {
+    if (plan.handed_to == nullptr) plan = select(problem, limits);
+  };
+  for_each_batch(axes, problem.batch, views, std::ref(plan_piece));
+  // A batch that is too large for one launch has a plan for each piece, and is handed over whole if any is.
+  if (plan.handed_to != nullptr) {
+    if (const DryRun* dry_run = dry_run_on(device)) dry_run->decide(plan.reason, plan.handed_to);
+    hand_over();
+  } else if (!axes.fits_one_launch()) {
+    for_each_batch(axes, problem.batch, views, [&] { carry_out(select(problem, limits), device); });
+  } else if (!plan.steps.empty()) {
+    carry_out(plan, device);
+  }
 }
 
 }  // namespace glass::binding

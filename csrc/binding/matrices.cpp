@@ -3,6 +3,19 @@
 
 namespace glass::binding {
 
+void* address_of(const Tensor& tensor) {
+  // Asking for a mutable pointer would copy a copy-on-write tensor.
+  if (!tensor.is_meta() || tensor.numel() == 0) return const_cast<void*>(tensor.const_data_ptr());
+  constexpr uintptr_t kAlignment = 256;
+  const auto storage = reinterpret_cast<uintptr_t>(tensor.storage().unsafeGetStorageImpl());
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  return reinterpret_cast<void*>(storage * kAlignment + tensor.storage_offset() * tensor.element_size());
+}
+
+void* mutable_address_of(const Tensor& tensor) {
+  return tensor.is_meta() ? address_of(tensor) : tensor.mutable_data_ptr();
+}
+
 Matrices::Matrices(const Tensor& source, int core_rank) {
   if (!source.defined()) return;
   const c10::IntArrayRef sizes = source.sizes();
@@ -13,8 +26,7 @@ Matrices::Matrices(const Tensor& source, int core_rank) {
   batch_sizes = sizes.data();
   batch_strides = strides.data();
 
-  // Asking for a mutable pointer would copy a copy-on-write tensor.
-  view = {const_cast<void*>(source.const_data_ptr()), 1, 1, 1, 1, {}};
+  view = {address_of(source), 1, 1, 1, 1, {}};
   if (core_rank >= kVector) {
     const size_t row_dim = sizes.size() - core_rank;
     view.rows = sizes[row_dim];
@@ -28,7 +40,7 @@ Matrices::Matrices(const Tensor& source, int core_rank) {
 
 Matrices Matrices::to_write(const Tensor& target, int core_rank) {
   Matrices matrices(target, core_rank);
-  matrices.view.data = target.mutable_data_ptr();
+  matrices.view.data = mutable_address_of(target);
   return matrices;
 }
 

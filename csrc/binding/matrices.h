@@ -3,12 +3,16 @@
 
 #include "binding/tensor.h"
 #include "core/collapse.h"
-#include "core/dtype.h"
+#include "core/view.h"
 
 namespace glass::binding {
 
 // Empty for a dtype that the backends do not compute in.
 std::optional<DType> to_dtype(at::ScalarType type);
+
+// The address of a tensor's first element, for reading. In a dry run each storage has a made-up, aligned one.
+void* address_of(const Tensor& tensor);
+void* mutable_address_of(const Tensor& tensor);
 
 // A tensor seen as a batch of matrices. It borrows the tensor, and is absent if that is undefined.
 struct Matrices : BatchedView {

@@ -40,6 +40,7 @@ Declaration& Operator::define(torch::Library& library, const char* schema, std::
     }
     declaration.argument_names.push_back(argument.name());
   }
+  for (const c10::Argument& result : parsed.returns()) declaration.result_names.push_back(result.name());
   define_with_tensor_scalars(library, parsed, declaration.name);
   return declaration;
 }
@@ -51,9 +52,11 @@ void Operator::implement(const std::string& name, Key key, torch::CppFunction ke
 Operator& Operator::operand(std::string_view name, int core_rank, Names gradient_reads) {
   TensorDeclaration& tensor = declaration_.tensors.at(declaration_.position(name));
   tensor.core_rank = core_rank;
+  const std::vector<std::string>& results = declaration_.result_names;
   for (const std::string_view read : gradient_reads) {
-    if (read == kResult) {
-      tensor.gradient_reads_result = true;
+    const auto result = read == kResult ? results.begin() : std::find(results.begin(), results.end(), read);
+    if (result != results.end()) {
+      tensor.gradient_reads_results.set(result - results.begin());
     } else {
       tensor.gradient_reads.set(declaration_.position(read));
     }
@@ -72,8 +75,22 @@ Operator& Operator::index_lists(Names names, JoinSamples join_samples) {
 }
 
 Operator& Operator::derivatives(Vjp vjp, Jvp jvp) {
+  declaration_.vjp = [vjp](const Call& call, const Results& grads, Derivatives& gradients) {
+    vjp(call, grads.front(), gradients);
+  };
+  declaration_.jvp = [jvp](const Call& call, const Derivatives& tangents) {
+    return Results{jvp(call, tangents)};
+  };
+  return implement_derivatives();
+}
+
+Operator& Operator::derivatives(VjpOfSeveral vjp, JvpOfSeveral jvp) {
   declaration_.vjp = vjp;
   declaration_.jvp = jvp;
+  return implement_derivatives();
+}
+
+Operator& Operator::implement_derivatives() {
   implement(declaration_.name, Key::Autograd, autograd_kernel(declaration_));
   implement(declaration_.name, Key::FuncTorchBatched, vmap_kernel(declaration_));
   return *this;
@@ -117,12 +134,14 @@ Dispatched::Dispatched(const char* name)
     : handle_(
           std::make_shared<c10::OperatorHandle>(c10::Dispatcher::singleton().findSchemaOrThrow(name, ""))) {}
 
-Tensor Dispatched::call(std::vector<c10::IValue> stack) const {
+Results Dispatched::call(std::vector<c10::IValue> stack) const {
   for (c10::IValue& argument : stack) {
     if (argument.isTensor() && !holds_tensor(argument)) argument = c10::IValue();
   }
   handle_->callBoxed(stack);
-  return std::move(stack.front()).toTensor();
+  Results results;
+  for (c10::IValue& result : stack) results.push_back(std::move(result).toTensor());
+  return results;
 }
 
 }  // namespace glass::binding

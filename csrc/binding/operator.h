@@ -10,7 +10,7 @@
 
 namespace glass::binding {
 
-// Stands for the operator's first result among the things that a gradient reads.
+// Among the things that a gradient reads, this stands for the first result. Others go by their own names.
 inline constexpr std::string_view kResult = "result";
 
 // Registers an operator with the dispatcher, one aspect for each method. Tensors come first in the schema,
@@ -27,11 +27,13 @@ class Operator {
               guarded(declaration_.name, schema, kernel));
   }
 
-  // A floating-point tensor with batch dimensions. Backward keeps only what the wanted gradients read.
+  // A tensor with batch dimensions; one of integers, such as pivots, has no gradient. Backward keeps only the
+  // arguments and results that the wanted gradients read.
   Operator& operand(std::string_view name, int core_rank, Names gradient_reads = {});
   // 1-D integer tensors that the whole batch shares.
   Operator& index_lists(Names names, JoinSamples join_samples);
   Operator& derivatives(Vjp vjp, Jvp jvp);
+  Operator& derivatives(VjpOfSeveral vjp, JvpOfSeveral jvp);
   Operator& autocast(Autocast policy);
 
   // An in-place variant that overwrites its first argument, and has the same argument names. `kernel` returns
@@ -62,6 +64,7 @@ class Operator {
 
   static std::vector<std::string> argument_names(const char* schema);
   static Declaration& define(torch::Library& library, const char* schema, std::vector<at::Tag> tags);
+  Operator& implement_derivatives();
   // Returns the name of the private operator that is still to be implemented.
   std::string define_in_place(const char* schema, Names may_overlap_target);
   void implement(const std::string& name, c10::DispatchKey key, torch::CppFunction kernel);
@@ -70,18 +73,23 @@ class Operator {
   Declaration& declaration_;
 };
 
-// An operator with one result, as a function. An undefined tensor is passed as None.
+// An operator as a function. An undefined tensor is passed as None.
 class Dispatched {
  public:
   explicit Dispatched(const char* name);
 
   template <class... Arguments>
   Tensor operator()(const Arguments&... arguments) const {
+    return std::move(results(arguments...).front());
+  }
+
+  template <class... Arguments>
+  Results results(const Arguments&... arguments) const {
     return call({c10::IValue(arguments)...});
   }
 
  private:
-  Tensor call(std::vector<c10::IValue> stack) const;
+  Results call(std::vector<c10::IValue> stack) const;
 
   std::shared_ptr<const c10::OperatorHandle> handle_;
 };

@@ -6,7 +6,6 @@
 
 #include <algorithm>
 
-#include "binding/launch.h"
 #include "binding/matrices.h"
 #include "binding/operator.h"
 
@@ -100,7 +99,7 @@ Call widened(Call call) {
   for (c10::IValue& argument : call.arguments) {
     if (argument.isTensor()) argument = widened(argument.toTensor());
   }
-  call.result = widened(call.result);
+  for (Tensor& result : call.results) result = widened(result);
   return call;
 }
 
@@ -112,17 +111,9 @@ bool is_summed_to(SymIntArrayRef shape, const Tensor& grad, int core_rank) {
 bool is_plain(const Tensor& tensor) {
   const bool is_recorded =
       (tensor.requires_grad() && c10::GradMode::is_enabled()) || tensor._fw_grad(0).defined();
-  // Tracing counts as a subclass.
-  return !is_recorded && !tensor.is_neg() && !tensor._is_zerotensor() && !at::isTensorSubclassLike(tensor);
-}
-
-bool suits_cuda_kernel(const Tensor& grad, const Tensor& first, const Tensor& second, int operand_rank) {
-  const auto suits = [&](const Tensor& operand) {
-    return is_plain(operand) && operand.scalar_type() == grad.scalar_type() &&
-           batch_shape(operand.sym_sizes(), operand_rank) == batch_shape(grad.sym_sizes(), kMatrix);
-  };
-  return uses_cuda_backend(grad.device()) && is_plain(grad) && grad.numel() > 0 && suits(first) &&
-         suits(second);
+  // Tracing counts as a subclass, and so does the meta device.
+  const bool is_wrapped = at::isTensorSubclassLike(tensor) && dry_run_on(tensor.device()) == nullptr;
+  return !is_recorded && !tensor.is_neg() && !tensor._is_zerotensor() && !is_wrapped;
 }
 
 Tensor add_tangents(const Tensor& a, const Tensor& b) {

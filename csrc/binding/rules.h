@@ -28,16 +28,19 @@ void in_float32(const Call& call, const Tensor& grad, Derivatives& gradients) {
   kRule(widened(call), widened(grad), gradients);
 }
 
+template <VjpOfSeveral kRule>
+void in_float32(const Call& call, const Results& grads, Derivatives& gradients) {
+  Results wide = grads;
+  for (Tensor& grad : wide) grad = widened(grad);
+  kRule(widened(call), wide, gradients);
+}
+
 // Whether autograd will sum `grad` over part of its batch, to give it this shape.
 bool is_summed_to(SymIntArrayRef shape, const Tensor& grad, int core_rank);
 
 // Whether a kernel may be given this tensor's memory with no operator between: nothing records, traces or
 // wraps it.
 bool is_plain(const Tensor& tensor);
-
-// Whether a rule may hand `grad`, which holds matrices, and two operands straight to a CUDA kernel: all three
-// are plain and have elements, and agree in dtype and batch shape.
-bool suits_cuda_kernel(const Tensor& grad, const Tensor& first, const Tensor& second, int operand_rank);
 
 // Either may be undefined.
 Tensor add_tangents(const Tensor& a, const Tensor& b);

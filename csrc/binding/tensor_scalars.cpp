@@ -16,22 +16,21 @@ bool is_scalar(const c10::Argument& argument) {
 
 class TensorScalarsKernel final : public c10::OperatorKernel {
  public:
-  explicit TensorScalarsKernel(std::string original) : original_(std::move(original)) {}
+  explicit TensorScalarsKernel(const std::string& original)
+      : original_(c10::Dispatcher::singleton().findSchemaOrThrow(original.c_str(), "")) {}
 
   void operator()(const c10::OperatorHandle& /*op*/, c10::DispatchKeySet /*keys*/, torch::jit::Stack* stack) {
-    const c10::OperatorHandle original =
-        c10::Dispatcher::singleton().findSchemaOrThrow(original_.c_str(), "");
-    auto value = stack->end() - static_cast<int64_t>(original.schema().arguments().size());
-    for (const c10::Argument& argument : original.schema().arguments()) {
+    auto value = stack->end() - static_cast<int64_t>(original_.schema().arguments().size());
+    for (const c10::Argument& argument : original_.schema().arguments()) {
       if (is_scalar(argument) && holds_tensor(*value))
         *value = value->toTensor().is_meta() ? 1.0 : value->toTensor().item<double>();
       ++value;
     }
-    original.callBoxed(stack);
+    original_.callBoxed(stack);
   }
 
  private:
-  std::string original_;
+  c10::OperatorHandle original_;
 };
 
 }  // namespace

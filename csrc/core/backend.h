@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <vector>
 
 struct CUstream_st;
 
@@ -13,12 +14,24 @@ namespace glass {
 void parallel_for(int64_t count, int64_t grain, const std::function<void(int64_t, int64_t)>& body);
 int thread_count();
 
-// What plans may know of a GPU.
+// What plans may know of a GPU. For the CPU it is all zeros.
 struct DeviceLimits {
   int multiprocessors = 0;
   int shared_bytes_per_block = 0;  // the opt-in maximum
   int architecture = 0;            // that our code for this device was compiled for: 90 for sm_90
+
+  bool is_cuda() const { return architecture > 0; }
 };
+
+struct LaunchSize {
+  int64_t blocks = 0;
+  int threads = 0;
+  int shared_bytes = 0;
+};
+
+// The mangled names of all the kernels in this build.
+std::vector<const char*>& kernel_names();
+inline const char* add_kernel_name(const char* name) { return kernel_names().emplace_back(name); }
 
 // Cached after the first call. `device` must be current. Throws if the build has no code for it.
 const DeviceLimits& cuda_device_limits(int device);
@@ -36,6 +49,8 @@ class CudaContext {
 
   CUstream_st* const stream;
   const DeviceLimits& device;
+  // If set, this is called in place of each launch.
+  std::function<void(const char* kernel, const LaunchSize& size)> dry_run;
 
  protected:
   ~CudaContext() = default;

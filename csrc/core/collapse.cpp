@@ -17,7 +17,7 @@ int64_t item_count(const BatchAxes& axes, int rank) {
   return count;
 }
 
-bool fits_one_launch(const BatchAxes& axes, int rank) {
+bool fit_one_launch(const BatchAxes& axes, int rank) {
   return rank <= kMaxBatchRank && item_count(axes, rank) <= kMaxBatchCount;
 }
 
@@ -44,10 +44,10 @@ class BatchWalk {
 
   // Visits the innermost `rank` axes, from where the views now point.
   void visit(int rank) const {
-    if (fits_one_launch(axes_, rank)) return run(rank, rank == 0 ? 1 : axes_[rank - 1].size);
+    if (fit_one_launch(axes_, rank)) return run(rank, rank == 0 ? 1 : axes_[rank - 1].size);
 
     const Axis& outer = axes_[rank - 1];
-    const bool in_pieces = rank <= kMaxBatchRank && fits_one_launch(axes_, rank - 1);
+    const bool in_pieces = rank <= kMaxBatchRank && fit_one_launch(axes_, rank - 1);
     const int64_t step = in_pieces ? kMaxBatchCount / item_count(axes_, rank - 1) : 1;
     for (int64_t start = 0; start < outer.size; start += step) {
       advance(outer, start);
@@ -135,15 +135,9 @@ int BatchAxes::summed_rank() const {
   return static_cast<int>(std::count_if(begin(), end(), [](const Axis& axis) { return axis.summed; }));
 }
 
-bool BatchAxes::sums_in_one_launch() const { return fits_one_launch(*this, summed_rank()); }
+bool BatchAxes::sums_in_one_launch() const { return fit_one_launch(*this, summed_rank()); }
 
-int64_t BatchAxes::repeats(int operand) const {
-  int64_t count = 1;
-  for (const Axis& axis : *this) {
-    if (axis.strides[operand] == 0) count = saturating_product(count, axis.size);
-  }
-  return count;
-}
+bool BatchAxes::fits_one_launch() const { return fit_one_launch(*this, rank_); }
 
 void BatchAxes::erase(int axis) {
   std::copy(axes_ + axis + 1, axes_ + rank_, axes_ + axis);

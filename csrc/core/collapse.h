@@ -63,12 +63,7 @@ class BatchAxes {
   int summed_rank() const;
   // Whether for_each_batch keeps all the terms of a result together.
   bool sums_in_one_launch() const;
-  // How many items read each of this operand's matrices. Saturates.
-  int64_t repeats(int operand) const;
-  // The same along the innermost axis alone.
-  int64_t consecutive_repeats(int operand) const {
-    return rank_ > 0 && axes_[0].strides[operand] == 0 ? axes_[0].size : 1;
-  }
+  bool fits_one_launch() const;
 
   void erase(int axis);
   void insert(int position, const Axis& axis);

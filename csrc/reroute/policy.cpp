@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <atomic>
 
-#include "ops/product/routing.h"
+#include "ops/product/select.h"
 
 namespace glass::reroute {
 namespace {
@@ -19,8 +19,8 @@ struct Row {
   }
 };
 
-constexpr int kTallFactor = routing::largest_factor_of_long_side(sizeof(float));
-constexpr int kTallFactorIn16Bits = routing::largest_factor_of_long_side(2);
+constexpr int kTallFactor = largest_factor_of_long_side(sizeof(float));
+constexpr int kTallFactorIn16Bits = largest_factor_of_long_side(2);
 
 // On CUDA no batch is too small, because our operators also cost the host less than PyTorch's.
 // clang-format off
@@ -64,7 +64,7 @@ Shape product_shape(int64_t items, int64_t m, int64_t k, int64_t n) {
     return {shorter == 1 ? Kind::TallMatrixVector : Kind::TallProduct, std::max(k, shorter), items};
   }
   if (k > kMaxMatmulExtent)
-    return {items <= routing::kFewResults ? Kind::FewLongProducts : Kind::ManyLongProducts, m * n, items};
+    return {items <= kFewResults ? Kind::FewLongProducts : Kind::ManyLongProducts, m * n, items};
   if (shorter == 1) return {Kind::MatrixVector, std::max(k, longer), items};
   return {Kind::MatrixProduct, m * k * n, items};
 }

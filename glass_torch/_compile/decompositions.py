@@ -72,6 +72,14 @@ def _ger(A: Tensor | None, x: Tensor, y: Tensor, *, alpha: float = 1) -> Any:
     return _finish(_row_terms(x.unsqueeze(-1), y), A, alpha, 1, x.dtype)
 
 
+def _ger_gradients(G: Tensor, x: Tensor, y: Tensor, *, alpha: float) -> Any:
+    batch = torch.broadcast_shapes(G.shape[:-2], x.shape[:-1], y.shape[:-1])
+    if not (fuses(G, y.unsqueeze(-1)) and fuses(G.mT, x.unsqueeze(-1))):
+        return NotImplemented
+    G = G.expand(*batch, -1, -1)
+    return tuple(_finish(_row_terms(A, v).sum(-1), None, alpha, 0, G.dtype) for A, v in ((G, y), (G.mT, x)))
+
+
 def _trmv(
     A: Tensor, x: Tensor, *, upper: bool = False, transpose: bool = False, unitriangular: bool = False
 ) -> Any:
@@ -109,6 +117,7 @@ def _snapshot(source: Tensor) -> Any:
 DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
     _glass.gemv.default: _gemv,
     _glass.ger.default: _ger,
+    _glass._ger_gradients.default: _ger_gradients,
     _glass.trmv.default: _trmv,
     _glass.matmul.default: _matmul,
     _glass._product.default: _product,

@@ -36,12 +36,10 @@ def _splits(labels: Labels, arguments: Arguments) -> Iterator[tuple[list[Placeme
             for name, core in operands.items()
             if label in core
         }
-        (result,) = labels.results
-        if label in result:
-            yield [Shard(rank + result.index(label))], sharded
-        else:
-            # Each device has a part of the sum, so it may add only a part of the addend.
-            yield [Partial()], {name: Partial() for name in _ADDENDS} | sharded
+        results = [Shard(rank + core.index(label)) if label in core else Partial() for core in labels.results]
+        # A device that has a part of a sum may add only a part of the addend.
+        addends = _ADDENDS if all(result.is_partial() for result in results) else ()
+        yield results, {name: Partial() for name in addends} | sharded
 
     for name in labels.linear_in:
         yield [Partial()], {name: Partial()}

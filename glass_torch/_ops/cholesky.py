@@ -84,5 +84,6 @@ SHARDING.update(
     solve_spd=_SOLVE_LABELS,
     _solve_spd=_SOLVE_LABELS,
     _cholesky_gradient=Labels({"L": "..", "G": ".."}, [".."]),
+    _solve_gradients=Labels({"L": "..", "X": ".j", "G": ".j"}, [".j", ".."]),
     _factor_gradient=Labels({"L": "..", "P": ".j", "Q": ".j"}, [".."]),
 )

@@ -88,4 +88,5 @@ SHARDING.update(
     ger=Labels({"A": "ij", "x": "i", "y": "j"}, ["ij"]),
     matmul=_product_labels,
     _product=_product_labels,
+    _ger_gradients=Labels({"G": "ij", "x": "i", "y": "j"}, ["i", "j"]),
 )

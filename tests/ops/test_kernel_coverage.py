@@ -1,45 +1,50 @@
-"""The table's samples launch every kernel in csrc/, so the other tests check them all."""
+"""The table's samples launch every kernel in the library, so the other tests check them all."""
 
 import itertools
 import re
+from pathlib import Path
 
 import pytest
 import torch
 
+from glass_torch import build_info
+from glass_torch._explain import limits_of, short_name
 from tests.support.optable import OPERATORS
-from tests.support.optable.harness import cases
+from tests.support.optable.harness import cases, over
 from tests.support.optable.kernels import (
+    H100,
     KERNEL_DTYPES,
-    SOURCES,
-    all_kernels,
     kernels_launched_by,
+    kernels_planned_for,
     never_launched,
 )
 from tests.support.optable.repeats import large_batches
 
 
-def test_the_scan_finds_every_kernel_under_a_name_of_its_own():
-    sources = [re.sub(r"//[^\n]*", "", path.read_text()) for path in SOURCES.rglob("*.cu*")]
-    definitions = sum(len(re.findall(r"__global__(?!\s+void\s+\w+\(\))", source)) for source in sources)
-    assert len(all_kernels()) == definitions > 0
+@pytest.mark.skipif(build_info().cuda_version is None, reason="needs a CUDA build")
+@pytest.mark.slow
+def test_the_samples_launch_every_kernel():
+    planned = set()
+    for dtype, op in itertools.product(KERNEL_DTYPES, OPERATORS):
+        for case in itertools.chain(cases(op, op.samples, dtype, "meta"), large_batches(op, dtype, "meta")):
+            planned.update(kernels_planned_for(case, H100))
+        if not (missing := never_launched(planned)):
+            break
+    assert planned and not missing, f"never launched: {missing}"
 
 
 @pytest.mark.cuda
-@pytest.mark.slow
-def test_the_samples_launch_every_kernel():
-    launched = set()
-    for dtype, op in itertools.product(KERNEL_DTYPES, OPERATORS):
-        every_case = itertools.chain(cases(op, op.samples, dtype, "cuda"), large_batches(op, dtype, "cuda"))
-        launched.update(*kernels_launched_by(every_case))
-        if not (missing := never_launched(launched)):
-            break
-    torch.cuda.empty_cache()
-    assert not missing, f"never launched: {missing}"
+@over("op", OPERATORS)
+def test_the_kernels_that_run_are_those_that_are_explained(op):
+    limits = limits_of(torch.device("cuda", torch.cuda.current_device()))
+    real, meta = (list(cases(op, op.samples[::3], torch.float32, device)) for device in ("cuda", "meta"))
+    for case, launched in zip(meta, kernels_launched_by(real), strict=True):
+        assert set(map(short_name, launched)) == set(kernels_planned_for(case, limits)), case
 
 
 def test_every_kernel_first_waits_for_the_one_before_it():
-    sources = "\n".join(path.read_text() for path in SOURCES.rglob("*.cu*"))
+    sources = "\n".join(path.read_text() for path in Path(__file__).parents[2].glob("csrc/**/*.cu*"))
     first_statements = re.findall(
         r"__global__(?!\s+void\s+\w+\(\))[^{]*\{\s*(?:using [^;]*;\s*)*([^;]*);", sources
     )
-    assert first_statements == ["sync_dependent_launch()"] * len(all_kernels())
+    assert set(first_statements) == {"sync_dependent_launch()"}

@@ -1,24 +1,25 @@
-// Plans thousands of problems for three kinds of GPU, without one. Prints a line for each kernel that was
-// chosen, and one for each launch that the GPU would refuse or that would leave work undone.
+// Plans thousands of problems for three kinds of GPU, without one. Prints a line for each launch that the GPU
+// would refuse or that would leave work undone, and then how many launches it checked.
 #include <iostream>
 #include <set>
 #include <sstream>
 #include <string>
 
 #include "ops/cholesky/cuda/plan.h"
-#include "ops/cholesky/routing.h"
+#include "ops/cholesky/select.h"
 #include "ops/product/cuda/ger_plan.h"
-#include "ops/product/routing.h"
+#include "ops/product/select.h"
 #include "ops/segmented/cuda/grouped_plan.h"
-#include "ops/segmented/cuda/plan.h"
-#include "ops/transpose/cuda/plan.h"
+#include "ops/segmented/select.h"
+#include "ops/transpose/select.h"
 
 using namespace glass;
 using namespace glass::gpu;
 
 namespace {
 
-std::set<std::string> lines;
+std::set<std::string> faults;
+int64_t launches = 0;
 
 struct Setting {
   DeviceLimits device;
@@ -52,155 +53,120 @@ struct Setting {
     line << "fault " << what << ": sm_" << device.architecture << ", " << size_of(dtype) << "-byte, " << count
          << " x " << m << " x " << n << (row_major ? "" : ", column-major")
          << (aligned ? "" : ", misaligned");
-    lines.insert(line.str());
+    faults.insert(line.str());
   }
 
-  bool fits(const LaunchSize& size) const { return size.shared_bytes <= device.shared_bytes_per_block; }
-
   void expect_launchable(const LaunchSize& size, const char* what, int most_threads = kMaxThreads) const {
+    ++launches;
     expect(size.blocks > 0 && size.blocks <= INT32_MAX && size.threads > 0 && size.threads <= most_threads &&
-               fits(size),
+               size.shared_bytes <= device.shared_bytes_per_block,
            what);
   }
 
-  // A thread takes each element, and finds it with a 32-bit index.
-  void expect_low_latency(const LowLatencyProduct& product, int64_t elements, const char* what) const {
-    expect(product.elements == elements && elements > 0 && elements <= INT32_MAX, what);
+  // Checks each step of the problem's plan, and that together they cover its result.
+  template <class Problem, class Check>
+  void check_plan(const Problem& problem, Check check) const {
+    const auto elements = [](const Problem& part) {
+      return part.batch.count / part.batch.terms * part.out.rows * part.out.cols;
+    };
+    const Plan<Problem> plan = select(problem, device);
+    int64_t covered = 0;
+    for (const Step<Problem>& step : plan.steps) {
+      check(step);
+      covered += elements(step);
+    }
+    expect(covered == (plan.handed_to == nullptr ? elements(problem) : 0),
+           "the steps leave part of a result out");
   }
 };
 
-template <class Kernel>
-Kernel record(const std::string& family, Kernel kernel) {
-  lines.insert("chose " + family + " " + std::to_string(static_cast<int>(kernel)));
-  return kernel;
-}
-
-void plan_gemv(const Setting& s) {
-  const GemvProblem problem{s.dtype, s.batch(), s.matrix(), s.dense(s.n, 1), {}, s.dense(s.m, 1)};
-  const GemvShape shape = gemv_shape(problem);
+void check_product_step(const Setting& s, const Step<ProductProblem>& step) {
+  using Kernel = ProductKernel;
+  const GemvProblem gemv = as_gemv(step);
+  const GerProblem ger = as_ger(step);
+  const int bytes = size_of(s.dtype);
+  const int64_t elements = step.batch.count * step.out.rows * step.out.cols;
   const auto expect_direct = [&](const auto& plan, int most_threads) {
     s.expect_launchable(plan.launch, "direct gemv", most_threads);
-    s.expect(plan.split.k_splits.value() * plan.split.cols_per_split >= s.n, "gemv leaves columns out");
-    s.expect((plan.split.k_splits.value() - 1) * s.count * s.m * 4 <= 16 << 20, "gemv's workspace");
+    s.expect(plan.split.k_splits.value() * plan.split.cols_per_split >= step.A.cols,
+             "gemv leaves columns out");
+    s.expect((plan.split.k_splits.value() - 1) * elements * 4 <= 16 << 20, "gemv's workspace");
   };
-  const auto expect_staged = [&](const GemvProblem& part) {
-    s.expect_launchable(plan_staged_gemv(part, s.device).launch, "staged gemv");
-  };
-  switch (record("GemvKernel", choose_gemv_kernel(problem, s.device))) {
-    case GemvKernel::LowLatency:
-      return s.expect_low_latency(low_latency_product(problem), s.count * s.m, "low-latency gemv");
-    case GemvKernel::Resident:
-      return;
-    case GemvKernel::Staged:
-      return expect_staged(problem);
-    case GemvKernel::StagedSlices:
-      return for_each_slice(problem, expect_staged);
-    case GemvKernel::Rows:
-      return expect_direct(plan_rows(shape, size_of(s.dtype), s.device), kMaxThreads);
-    case GemvKernel::Columns:
-      return expect_direct(plan_columns(shape, s.dtype, s.device), kMaxColumnsThreads);
+  switch (step.kernel) {
+    case Kernel::LowLatency:
+      return s.expect(elements <= INT32_MAX && step.batch.rank == 1, "the low-latency kernel's indices");
+    case Kernel::GemvResident: {
+      const ResidentGemvPlan plan = plan_resident_gemv(gemv, s.device);
+      s.expect_launchable(plan.launch, "resident gemv");
+      return s.expect(plan.launch.blocks * plan.vectors_per_block >= step.batch.count,
+                      "gemv leaves vectors out");
+    }
+    case Kernel::GemvStaged:
+      return s.expect_launchable(plan_staged_gemv(gemv, s.device).launch, "staged gemv");
+    case Kernel::GemvRows:
+      return expect_direct(plan_rows(gemv_shape(gemv), bytes, s.device), kMaxThreads);
+    case Kernel::GemvColumns:
+      return expect_direct(plan_columns(gemv_shape(gemv), s.dtype, s.device), kMaxColumnsThreads);
+    case Kernel::GerDense:
+      return s.expect_launchable(plan_dense_ger(ger).launch, "dense ger");
+    case Kernel::GerStaged:
+      return s.expect_launchable(plan_staged_ger(ger, s.device).launch, "staged ger");
+    case Kernel::GerPacks:
+    case Kernel::GerElements:
+      return s.expect_launchable(
+          plan_direct_ger(ger, step.kernel == Kernel::GerPacks ? kPackBytes / bytes : 1).launch,
+          "direct ger");
+    case Kernel::BatchReduce:
+      return s.expect_launchable(plan_batch_reduce(step, plan_factors(step), s.device).launch,
+                                 "batch-reduce");
+    default:
+      s.expect(step.kernel != Kernel::TensorCores || s.device.architecture >= 80,
+               "tensor cores before sm_80");
+      s.expect_launchable(plan_staged_matmul(step, plan_factors(step), s.device).launch, "staged matmul");
   }
 }
 
-void plan_gemv_by_two_matrices(const Setting& s) {
-  GemvProblem problem{s.dtype, s.batch(), s.matrix(), s.dense(s.n, 1), {}, s.dense(s.m, 1)};
-  if (s.count > kMaxBatchCount / 2) return;
-  problem.A.batch_strides = {{0, s.m * s.n}};
-  problem.batch = {2, 2 * problem.batch.count, 1, {Divisor(s.count), Divisor(2)}};
-  if (record("GemvKernel", choose_gemv_kernel(problem, s.device)) != GemvKernel::Resident) return;
-  const ResidentGemvPlan plan = plan_resident_gemv(problem, s.device);
-  s.expect_launchable(plan.launch, "resident gemv");
-  s.expect(plan.launch.blocks / 2 * plan.vectors_per_block >= s.count, "gemv leaves vectors out");
-}
-
-void plan_update(const Setting& s, const View& A, const View& out) {
-  const GerProblem problem =
-      with_row_major_result({s.dtype, s.batch(), A, s.dense(s.m, 1), s.dense(s.n, 1), out});
-  const auto expect_staged = [&](const GerProblem& part) {
-    s.expect_launchable(plan_staged_ger(part, s.device).launch, "staged ger");
+void plan_products(const Setting& s) {
+  const auto check = [&](const Batch& batch, const View& A, const View& B, const View& C, const View& out) {
+    s.check_plan(ProductProblem{s.dtype, batch, A, B, C, out},
+                 [&](const auto& step) { check_product_step(s, step); });
   };
-  const GerKernel kernel = record("GerKernel", choose_ger_kernel(problem, s.device));
-  if (kernel == GerKernel::LowLatency)
-    return s.expect_low_latency(low_latency_product(problem), s.count * s.m * s.n, "low-latency ger");
-  if (kernel == GerKernel::Dense) return s.expect_launchable(plan_dense_ger(problem).launch, "dense ger");
-  if (kernel == GerKernel::Staged) return expect_staged(problem);
-  if (kernel == GerKernel::StagedSlices) return for_each_slice(problem, expect_staged);
-  s.expect_launchable(
-      plan_direct_ger(problem, kernel == GerKernel::Packs ? kPackBytes / size_of(s.dtype) : 1).launch,
-      "direct ger");
-}
+  const auto multiply = [&](const Batch& batch, const View& A, const View& B) {
+    check(batch, A, B, {}, s.dense(A.rows, B.cols));
+  };
+  const View A = s.matrix(), x = s.dense(s.n, 1), y = s.dense(s.m, 1);
+  multiply(s.batch(), A, x);
+  View one_of_two = A;
+  one_of_two.batch_strides = {{0, s.m * s.n}};
+  multiply({2, 2 * s.batch().count, 1, {Divisor(s.count), Divisor(2)}}, one_of_two, x);
 
-void plan_ger(const Setting& s) {
-  plan_update(s, s.matrix(), s.matrix());
-  plan_update(s, View{}, s.matrix());
-  if (!s.row_major) plan_update(s, s.matrix(), s.dense(s.m, s.n));
-  if (routing::fuses_ger_gradients(s.dense(s.m, s.n), size_of(s.dtype))) {
-    const View x = s.dense(s.m, 1), y = s.dense(s.n, 1);
-    s.expect_launchable(
-        plan_ger_gradients({s.dtype, s.batch(), s.dense(s.m, s.n), x, y, x, y}, s.device).launch,
-        "ger gradients");
-  }
+  check(s.batch(), y, x.transposed(), A, A);
+  check(s.batch(), y, x.transposed(), {}, A);
+  check(s.batch(), y, x.transposed(), A, s.dense(s.m, s.n));
+  for (const auto& step : select(GerGradientsProblem{s.dtype, s.batch(), A, y, x, y, x}, s.device).steps)
+    s.expect_launchable(plan_ger_gradients(step, s.device).launch, "ger gradients");
+
+  multiply(s.batch(), A, s.dense(s.n, s.m));
+  multiply(s.batch(static_cast<uint32_t>(s.count)), A, s.dense(s.n, s.m));
+  // A long matrix, and a small one on either side of it.
+  const int64_t small = std::clamp<int64_t>(256 / s.n, 1, kMaxMatmulExtent);
+  multiply(s.batch(), A, s.dense(s.n, small));
+  multiply(s.batch(), s.dense(s.n, small).transposed(), A.transposed());
+  multiply(s.batch(), s.dense(small, s.m, !s.row_major), A);
 }
 
 void plan_transpose(const Setting& s) {
   const TransposeProblem problem{size_of(s.dtype), s.batch(), s.matrix().transposed(), s.dense(s.n, s.m)};
-  const auto expect_staged = [&](const TransposeProblem& part) {
-    s.expect_launchable(plan_staged_transpose(part, s.device).launch, "staged transpose");
-  };
-  switch (record("TransposeKernel", choose_transpose_kernel(problem))) {
-    case TransposeKernel::Staged:
-      return expect_staged(problem);
-    case TransposeKernel::StagedSlices:
-      return for_each_slice(problem, expect_staged);
-    case TransposeKernel::Tiled:
-      return s.expect_launchable(plan_tiled_transpose(problem).launch, "tiled transpose");
-    case TransposeKernel::Copy:
-      const TransposeProblem wide = widened_copy(problem);
-      return s.expect(plan_copy(wide).elements * wide.element_bytes == s.count * s.m * s.n * size_of(s.dtype),
-                      "the copy's size");
+  int64_t bytes = 0;
+  for (const auto& step : select(problem, s.device).steps) {
+    s.expect_launchable(step.kernel == TransposeProblem::Kernel::Staged
+                            ? plan_staged_transpose(step, s.device).launch
+                        : step.kernel == TransposeProblem::Kernel::Tiled ? plan_tiled_transpose(step).launch
+                                                                         : plan_copy(step).launch,
+                        "transpose");
+    bytes += step.batch.count * step.out.rows * step.out.cols * step.element_bytes;
   }
-}
-
-void plan_matmul(const Setting& s) {
-  if (std::max(s.m, s.n) > kMaxMatmulExtent) return;
-  for (const int64_t terms : {int64_t{1}, s.count}) {
-    const MatmulProblem problem{
-        s.dtype, s.batch(static_cast<uint32_t>(terms)), s.matrix(), s.dense(s.n, s.m), {}, s.dense(s.m, s.m)};
-    if (is_latency_bound(problem, s.device))
-      s.expect_low_latency(low_latency_product(problem), s.count * s.m * s.m, "low-latency matmul");
-    const Factors factors = plan_factors(problem);
-    const MatmulKernel kernel = record("MatmulKernel", choose_matmul_kernel(problem, factors, s.device));
-    s.expect(kernel != MatmulKernel::TensorCores || s.device.architecture >= 80, "tensor cores before sm_80");
-    const LaunchSize size = kernel == MatmulKernel::BatchReduce
-                                ? plan_batch_reduce(problem, factors, s.device).launch
-                                : plan_staged_matmul(problem, kernel, factors, s.device).launch;
-    // A float64 product that does not fit is halved.
-    if (s.fits(size) || s.dtype != DType::Float64) s.expect_launchable(size, "matmul");
-  }
-}
-
-void plan_long_matmuls(const Setting& s) {
-  if (s.m <= kMaxMatmulExtent || s.n > kMaxMatmulExtent) return;
-  const int64_t small = std::min(routing::kLargestOfManyResults / s.n, kMaxMatmulExtent);
-  const View tall = s.matrix(), factor = s.dense(s.n, small), flat = s.dense(small, s.m, !s.row_major);
-  const auto expect_covered = [&](const View& A, const View& B) {
-    int64_t elements = 0;
-    const MatmulProblem problem{s.dtype, s.batch(), A, B, {}, s.dense(A.rows, B.cols)};
-    for_each_slice(problem, [&](const MatmulProblem& part) {
-      const Factors factors = plan_factors(part);
-      const MatmulKernel kernel = choose_matmul_kernel(part, factors, s.device);
-      const LaunchSize size = plan_staged_matmul(part, kernel, factors, s.device).launch;
-      // A product that does not fit is halved, which leaves B whole.
-      s.expect(factors.B.tile.matrix_bytes < s.device.shared_bytes_per_block * 3 / 4, "a long matmul's B");
-      if (s.fits(size)) s.expect_launchable(size, "long matmul");
-      elements += part.batch.count * part.out.rows * part.out.cols;
-    });
-    s.expect(elements == s.count * A.rows * B.cols, "the slices leave part of a product out");
-  };
-  expect_covered(tall, factor);
-  expect_covered(factor.transposed(), tall.transposed());
-  if (routing::stages_long_inner(flat, tall, s.count, size_of(s.dtype), /*on_cuda=*/true))
-    expect_covered(flat, tall);
+  s.expect(bytes == s.count * s.m * s.n * size_of(s.dtype), "the transpose leaves bytes out");
 }
 
 void expect_factoring(const Setting& s, const LaunchSize& size, const FactorTeams& teams) {
@@ -210,50 +176,42 @@ void expect_factoring(const Setting& s, const LaunchSize& size, const FactorTeam
 }
 
 void plan_factorisations(const Setting& s) {
-  if (routing::cuda_factors_with_aten(s.m, s.count, s.dtype, s.device.shared_bytes_per_block)) return;
   const View A = s.dense(s.m, s.m, s.row_major), out = s.dense(s.m, s.m);
-  const CholeskyPlan plan = plan_cholesky({s.dtype, s.batch(), A, out, {}}, s.device);
-  expect_factoring(s, plan.launch, plan.teams);
-  if (routing::fuses_cholesky_gradient(s.m, s.dtype, /*on_cuda=*/true)) {
-    s.expect_launchable(plan_cholesky_gradient({s.dtype, s.batch(), A, A, out}, s.device).launch,
-                        "cholesky's gradient");
+  for (const auto& step : select(CholeskyProblem{s.dtype, s.batch(), A, out, {}}, s.device).steps) {
+    const CholeskyPlan plan = plan_cholesky(step, s.device);
+    expect_factoring(s, plan.launch, plan.teams);
   }
-  if (routing::fuses_factor_gradient(s.m, s.n, s.dtype, /*on_cuda=*/true)) {
-    FactorGradientProblem problem{s.dtype, s.batch(), A, s.matrix(), s.matrix(), out};
-    s.expect_launchable(plan_factor_gradient(problem, s.device).launch, "a factor's gradient");
-    if (!routing::fuses_solve_gradients(s.m, s.n)) return;
-    problem.solved = s.matrix();
-    s.expect_launchable(plan_factor_gradient(problem, s.device).launch, "a solve's gradients");
+  s.check_plan(CholeskyGradientProblem{s.dtype, s.batch(), A, A, out}, [&](const auto& step) {
+    s.expect_launchable(plan_cholesky_gradient(step, s.device).launch, "cholesky's gradient");
+  });
+  for (const View& solved : {View{}, s.matrix()}) {
+    s.check_plan(FactorGradientProblem{s.dtype, s.batch(), A, s.matrix(), s.matrix(), out, solved},
+                 [&](const auto& step) {
+                   s.expect_launchable(plan_factor_gradient(step, s.device).launch, "a factor's gradient");
+                 });
   }
 }
 
 void plan_solves(const Setting& s) {
   if (s.count * s.m * s.m > int64_t{1} << 33) return;
-  const View A = s.dense(s.m, s.m, s.row_major), B = s.matrix(), out = s.dense(s.m, s.n);
-  SolveProblem problem{s.dtype, s.batch(), A, B, out};
-  problem.stages_large =
-      routing::stages_large_solve(s.m, s.count * s.n, s.dtype, s.device.shared_bytes_per_block);
-  if (record("SolveKernel", choose_solve_kernel(problem, s.device)) == SolveKernel::Streamed) {
-    const StreamedSolvePlan plan = plan_streamed_solve(problem, s.device);
-    s.expect(plan.panels * plan.launch.threads >= s.m, "the solve leaves rows out");
-    return s.expect_launchable(plan.launch, "streamed solve");
+  const View A = s.dense(s.m, s.m, s.row_major), B = s.matrix();
+  // The result of a solve from the right is column-major.
+  for (const View& out : {s.dense(s.m, s.n), B}) {
+    s.check_plan(SolveProblem{s.dtype, s.batch(), A, B, out}, [&](const auto& step) {
+      if (step.kernel == SolveKernel::Streamed) {
+        const StreamedSolvePlan plan = plan_streamed_solve(step, s.device);
+        s.expect(plan.panels * plan.launch.threads >= s.m, "the solve leaves rows out");
+        return s.expect_launchable(plan.launch, "streamed solve");
+      }
+      const SolveTask task{step.kernel == SolveKernel::ByWarps};
+      s.expect_launchable(plan_staged_solve(step, step.part, s.device, task).launch, "staged solve");
+    });
   }
-  int64_t solved = 0;
-  for_each_stageable(problem, s.device, [&](const SolveProblem& part) {
-    s.expect_launchable(plan_staged_solve(part, part.part, s.device).launch, "staged solve");
-    if (!s.row_major) {
-      SolveProblem from_the_right = part;
-      from_the_right.out = part.B;
-      s.expect_launchable(plan_staged_solve(from_the_right, part.part, s.device).launch,
-                          "solve from the right");
-    }
-    solved += part.batch.count * part.B.cols;
-    if (s.m > kMaxCholeskyOrder) return;
-    const CholeskySolvePlan plan =
-        plan_cholesky_solve({s.dtype, part.batch, part.A, part.B, part.out, false}, s.device);
-    expect_factoring(s, plan.solve.launch, plan.teams);
-  });
-  s.expect(solved == s.count * s.n, "the slices leave right-hand sides out");
+  s.check_plan(CholeskySolveProblem{s.dtype, s.batch(), A, B, s.dense(s.m, s.n), false},
+               [&](const auto& step) {
+                 const CholeskySolvePlan plan = plan_cholesky_solve(step, s.device);
+                 expect_factoring(s, plan.solve.launch, plan.teams);
+               });
 }
 
 void expect_outer(const Setting& s, const OuterPlan& plan) {
@@ -277,14 +235,17 @@ void plan_segments(const Setting& s) {
     problem.x = {s.dense(s.n, 1), {}, s.n, s.count};
     problem.out = {s.dense(s.m, 1), {}, s.m, matrices};
     problem.accumulate = true;
-    if (const auto plan = plan_grouped(problem, s.device))
-      s.expect_launchable(plan->launch, "grouped segments");
-    if (record("SegmentedKernel", choose_segmented_kernel(problem, s.device)) == SegmentedKernel::Staged) {
+    problem.A.index.data = &matrices;
+    const auto kernel_for = [&](const SegmentedGemvProblem& given) {
+      return select(given, s.device).steps.at(0).kernel;
+    };
+    if (kernel_for(problem) == SegmentedKernel::Grouped)
+      s.expect_launchable(plan_grouped(problem, s.device).launch, "grouped segments");
+    if (kernel_for(problem) == SegmentedKernel::Staged)
       s.expect_launchable(plan_staged_segments(problem, s.device).launch, "staged segments");
-    }
     SegmentedGemvProblem batched = problem;
     batched.batch = s.batch();
-    if (record("SegmentedKernel", choose_segmented_kernel(batched, s.device)) == SegmentedKernel::Batched) {
+    if (kernel_for(batched) == SegmentedKernel::Batched) {
       const BatchedSegmentsPlan plan = plan_batched_segments(batched, s.device);
       s.expect_launchable(plan.launch, "batched segments");
       s.expect(plan.tasks == plan.item_step.value() * s.count * s.m, "the batch leaves rows out");
@@ -294,7 +255,6 @@ void plan_segments(const Setting& s) {
 
     SegmentedGerProblem outer{problem, problem.x, problem.x};
     outer.out = {s.dense(s.m, s.n), {}, s.m * s.n, matrices};
-    record("SegmentedKernel", choose_segmented_kernel(outer));
     outer.unset_matrices = matrices;
     for (const Pass pass : {Pass::All, Pass::FirstWriters, Pass::Others})
       expect_outer(s, plan_outer(outer, pass, s.device));
@@ -302,7 +262,6 @@ void plan_segments(const Setting& s) {
     outer.batch = s.batch(static_cast<uint32_t>(s.count));
     expect_outer(s, plan_outer(outer, Pass::All, s.device));
     problem.deterministic = true;
-    record("SegmentedKernel", choose_segmented_kernel(problem, s.device));
     s.expect_launchable(plan_deterministic(problem).launch, "deterministic sums");
   }
 }
@@ -322,8 +281,7 @@ int main() {
             for (const int layout : {0, 1, 2, 3}) {
               const Setting setting{device, dtype, count, m, n, layout % 2 == 0, layout < 2};
               for (const auto plan :
-                   {plan_gemv, plan_gemv_by_two_matrices, plan_ger, plan_transpose, plan_matmul,
-                    plan_long_matmuls, plan_factorisations, plan_solves, plan_segments})
+                   {plan_products, plan_transpose, plan_factorisations, plan_solves, plan_segments})
                 plan(setting);
             }
           }
@@ -331,5 +289,6 @@ int main() {
       }
     }
   }
-  for (const std::string& line : lines) std::cout << line << '\n';
+  for (const std::string& fault : faults) std::cout << fault << '\n';
+  std::cout << launches << '\n';
 }

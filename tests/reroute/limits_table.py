@@ -1,15 +1,12 @@
 """Asks the library which shapes it reroutes. `python -m tests.reroute.limits_table` updates the docs."""
 
 import bisect
-import re
-from pathlib import Path
 
 import torch
 
 from glass_torch import _reroute
+from tests.support.tables import GeneratedTable
 
-PAGE = Path(__file__).parents[2] / "docs" / "compile.md"
-TABLE = re.compile(r"(?<=<!-- rerouting:begin -->\n).*(?=<!-- rerouting:end -->)", re.DOTALL)
 DTYPES = {"float32": torch.float32, "float64": torch.float64, "16 bits": torch.bfloat16}
 DEVICES = {"CUDA": "cuda", "CPU": "cpu"}
 # An extent above this is long, and a batch above it is large.
@@ -44,13 +41,14 @@ def cells(device, power, problem, extents, most_items):
     return [*(f"{n}{power}" if n else "never" for n in limits), str(least + 1) if any(limits) else ""]
 
 
-def table():
+def rows():
     columns = [f"{device} {column}" for device in DEVICES for column in (*DTYPES, "least batch")]
-    lines = [["problem", "the limit is on", *columns], ["---", "---", *["--:"] * len(columns)]]
+    yield ["problem", "the limit is on", *columns]
     for description, bounded, *probe in ROWS:
-        lines.append([description, bounded, *(cell for on in DEVICES.values() for cell in cells(on, *probe))])
-    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+        yield [description, bounded, *(cell for on in DEVICES.values() for cell in cells(on, *probe))]
 
+
+TABLE = GeneratedTable("compile.md", "rerouting", rows, text_columns=2)
 
 if __name__ == "__main__":
-    PAGE.write_text(TABLE.sub(table(), PAGE.read_text()))
+    TABLE.update()

@@ -1,5 +1,5 @@
-from tests.reroute.limits_table import PAGE, TABLE, table
+from tests.reroute.limits_table import TABLE
 
 
 def test_the_documented_limits_are_the_librarys():
-    assert TABLE.findall(PAGE.read_text()) == [table()], "run `python -m tests.reroute.limits_table`"
+    assert TABLE.is_current(), "run `python -m tests.reroute.limits_table`"

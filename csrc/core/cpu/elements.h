@@ -9,7 +9,7 @@
 #endif
 
 #include "core/cpu/simd.h"
-#include "core/dtype.h"
+#include "core/view.h"
 
 namespace glass::cpu {
 

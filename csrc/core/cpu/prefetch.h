@@ -3,7 +3,6 @@
 #include <initializer_list>
 
 #include "core/cpu/simd.h"
-#include "core/dtype.h"
 #include "core/view.h"
 
 namespace glass::cpu {

@@ -4,9 +4,9 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "core/arithmetic.h"
 #include "core/backend.h"
 #include "core/cpu/simd.h"
+#include "core/view.h"
 
 namespace glass::cpu {
 

@@ -4,8 +4,11 @@
 
 #include <stdexcept>
 #include <string>
+#include <typeinfo>
 
 #include "core/gpu/launch_size.h"
+#include "glass/detail/gemv.cuh"
+#include "glass/detail/widening.cuh"
 
 namespace glass::gpu {
 
@@ -14,28 +17,58 @@ inline void check(cudaError_t status) {
     throw std::runtime_error(std::string("CUDA error: ") + cudaGetErrorString(status));
 }
 
-__device__ __forceinline__ char* shared_memory() {
-  extern __shared__ __align__(kPackBytes) char bytes[];
-  return bytes;
+// Calls `body` with a tag of the element type.
+template <class Body>
+void with_type(DType dtype, Body&& body) {
+  switch (dtype) {
+    case DType::Float32:
+      return body(Tag<float>{});
+    case DType::Float64:
+      return body(Tag<double>{});
+    case DType::Float16:
+      return body(Tag<Half>{});
+    case DType::BFloat16:
+      return body(Tag<BFloat16>{});
+  }
 }
 
-// Programmatic dependent launch. Every kernel starts with this. From sm_90 on a kernel is set up while the
-// one before it ends, which saves about a microsecond, and must not touch global memory until this returns.
-__device__ __forceinline__ void sync_dependent_launch() {
-#if __CUDA_ARCH__ >= 900
-  cudaGridDependencySynchronize();
-  cudaTriggerProgrammaticLaunchCompletion();
-#endif
+// The same for kernels that widen as they stage, to which the two 16-bit types are one.
+template <class Body>
+void with_stored_type(DType dtype, Body&& body) {
+  if (dtype == DType::Float64) return body(Tag<double>{});
+  return dtype == DType::Float32 ? body(Tag<float>{}) : body(Tag<widening::Bits>{});
 }
 
 template <class... Parameters>
-void launch(void (*kernel)(Parameters...), const LaunchSize& size, CudaContext& context,
+struct NamedKernel {
+  void (*function)(Parameters...);
+  const char* name;
+};
+
+template <class... Parameters>
+NamedKernel(void (*)(Parameters...), const char*) -> NamedKernel<Parameters...>;
+
+template <auto kFunction>
+struct KernelTag {};
+
+template <auto kFunction>
+inline const char* const kKernelName = add_kernel_name(typeid(KernelTag<kFunction>).name());
+
+// A kernel can only be launched under its name, which also puts it on the list that kernel_names() returns.
+template <auto kFunction>
+auto named() {
+  return NamedKernel{kFunction, kKernelName<kFunction>};
+}
+
+template <class... Parameters>
+void launch(NamedKernel<Parameters...> kernel, const LaunchSize& size, CudaContext& context,
             const Parameters&... arguments) {
   constexpr int kSharedBytesWithoutOptIn = 48 * 1024;
   if (size.blocks > INT32_MAX) throw std::length_error("the problem needs more than 2^31 thread blocks");
+  if (context.dry_run != nullptr) return context.dry_run(kernel.name, size);
   if (size.shared_bytes > kSharedBytesWithoutOptIn) {
     // Always the same value, so that host threads launching different sizes cannot lower each other's limit.
-    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+    check(cudaFuncSetAttribute(kernel.function, cudaFuncAttributeMaxDynamicSharedMemorySize,
                                context.device.shared_bytes_per_block));
   }
   cudaLaunchAttribute starts_early{};
@@ -48,15 +81,17 @@ void launch(void (*kernel)(Parameters...), const LaunchSize& size, CudaContext& 
                                   &starts_early,
                                   context.device.architecture >= 90 ? 1u : 0u};
   const void* addresses[] = {&arguments...};
-  cudaLaunchKernelExC(&config, reinterpret_cast<const void*>(kernel), const_cast<void**>(addresses));
+  cudaLaunchKernelExC(&config, reinterpret_cast<const void*>(kernel.function), const_cast<void**>(addresses));
   check(cudaGetLastError());
 }
 
 inline void copy_bytes(void* target, const void* source, size_t count, CudaContext& context) {
+  if (context.dry_run != nullptr) return context.dry_run("cudaMemcpyAsync", {});
   check(cudaMemcpyAsync(target, source, count, cudaMemcpyDeviceToDevice, context.stream));
 }
 
 inline void fill_bytes(void* memory, int byte, size_t count, CudaContext& context) {
+  if (context.dry_run != nullptr) return context.dry_run("cudaMemsetAsync", {});
   check(cudaMemsetAsync(memory, byte, count, context.stream));
 }
 

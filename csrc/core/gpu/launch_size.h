@@ -5,25 +5,16 @@
 #include <cstdint>
 #include <initializer_list>
 
-#include "core/arithmetic.h"
 #include "core/backend.h"
 #include "core/view.h"
+#include "glass/detail/transfer.cuh"
 
 namespace glass::gpu {
 
-inline constexpr int kWarpSize = 32;
 inline constexpr int kMaxThreads = 256;
-inline constexpr int kPackBytes = 16;  // the widest load or store
 inline constexpr int kSectorBytes = 32;
 inline constexpr int kCacheLineBytes = 128;
 inline constexpr int kPacksPerCacheLine = kCacheLineBytes / kPackBytes;
-inline constexpr int kVec4 = 4;  // the elements of a vec4, and so the side of a register tile
-
-struct LaunchSize {
-  int64_t blocks = 0;
-  int threads = 0;
-  int shared_bytes = 0;
-};
 
 // About as many threads as keep the memory system busy, each with a few loads in flight.
 inline int64_t saturating_threads(const DeviceLimits& device) {

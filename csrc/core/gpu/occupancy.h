@@ -18,34 +18,30 @@ struct BlockShape {
   int items, threads;
 };
 
-// As many items as give `most_threads` a task each, doubled for as long as they fit.
-inline BlockShape fill_threads(const ItemWork& work, int most_threads, int64_t fitting) {
-  int64_t items = in_whole_sectors(std::clamp<int64_t>(most_threads / work.tasks, 1, fitting));
-  const int64_t threads = std::min<int64_t>(round_up<int64_t>(items * work.tasks, kWarpSize), kMaxThreads);
-  while (2 * items <= fitting) items *= 2;
-  return {static_cast<int>(items), static_cast<int>(threads)};
-}
-
 // These kernels are bound by the instructions issued, of which each warp spends hundreds on staging whether
 // or not it has a task. So a block has few warps, and tasks that fill them.
 inline BlockShape shape_compute_bound_block(int64_t count, const ItemWork& work, const DeviceLimits& device) {
-  // A factorisation's registers would not let a sixth block in. Small items with a thread each still
-  // keep a seventh busy. The driver keeps some memory for each.
+  // Shared memory is divided among the blocks that should be resident on a multiprocessor: six as a rule,
+  // five where a factorisation's registers allow no more, and seven for small items with a thread each.
   constexpr int kSmallItemBytes = 2048;
   const int resident_blocks = work.factors ? 5 : work.tasks == 1 && work.bytes < kSmallItemBytes ? 7 : 6;
-  constexpr int kReservedBytes = 896;
+  constexpr int kReservedBytes = 896;  // that the driver keeps for each block
   const int budget = std::max(kStagedBytes, device.shared_bytes_per_block / resident_blocks - kReservedBytes);
   const int fitting = items_per_block(count, work.bytes, device, budget);
   // If all blocks run at once, only the time that one takes matters.
   if (count <= int64_t{fitting} * 3 * device.multiprocessors)
     return {fitting, staged_threads(fitting * work.tasks)};
 
-  // Four warps load the four schedulers evenly.
-  const BlockShape shape = fill_threads(work, 4 * kWarpSize, fitting);
+  // Four warps load the four schedulers evenly. Take as many items as give each of their threads a task, and
+  // double them for as long as they fit.
+  int64_t items = in_whole_sectors(std::clamp<int64_t>(kStagedThreads / work.tasks, 1, fitting));
+  const int64_t threads = std::min<int64_t>(round_up<int64_t>(items * work.tasks, kWarpSize), kMaxThreads);
+  while (2 * items <= fitting) items *= 2;
 
   // With less than a warp's work a block mostly copies, and copies that widen hold a thread each.
-  const bool mostly_copies = work.widens || shape.items * work.tasks < kWarpSize;
-  return {shape.items, std::max(shape.threads, mostly_copies ? kStagedThreads : 2 * kWarpSize)};
+  const bool mostly_copies = work.widens || items * work.tasks < kWarpSize;
+  return {static_cast<int>(items),
+          std::max(static_cast<int>(threads), mostly_copies ? kStagedThreads : 2 * kWarpSize)};
 }
 
 // Such a block has no loads in flight for most of its life, and too few others fit beside it to keep the

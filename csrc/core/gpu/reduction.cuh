@@ -2,7 +2,6 @@
 #pragma once
 
 #include "core/gpu/launch.cuh"
-#include "core/gpu/scalars.cuh"
 
 namespace glass::gpu {
 
@@ -109,7 +108,7 @@ void finish_sums(const PartialSums<T>& partials, const Store& store, CudaContext
       std::min<int64_t>(next_power_of_two(partials.k_splits / kSplitsPerThread), kMaxThreads));
   const LaunchSize size{ceil_div<int64_t>(partials.sums * team, kMaxThreads), kMaxThreads,
                         team_sum_bytes<T>(1)};
-  launch(finish_sums_kernel<T, Store>, size, context, partials, team, store);
+  launch(named<finish_sums_kernel<T, Store>>(), size, context, partials, team, store);
 }
 
 }  // namespace glass::gpu

@@ -9,41 +9,49 @@
 
 namespace glass::gpu {
 
-enum class Axis : uint8_t { Rows, Columns };
+enum class Along : uint8_t { Rows, Columns };
 
 // A block's worth, in whole warps and so in whole sectors.
 inline int64_t lines_per_slice(int64_t line_bytes, int budget = kStagedBytes) {
   return std::max<int64_t>(1, budget / line_bytes / kWarpSize) * kWarpSize;
 }
 
+// These two give a batch, and each of its views, a new innermost dimension.
+inline void insert_innermost(Batch& batch, int64_t size) {
+  std::copy_backward(batch.sizes, batch.sizes + kMaxBatchRank, std::end(batch.sizes));
+  batch.sizes[0] = Divisor(size);
+  batch.rank = batch.count == 1 ? 1 : batch.rank + 1;
+  batch.count *= static_cast<uint32_t>(size);
+}
+
+inline void insert_innermost(View& view, int64_t stride) {
+  auto& strides = view.batch_strides.of;
+  std::copy_backward(strides, strides + kMaxBatchRank, std::end(strides));
+  strides[0] = stride;
+}
+
 // Cuts `cut` into slices of `length` rows or columns, which become the innermost batch dimension, and over
-// which `whole` is broadcast. Calls `run` with the problem of the full slices, and again for a last, shorter
-// one.
-template <class Problem, class Run>
-void for_each_slicing(const Problem& problem, int element_bytes, Axis axis, int64_t length,
+// which `whole` is broadcast. Calls `visit` with the problem of the full slices, and again for a last,
+// shorter one.
+template <class Problem, class Visit>
+void for_each_slicing(const Problem& problem, int element_bytes, Along along, int64_t length,
                       std::initializer_list<View Problem::*> cut,
-                      std::initializer_list<View Problem::*> whole, Run run) {
-  const auto extent = axis == Axis::Rows ? &View::rows : &View::cols;
-  const auto stride = axis == Axis::Rows ? &View::row_stride : &View::col_stride;
+                      std::initializer_list<View Problem::*> whole, Visit visit) {
+  const auto extent = along == Along::Rows ? &View::rows : &View::cols;
+  const auto stride = along == Along::Rows ? &View::row_stride : &View::col_stride;
   const int64_t total = problem.out.*extent;
   const int64_t slices = total / length;
   if (slices * problem.batch.count > kMaxBatchCount) throw std::length_error("the result is too large");
 
   Problem sliced = problem;
-  const auto insert_innermost = [&](auto& array, auto value) {
-    for (int dim = problem.batch.rank; dim > 0; --dim) array[dim] = array[dim - 1];
-    array[0] = value;
-  };
   for (const auto member : cut) {
     View& view = sliced.*member;
     view.*extent = length;
-    insert_innermost(view.batch_strides.of, length * view.*stride);
+    insert_innermost(view, length * view.*stride);
   }
-  for (const auto member : whole) insert_innermost((sliced.*member).batch_strides.of, int64_t{0});
-  insert_innermost(sliced.batch.sizes, Divisor(slices));
-  sliced.batch.rank = problem.batch.count == 1 ? 1 : problem.batch.rank + 1;
-  sliced.batch.count *= static_cast<uint32_t>(slices);
-  run(sliced);
+  for (const auto member : whole) insert_innermost(sliced.*member, 0);
+  insert_innermost(sliced.batch, slices);
+  visit(sliced);
 
   if (total % length == 0) return;
   Problem rest = problem;
@@ -52,7 +60,7 @@ void for_each_slicing(const Problem& problem, int element_bytes, Axis axis, int6
     view.*extent = total % length;
     if (view.data) view.data = static_cast<char*>(view.data) + slices * length * view.*stride * element_bytes;
   }
-  run(rest);
+  visit(rest);
 }
 
 }  // namespace glass::gpu

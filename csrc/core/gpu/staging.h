@@ -1,11 +1,10 @@
-// Small problems are staged: a block copies a run of consecutive items into shared memory with wide,
-// coalesced accesses, and computes there in whatever order suits the algorithm. This file plans those copies.
+// Plans the copies between global and shared memory that glass/detail/transfer.cuh describes.
 #pragma once
 
 #include <algorithm>
 
-#include "core/dtype.h"
 #include "core/gpu/launch_size.h"
+#include "core/view.h"
 
 namespace glass::gpu {
 
@@ -13,76 +12,22 @@ namespace glass::gpu {
 inline constexpr int kStagedBytes = 16 * 1024;
 inline constexpr int kStagedThreads = 128;
 
-// Where a block keeps its items of one operand. Pitches count elements.
-struct Tile {
-  int offset = 0;  // in bytes
-  int rows = 0, cols = 0;
-  int item_pitch = 0;  // 0 if all items are one matrix, which is then staged once
-  int row_pitch = 0, col_pitch = 0;
-  int element_bytes = 0;
-  int matrix_bytes = 0;
-  int alignment = kPackBytes;  // of the first item
-
-  int bytes_per_item() const { return item_pitch * element_bytes; }
-
-  Tile transposed() const {
-    Tile result = *this;
-    std::swap(result.rows, result.cols);
-    std::swap(result.row_pitch, result.col_pitch);
-    return result;
-  }
-
-  // The widest access, in bytes, by which all rows can be walked from end to end.
-  int row_access_bytes() const {
-    if (col_pitch != 1) return element_bytes;
-    return common_alignment({alignment, bytes_per_item(), cols * int64_t{element_bytes},
-                             rows > 1 ? row_pitch * int64_t{element_bytes} : 0});
-  }
-};
-
-// Up to this order a thread holds a whole vector or triangle in registers, with code for each size.
-inline constexpr int kMaxTinyOrder = 8;
-
-// How the kernels that work in register tiles can read shared memory: by elements, or by vec4s.
-enum class Access : uint8_t { Elements, RowVec4, ColumnVec4 };
+// The widest access, in bytes, by which all rows can be walked from end to end.
+inline int row_access_bytes(const Tile& tile) {
+  const int64_t bytes = tile.element_bytes;
+  if (tile.col_pitch != 1) return tile.element_bytes;
+  return common_alignment(
+      {tile.alignment, tile.bytes_per_item(), tile.cols * bytes, tile.rows > 1 ? tile.row_pitch * bytes : 0});
+}
 
 inline Access access_to(const Tile& tile) {
   const auto rows_are_vec4s = [](const Tile& rows) {
     return rows.cols % kVec4 == 0 &&
-           rows.row_access_bytes() >= std::min(kVec4 * rows.element_bytes, kPackBytes);
+           row_access_bytes(rows) >= std::min(kVec4 * rows.element_bytes, kPackBytes);
   };
   if (rows_are_vec4s(tile)) return Access::RowVec4;
   return rows_are_vec4s(tile.transposed()) ? Access::ColumnVec4 : Access::Elements;
 }
-
-// How a tile is copied from or to global memory. A line is a row or a column, whichever is denser there.
-struct Transfer {
-  void* data = nullptr;
-  BatchStrides batch_strides;
-  bool evenly_spaced = false;  // all items are one innermost batch stride apart
-  int64_t line_stride = 0, element_stride = 0;
-  int item_pitch = 0, line_pitch = 0, element_pitch = 0;
-  int lines = 0, item_elements = 0;
-  // Both sides are one dense run with the same order, so no index need be taken apart.
-  bool flat = false;
-  int misalignment = 0;  // of a flat run's first item, in bytes of the tile
-  // Otherwise lines move in chunks of this many elements.
-  int chunk = 1;
-  Divisor chunks_per_item, chunks_per_line;
-  Triangle part = Triangle::Full;  // with lines as rows; packs and chunks outside it are skipped
-  bool through_l1 = false;         // narrower chunks than a pack always are
-  bool evict_first = false;        // from the L2 cache, so as not to displace what is read again
-  // If not 0, a block asks the L2 cache for the run that starts this many items after its own.
-  uint32_t prefetch_distance = 0;
-  bool packed = false;  // in global memory the whole batch is one dense run
-  // The solvers keep 16-bit operands as float32 in shared memory; this is then the type in global memory.
-  DType converted_from = DType::Float32;
-};
-
-struct Staged {
-  Tile tile;
-  Transfer transfer;
-};
 
 // Which pitches neighbouring threads step by. Those are kept an odd number of packs long, which makes pack
 // accesses conflict-free and bounds the conflicts of scalar ones at four. Any padding gives up the flat copy,
@@ -138,7 +83,7 @@ inline Transfer plan_transfer(const View& view, const Batch& batch, const Tile& 
   const int bytes = tile.element_bytes;
   const auto chunk_bytes = [&] {
     const int widest =
-        std::min({row_access_bytes(global, batch, bytes), local.row_access_bytes(), max_chunk_bytes});
+        std::min({row_access_bytes(global, batch, bytes), row_access_bytes(local), max_chunk_bytes});
     return widest < 4 ? bytes : std::max(bytes, widest);
   };
 

@@ -9,7 +9,10 @@ namespace {
 
 template <class Element>
 GLASS_INLINE void factor_by_elements(Matrix<Element> A) {
-  detail::factor_cholesky(detail::ThreadScope{}, A.rows, A, [](int64_t, const Element&) {});
+  detail::factor_cholesky(detail::ThreadScope{}, A.rows, A, [](int64_t, const Element& pivot) {
+    using std::sqrt;
+    return sqrt(pivot);
+  });
 }
 
 template <class C>

@@ -11,8 +11,7 @@
 #include "binding/operator.h"
 #include "binding/rules.h"
 #include "ops/cholesky/gradients.h"
-#include "ops/cholesky/problem.h"
-#include "ops/cholesky/routing.h"
+#include "ops/cholesky/select.h"
 #include "ops/product/op.h"
 #include "ops/transpose/op.h"
 #include "ops/triangular/apply.h"
@@ -38,43 +37,38 @@ std::tuple<Tensor, Tensor> factor_with_aten(const Matrices& A) {
   copy_to_contiguous(Matrices(wide, kMatrix).transposed_if(true), factor.transposed_if(true));
   at::linalg_cholesky_ex_out(L, info, L);
   NanPivotsProblem problem{factor.dtype(), {}, factor.view, orders.view};
-  launch_on_cuda(problem, A.device(), BatchAxes({&factor, &orders}), {&problem.L, &problem.info});
+  launch(problem, A.device(), BatchAxes({&factor, &orders}), {&problem.L, &problem.info});
   return {std::move(L), std::move(info)};
 }
 
-// `dtype` is what our kernel would be given.
-bool factors_with_aten(const Matrices& A, DType dtype) {
-  if (A.view.rows <= kMaxCholeskyOrder) return false;
-  int64_t distinct = 1;
-  for (int dim = 0; dim < A.batch_rank; ++dim) distinct *= A.batch_strides[dim] == 0 ? 1 : A.batch_sizes[dim];
-  if (!uses_cuda_backend(A.device())) return routing::cpu_factors_with_aten(A.view.rows, distinct);
-  return routing::cuda_factors_with_aten(A.view.rows, distinct, dtype, shared_bytes_per_block(A.device()));
-}
-
-void launch_factor(const Matrices& A, const Matrices& L, const Matrices& info) {
+void launch_factor(const Matrices& A, const Matrices& L, const Matrices& info,
+                   c10::function_ref<void()> with_aten) {
   CholeskyProblem problem{A.dtype(), {}, A.view, L.view, info.view};
-  launch(problem, A.device(), BatchAxes({&A, &L, &info}), {&problem.A, &problem.L, &problem.info});
+  launch(problem, A.device(), BatchAxes({&A, &L, &info}), {&problem.A, &problem.L, &problem.info}, with_aten);
 }
 
 void factor(const Matrices& A, const Matrices& L, const Matrices& info) {
-  if (!factors_with_aten(A, A.dtype())) return launch_factor(A, L, info);
-  const auto [distinct_L, distinct_info] = factor_with_aten(A);
-  // ATen's factor is column-major, and its own copy slow to change that.
-  if (L.view.is_row_major() && distinct_L.dtype() == L.tensor->dtype()) {
-    copy_to_contiguous(Matrices(distinct_L, kMatrix), L);
-  } else {
-    L.distinct().copy_(distinct_L);
-  }
-  info.tensor->copy_(distinct_info);
+  launch_factor(A, L, info, [&] {
+    const auto [distinct_L, distinct_info] = factor_with_aten(A);
+    // ATen's factor is column-major, and its own copy slow to change that.
+    if (L.view.is_row_major() && distinct_L.dtype() == L.tensor->dtype()) {
+      copy_to_contiguous(Matrices(distinct_L, kMatrix), L);
+    } else {
+      L.distinct().copy_(distinct_L);
+    }
+    info.tensor->copy_(distinct_info);
+  });
 }
 
 // The same results as factor_with_aten, by whichever route is faster.
 std::tuple<Tensor, Tensor> factor_widened(const Matrices& A) {
-  if (factors_with_aten(A, compute_dtype(A.dtype()))) return factor_with_aten(A);
   const Tensor wide = A.distinct().to(compute_type(*A.tensor));
-  Tensor L = at::empty(wide.sizes(), wide.options());
-  Tensor info = new_info(wide);
-  launch_factor(Matrices(wide, kMatrix), Matrices::to_write(L, kMatrix), Matrices::to_write(info, kScalar));
+  const Matrices source(wide, kMatrix);
+  Tensor L = at::empty(wide.sizes(), wide.options()), info = new_info(wide);
+  launch_factor(source, Matrices::to_write(L, kMatrix), Matrices::to_write(info, kScalar), [&] {
+    L.reset();
+    std::tie(L, info) = factor_with_aten(source);
+  });
   return {std::move(L), std::move(info)};
 }
 
@@ -108,11 +102,11 @@ struct SolveArguments {
 
   void compute(const Tensor& result) const {
     const Matrices A = Matrices(matrix, kMatrix).transposed_if(upper);
-    if (A.view.rows > kMaxCholeskyOrder) return solve_large(A, factored, B, result);
     const Matrices in(B, kMatrix);
     const Matrices out = Matrices::to_write(result, kMatrix);
     CholeskySolveProblem problem{A.dtype(), {}, A.view, in.view, out.view, factored};
-    launch(problem, A.device(), BatchAxes({&A, &in, &out}), {&problem.A, &problem.B, &problem.out});
+    launch(problem, A.device(), BatchAxes({&A, &in, &out}), {&problem.A, &problem.B, &problem.out},
+           [&] { solve_large(A, factored, B, result); });
   }
 };
 
@@ -162,7 +156,7 @@ void check_all_factored(const Tensor& info) {
 
 Tensor cholesky_kernel(const Tensor& A, bool upper) {
   auto [L, info] = cholesky_ex_kernel<ResultOrder::RowMajor>(A, upper);
-  if (has_elements(L)) check_all_factored(info);
+  if (!L.is_meta() && L.numel() > 0) check_all_factored(info);
   return std::move(L);
 }
 
@@ -201,12 +195,12 @@ Tensor solve_spd(const Tensor& A, const Tensor& B, bool upper) {
 // As in PyTorch, the gradient is symmetric, and a tangent is taken to be.
 void cholesky_vjp(const Call& call, const Tensor& grad, Derivatives& gradients) {
   const bool upper = call.flag("upper");
-  gradients["A"] = cholesky_gradient(transposed_if(upper, call.result), transposed_if(upper, grad));
+  gradients["A"] = cholesky_gradient(transposed_if(upper, call.result()), transposed_if(upper, grad));
 }
 
 Tensor cholesky_jvp(const Call& call, const Derivatives& tangents) {
   const bool upper = call.flag("upper");
-  const Tensor L = transposed_if(upper, call.result);
+  const Tensor L = transposed_if(upper, call.result());
   const Tensor whitened = solve_on_both_sides(L, tangents["A"], /*transpose=*/false);
   const Tensor doubled_below_diagonal = whitened.tril().add(whitened.tril(-1));
   return transposed_if(upper, summed_product(L, doubled_below_diagonal, 0.5, SummedDims(), Triangle::Lower));
@@ -220,25 +214,20 @@ Triangle factor_triangle(const Call& call, Factor factor) {
 template <Factor kFactor>
 void cholesky_solve_vjp(const Call& call, const Tensor& grad, Derivatives& gradients) {
   const bool upper = call.flag("upper");
-  if (kFactor == Factor::Triangular && gradients.wants("L")) {
-    if (const auto both = find_solve_gradients(transposed_if(upper, call.tensor("L")), call.result, grad)) {
-      if (gradients.wants("B")) gradients["B"] = both->B;
-      gradients["L"] = transposed_if(upper, both->L);
-      return;
-    }
+  if (kFactor == Factor::Triangular && gradients.wants("L") &&
+      !is_summed_to(call.shape("L"), grad, kMatrix)) {
+    const Results both = solve_gradients(transposed_if(upper, call.tensor("L")), call.result(), grad);
+    if (gradients.wants("B")) gradients["B"] = both[0];
+    gradients["L"] = view_as_shape(transposed_if(upper, both[1]), call.shape("L"));
+    return;
   }
   const Tensor grad_B = solve_factored<kFactor>(grad, call.tensor("L"), upper);
   if (gradients.wants("B")) gradients["B"] = grad_B;
   if (!gradients.wants("L")) return;
-  if (kFactor == Factor::Triangular && !is_summed_to(call.shape("L"), grad_B, kMatrix)) {
-    const Tensor lower = factor_gradient(transposed_if(upper, call.tensor("L")), grad_B, call.result);
-    gradients["L"] = view_as_shape(transposed_if(upper, lower), call.shape("L"));
-  } else {
-    const Triangle stored = factor_triangle(call, kFactor);
-    const Tensor L = masked(call.tensor("L"), stored);
-    const Tensor grad_A = plus_transpose(product_to(call.shape("L"), grad_B, call.result.mT(), -1));
-    gradients["L"] = summed_product(upper ? L : grad_A, upper ? grad_A : L, 1, SummedDims(), stored);
-  }
+  const Triangle stored = factor_triangle(call, kFactor);
+  const Tensor L = masked(call.tensor("L"), stored);
+  const Tensor grad_A = plus_transpose(product_to(call.shape("L"), grad_B, call.result().mT(), -1));
+  gradients["L"] = summed_product(upper ? L : grad_A, upper ? grad_A : L, 1, SummedDims(), stored);
 }
 
 template <Factor kFactor>
@@ -250,7 +239,7 @@ Tensor cholesky_solve_jvp(const Call& call, const Derivatives& tangents) {
       return transposed_if(upper, masked(factor, factor_triangle(call, kFactor)));
     };
     const Tensor dA = plus_transpose(matmul(lower(tangents["L"]), lower(call.tensor("L")).mT(), {}, 1));
-    residual = matmul(dA, call.result, residual, -1);
+    residual = matmul(dA, call.result(), residual, -1);
   }
   return solve_factored<kFactor>(residual, call.tensor("L"), upper);
 }
@@ -260,13 +249,13 @@ bool reads_upper(const Call& call) { return call.has("upper") && call.flag("uppe
 void solve_spd_vjp(const Call& call, const Tensor& grad, Derivatives& gradients) {
   // A general solve's rule has A.mT here. The value is the same, but second derivatives would not be.
   const Tensor grad_B = solve_spd(call.tensor("A").mT(), grad, !reads_upper(call));
-  if (gradients.wants("A")) gradients["A"] = product_to(call.shape("A"), grad_B, call.result.mT(), -1);
+  if (gradients.wants("A")) gradients["A"] = product_to(call.shape("A"), grad_B, call.result().mT(), -1);
   if (gradients.wants("B")) gradients["B"] = grad_B;
 }
 
 Tensor solve_spd_jvp(const Call& call, const Derivatives& tangents) {
   Tensor residual = tangents["B"];
-  if (tangents["A"].defined()) residual = matmul(tangents["A"], call.result, residual, -1);
+  if (tangents["A"].defined()) residual = matmul(tangents["A"], call.result(), residual, -1);
   return solve_spd(call.tensor("A"), residual, reads_upper(call));
 }
 

@@ -8,13 +8,36 @@
 #include "binding/aten_call.h"
 #include "binding/launch.h"
 #include "ops/product/product.h"
-#include "ops/product/routing.h"
 
 namespace glass::binding {
 namespace {
 
 // Outermost first.
 using Axes = c10::SmallVector<Axis, 4>;
+
+// A batch that shares its left factor is one wide product only after its right factors and its results are
+// copied. A BLAS is faster item by item, once an item fills its tiles.
+bool repeats_shared_factor(const View& out, bool on_cuda) {
+  constexpr int64_t kFewestColumnsOnCuda = 32, kFewestColumnsOnCpu = 16;
+  if (on_cuda) return out.cols >= kFewestColumnsOnCuda;
+  // A CPU's packs the factor again for each item, which a tall one needs more columns to repay.
+  constexpr int64_t kMostRowsPerColumn = 32;
+  return out.cols >= std::max(kFewestColumnsOnCpu, out.rows / kMostRowsPerColumn);
+}
+
+// cuBLAS splits a long sum among blocks when the result has too few tiles to fill the GPU, and PyTorch lets
+// it add the parts in 16 bits. Such products ask for a float32 result, which is cheap because it is small.
+constexpr int64_t kShortestSplitSum = 256;
+
+bool cublas_may_split_sum(int64_t result_elements, int64_t inner_extent) {
+  constexpr int64_t kLargestSplitResult = 1 << 22;
+  return inner_extent >= kShortestSplitSum && result_elements <= kLargestSplitResult;
+}
+
+// cuBLAS's split of a 16-bit sum drops the last k % splits terms if k / splits is a multiple of its tile of
+// 64 (seen in 13.1 on Hopper, from k = 2,561). That cannot happen to a multiple of this, in up to this many
+// splits, and what is left over is too short to be split.
+constexpr int64_t kSafeSumMultiple = kShortestSplitSum;
 
 // PyTorch gives it float32 products once it may lower their precision, and copies a repeated factor for it.
 bool cpu_may_use_onednn() {
@@ -28,8 +51,8 @@ struct Roles {
     const bool shares_A = batch_axes.rank() == 1 && batch_axes.summed_rank() == 0 &&
                           batch_axes[0].strides[Product::kA] == 0 && batch_axes[0].strides[Product::kB] != 0;
     const bool on_cuda = product.out.device().is_cuda();
-    repeats_A = shares_A && routing::repeats_shared_factor(product.out.view, on_cuda) &&
-                (on_cuda || !cpu_may_use_onednn());
+    repeats_A =
+        shares_A && repeats_shared_factor(product.out.view, on_cuda) && (on_cuda || !cpu_may_use_onednn());
     if (repeats_A) {
       batch.push_back(batch_axes[0]);
     } else {
@@ -81,7 +104,7 @@ bool cublas_sums_in_float32(const Matrices& A) {
   const auto reduction = is_half ? settings.allowFP16ReductionCuBLAS() : settings.allowBF16ReductionCuBLAS();
   // Only some of PyTorch's paths can honour this one, and the others raise.
   if (reduction == at::CuBLASReductionOption::DisallowReducedPrecisionDisallowSplitK) return false;
-  return is_half ? !settings.allowFP16AccumulationCuBLAS() : cuda_architecture(A.device()) >= 80;
+  return is_half ? !settings.allowFP16AccumulationCuBLAS() : limits_of(A.device()).architecture >= 80;
 }
 
 // NoTF32Guard has no effect on cuBLASLt.
@@ -141,7 +164,7 @@ struct Factors {
 // they would be too short to align, and cuBLAS would take up to three times as long.
 Tensor float32_product(const Tensor& A, const Tensor& B, bool column_major) {
   if (column_major) return float32_product(B.mT(), A.mT(), /*column_major=*/false).mT();
-  const int64_t k = A.size(2), head = k - k % routing::kSafeSumMultiple;
+  const int64_t k = A.size(2), head = k - k % kSafeSumMultiple;
   if (head == 0 || head == k) return at::bmm(A, B, at::kFloat);
   return at::bmm(A.slice(2, 0, head), B.slice(1, 0, head), at::kFloat)
       .add_(at::bmm(A.slice(2, head), B.slice(1, head), at::kFloat));
@@ -165,7 +188,7 @@ void multiply_with_aten(const Product& product, const BatchAxes& batch) {
   const c10::DimVector shape{A.size(0), A.size(1), B.size(2)};
   // cuBLAS's 16-bit products with an addend are not the float32 sum rounded once.
   const bool rounds_twice =
-      factors.is_16_bit() && (C.defined() || routing::cublas_may_split_sum(out.numel(), A.size(2)));
+      factors.is_16_bit() && (C.defined() || cublas_may_split_sum(out.numel(), A.size(2)));
   const bool rounds_once = A.scalar_type() == out.scalar_type() && !rounds_twice;
   if (rounds_once && roles.repeated.empty() && at::detail::computeStride(out.sizes(), out.strides(), shape)) {
     if (C.defined() && product.C.view.data != product.out.view.data) out.copy_(C);

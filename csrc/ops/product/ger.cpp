@@ -5,7 +5,7 @@
 #include "binding/operator.h"
 #include "binding/rules.h"
 #include "ops/product/product.h"
-#include "ops/product/routing.h"
+#include "ops/product/select.h"
 
 namespace glass::binding {
 namespace {
@@ -42,29 +42,71 @@ Tensor ger(const Tensor& A, const Tensor& x, const Tensor& y, const Scalar& alph
   return op(A, x, y, alpha);
 }
 
-// Returns whether it could. No operator is called, so nothing may be tracing or differentiating this.
-bool find_both_gradients(const Call& call, const Tensor& grad, Derivatives& gradients) {
-  const Tensor &x = call.tensor("x"), &y = call.tensor("y");
-  if (!suits_cuda_kernel(grad, x, y, kVector) || !grad.is_contiguous()) return false;
-  const Matrices G(grad, kMatrix), left(x, kVector), right(y, kVector);
-  if (!routing::fuses_ger_gradients(G.view, G.element_bytes)) return false;
+// The gradients of both vectors, for each item of the batch, given the result's gradient G.
+std::tuple<Tensor, Tensor> ger_gradients_kernel(const Tensor& G, const Tensor& x, const Tensor& y,
+                                                const Scalar& alpha) {
+  const Operands operands{{"G", G, kMatrix}, {"x", x, kVector}, {"y", y, kVector}};
+  operands.check_size("x", -1, G.sym_size(-2), "rows", "G");
+  operands.check_size("y", -1, G.sym_size(-1), "columns", "G");
+  const double factor = real_number("alpha", alpha);
+  Tensor for_x = new_result(operands.result_shape({x.sym_size(-1)}), G);
+  Tensor for_y = new_result(operands.result_shape({y.sym_size(-1)}), G);
+  if (only_traces_shape(G)) return {std::move(for_x), std::move(for_y)};
+  if (G.numel() == 0 || for_x.numel() == 0) return {for_x.zero_(), for_y.zero_()};
 
-  Tensor for_x = new_result(x.sym_sizes(), x);
-  // Inside a torch.func transform even a new tensor is wrapped.
-  if (!is_plain(for_x)) return false;
-  const Matrices of_x = Matrices::to_write(gradients["x"] = std::move(for_x), kVector);
-  const Matrices of_y = Matrices::to_write(gradients["y"] = new_result(y.sym_sizes(), y), kVector);
-  GerGradientsProblem problem{G.dtype(),  {},        G.view,    left.view,
-                              right.view, of_x.view, of_y.view, call.number("alpha").toDouble()};
-  launch_on_cuda(problem, grad.device(), BatchAxes({&G, &left, &right, &of_x, &of_y}),
-                 {&problem.G, &problem.x, &problem.y, &problem.of_x, &problem.of_y});
-  return true;
+  const Matrices matrix(G, kMatrix), left(x, kVector), right(y, kVector);
+  const Matrices of_x = Matrices::to_write(for_x, kVector), of_y = Matrices::to_write(for_y, kVector);
+  GerGradientsProblem problem{matrix.dtype(), {},        matrix.view, left.view,
+                              right.view,     of_x.view, of_y.view,   factor};
+  launch(problem, G.device(), BatchAxes({&matrix, &left, &right, &of_x, &of_y}),
+         {&problem.G, &problem.x, &problem.y, &problem.of_x, &problem.of_y}, [&] {
+           multiply({matrix, right, {}, of_x, factor});
+           multiply({matrix.transposed_if(true), left, {}, of_y, factor});
+         });
+  return {std::move(for_x), std::move(for_y)};
+}
+
+void ger_gradients_vjp(const Call& call, const Results& grads, Derivatives& gradients) {
+  const Scalar alpha = call.number("alpha");
+  const Tensor &u = grads[0], &v = grads[1];
+  if (gradients.wants("G")) {
+    gradients["G"] =
+        add_tangents(u.defined() ? outer_to(call.shape("G"), u, call.tensor("y"), alpha) : Tensor(),
+                     v.defined() ? outer_to(call.shape("G"), call.tensor("x"), v, alpha) : Tensor());
+  }
+  if (gradients.wants("x") && v.defined())
+    gradients["x"] = gemv_to(call.shape("x"), call.tensor("G"), v, alpha, /*transpose=*/false);
+  if (gradients.wants("y") && u.defined())
+    gradients["y"] = gemv_to(call.shape("y"), call.tensor("G"), u, alpha, /*transpose=*/true);
+}
+
+Results ger_gradients_jvp(const Call& call, const Derivatives& tangents) {
+  const auto tangent_of_product = [&](const char* vector, bool transpose) {
+    const auto add = [&](const Tensor& G, const Tensor& v, const Tensor& sum) {
+      return G.defined() && v.defined() ? gemv(G, v, sum, call.number("alpha"), transpose) : sum;
+    };
+    return add(call.tensor("G"), tangents[vector], add(tangents["G"], call.tensor(vector), Tensor()));
+  };
+  return {tangent_of_product("y", /*transpose=*/false), tangent_of_product("x", /*transpose=*/true)};
+}
+
+// Whether a vector has the result's whole batch, so that its gradient is not a sum.
+bool has_own_gradient(const Call& call, const char* vector, const Tensor& grad) {
+  const SymIntArrayRef batch = batch_shape(grad.sym_sizes(), kMatrix);
+  return dims_to_sum(batch_shape(call.shape(vector), kVector), batch, batch).empty();
 }
 
 void ger_vjp(const Call& call, const Tensor& grad, Derivatives& gradients) {
   const Scalar alpha = call.number("alpha");
   if (gradients.wants("A")) gradients["A"] = grad;
-  if (gradients.wants("x") && gradients.wants("y") && find_both_gradients(call, grad, gradients)) return;
+  if (gradients.wants("x") && gradients.wants("y") && has_own_gradient(call, "x", grad) &&
+      has_own_gradient(call, "y", grad)) {
+    static const Dispatched op("glass::_ger_gradients");
+    const Results both = op.results(grad, call.tensor("x"), call.tensor("y"), alpha);
+    gradients["x"] = view_as_shape(both[0], call.shape("x"));
+    gradients["y"] = view_as_shape(both[1], call.shape("y"));
+    return;
+  }
   if (gradients.wants("x")) {
     gradients["x"] = gemv_to(call.shape("x"), grad, call.tensor("y"), alpha, /*transpose=*/false);
   }
@@ -99,6 +141,13 @@ TORCH_LIBRARY_FRAGMENT(glass, library) {
       .autocast(Autocast::LowerPrecision)
       .in_place("ger_(Tensor(a!) A, Tensor x, Tensor y, *, Scalar alpha=1) -> Tensor(a!)",
                 ger_in_place_kernel);
+
+  Operator(library, "_ger_gradients(Tensor G, Tensor x, Tensor y, *, Scalar alpha) -> (Tensor, Tensor)",
+           ger_gradients_kernel)
+      .operand("G", kMatrix, /*gradient_reads=*/{"x", "y"})
+      .operand("x", kVector, /*gradient_reads=*/{"G"})
+      .operand("y", kVector, /*gradient_reads=*/{"G"})
+      .derivatives(in_float32<ger_gradients_vjp>, ger_gradients_jvp);
 }
 
 }  // namespace glass::binding

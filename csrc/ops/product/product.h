@@ -1,4 +1,4 @@
-// Every dense product, whichever operator asks for it, is routed here by its shape and strides.
+// Every dense product comes here, whichever operator asks for it.
 #pragma once
 
 #include "binding/matrices.h"
@@ -14,7 +14,8 @@ struct Product {
   double alpha = 1, beta = 0;
   SummedDims summed = {};
   Triangle keep = Triangle::Full;
-  bool allow_tf32 = false;  // whether ATen may follow PyTorch's TF32 setting
+  bool allow_tf32 = false;         // whether ATen may follow PyTorch's TF32 setting
+  Triangle part = Triangle::Full;  // of A, as in ProductProblem
 
   Axis row_axis() const {
     return {A.view.rows, false, {A.view.row_stride, 0, C.view.row_stride, out.view.row_stride}};

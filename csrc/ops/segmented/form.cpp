@@ -130,8 +130,8 @@ Tensor adjoint_jvp(const Call& call, const Derivatives& tangents) {
     const auto operand = [&](std::string_view name) {
       return name == varied ? tangents[name] : call.tensor(name);
     };
-    tangent = add_tangents(tangent,
-                           form.adjoint({operand("A"), operand("x"), operand("y")}, call.result.sym_sizes()));
+    tangent = add_tangents(
+        tangent, form.adjoint({operand("A"), operand("x"), operand("y")}, call.result().sym_sizes()));
   }
   return tangent;
 }
@@ -234,7 +234,7 @@ void Form::product_vjp(const Call& call, const Tensor& grad, Derivatives& gradie
 
 Tensor Form::product_jvp(const Call& call, const Derivatives& tangents) const {
   const auto product = [&](const Tensor& A, const Tensor& x) {
-    return A.defined() && x.defined() ? adjoint({A, x, {}}, call.result.sym_sizes()) : Tensor();
+    return A.defined() && x.defined() ? adjoint({A, x, {}}, call.result().sym_sizes()) : Tensor();
   };
   return add_tangents(product(tangents["A"], call.tensor("x")), product(call.tensor("A"), tangents["x"]));
 }

@@ -151,7 +151,7 @@ void segmented_vjp(const Call& call, const Tensor& grad, Derivatives& gradients)
 Tensor segmented_jvp(const Call& call, const Derivatives& tangents) {
   const auto scaled_add = [&](const Tensor& s_scale, const Tensor& s) {
     if (!s_scale.defined() || !s.defined()) return Tensor();
-    return scaled_add_form(call).adjoint({{}, s_scale, s}, call.result.sym_sizes());
+    return scaled_add_form(call).adjoint({{}, s_scale, s}, call.result().sym_sizes());
   };
   Tensor tangent =
       add_tangents(kept_part(call, tangents["y"]), segmented_form(call).product_jvp(call, tangents));
@@ -217,7 +217,7 @@ Tensor indexed_kernel(const Tensor& A, const Tensor& x, const OptionalTensor& a_
 
   Tensor result = new_result(operands.result_shape({rows, length}), A);
   // A result with no rows is computed too, so that its indices are checked.
-  if (!result.is_meta()) form.compute({A, x, {}}, segments.expect_int(), y, result);
+  if (!only_traces_shape(result)) form.compute({A, x, {}}, segments.expect_int(), y, result);
   return result;
 }
 

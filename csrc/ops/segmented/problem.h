@@ -1,9 +1,7 @@
 // gemv_segmented and gemv_indexed are one problem here: they differ only in what an index counts.
 #pragma once
 
-#include "core/backend.h"
-#include "core/dtype.h"
-#include "core/view.h"
+#include "core/plan.h"
 
 namespace glass {
 
@@ -35,8 +33,22 @@ enum class Addressing : uint8_t {
   Rows,     // an index counts whole matrices or vectors, and -1 in any list skips the segment
 };
 
+enum class SegmentedKernel : uint8_t {
+  Cpu,
+  Staged,         // small matrices, gathered into shared memory
+  Batched,        // smaller ones in a batch, with a thread for one row of one segment in several items
+  Grouped,        // the segments of one matrix together, as a matrix product
+  Rows,           // gemv's direct kernel, for larger matrices and for those that the cache keeps
+  Columns,        // the same for column-major ones
+  Outer,          // outer products, with a thread for a few elements
+  FirstWriters,   // the same into an uninitialised result
+  Deterministic,  // each element of the result collects its own segments, in order
+};
+
 // What the two problems share. There is at least one segment, and no extent of `out` is 0.
 struct SegmentedProblem {
+  using Kernel = SegmentedKernel;
+
   DType dtype{};
   Batch batch;  // has several terms only with `accumulate`
   int64_t segments = 0;
@@ -69,8 +81,8 @@ struct SegmentedGerProblem : SegmentedProblem {
 
 // The CPU backend checks every index, and that outputs are disjoint, before it writes.
 void run_on_cpu(const SegmentedGemvProblem& problem);
-void run_on_cuda(const SegmentedGemvProblem& problem, CudaContext& context);
+void run_on_cuda(const Step<SegmentedGemvProblem>& step, CudaContext& context);
 void run_on_cpu(const SegmentedGerProblem& problem);
-void run_on_cuda(const SegmentedGerProblem& problem, CudaContext& context);
+void run_on_cuda(const Step<SegmentedGerProblem>& step, CudaContext& context);
 
 }  // namespace glass

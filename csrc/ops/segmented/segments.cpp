@@ -6,7 +6,7 @@
 #include <c10/util/safe_numerics.h>
 
 #include "binding/launch.h"
-#include "ops/segmented/routing.h"
+#include "ops/segmented/select.h"
 
 namespace glass::binding {
 namespace {
@@ -20,13 +20,13 @@ Tensor describe_output(SegmentedProblem& problem, const Destination& destination
   problem.accumulate = destination.accumulate;
   problem.out = to_view(out);
   if (problem.out.view.data != nullptr && out.limit > 0)
-    problem.out.view.data = out.matrices.tensor->mutable_data_ptr();
+    problem.out.view.data = mutable_address_of(*out.matrices.tensor);
   if (!destination.accumulate || !uses_cuda_backend(out.matrices.device())) return {};
 
   problem.deterministic = at::globalContext().deterministicAlgorithms();
   if (!out.index->list.defined() || !(problem.deterministic || prefers_sorted)) return {};
   Tensor order = std::get<1>(out.index->list.sort(/*stable=*/std::optional(true), /*dim=*/0)).contiguous();
-  problem.order = order.const_data_ptr<int64_t>();
+  problem.order = static_cast<const int64_t*>(address_of(order));
   return order;
 }
 
@@ -49,7 +49,7 @@ SegmentedView to_view(const Segments& segments) {
   if (!segments.matrices.is_present()) return {};
   SegmentedView result{segments.matrices.view, {}, segments.step, segments.limit, segments.index->name};
   if (const Tensor& list = segments.index->list; list.defined()) {
-    result.index = {list.const_data_ptr(), list.stride(0), list.scalar_type() == at::kLong};
+    result.index = {address_of(list), list.stride(0), list.scalar_type() == at::kLong};
   }
   if (result.view.rows == 0 || result.view.cols == 0) {
     result.view.data = nullptr;
@@ -148,16 +148,15 @@ void outer_segments(const Destination& destination, const Segments& x, const Seg
   const int64_t matrices =
       destination.addressing == Addressing::Rows ? out.limit : ceil_div(out.limit, elements);
   SegmentedGerProblem problem;
-  const Tensor order = describe_output(
-      problem, destination, routing::sorts_outer_products(destination.segments, matrices, elements));
+  const Tensor order =
+      describe_output(problem, destination, sorts_outer_products(destination.segments, matrices, elements));
   problem.dtype = x.matrices.dtype();
   problem.x = to_view(x);
   problem.y = to_view(y);
   if (destination.unset) {
-    const bool has_first_writers =
-        uses_cuda_backend(result.device()) && !problem.deterministic && problem.order == nullptr &&
-        destination.summed.empty() &&
-        routing::uses_first_writers(destination.segments, result.numel(), elements);
+    const bool has_first_writers = uses_cuda_backend(result.device()) && !problem.deterministic &&
+                                   problem.order == nullptr && destination.summed.empty() &&
+                                   uses_first_writers(destination.segments, result.numel(), elements);
     problem.unset_matrices = has_first_writers ? dense_matrices(destination, elements) : 0;
     if (problem.unset_matrices == 0) result.zero_();
   }

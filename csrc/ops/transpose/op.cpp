@@ -3,7 +3,7 @@
 
 #include "binding/launch.h"
 #include "binding/operator.h"
-#include "ops/transpose/problem.h"
+#include "ops/transpose/select.h"
 
 namespace glass::binding {
 namespace {

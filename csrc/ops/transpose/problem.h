@@ -1,18 +1,24 @@
 #pragma once
 
-#include "core/backend.h"
-#include "core/view.h"
+#include "core/plan.h"
 
 namespace glass {
 
 // out = in, bit for bit. `in` is the operand with its strides swapped, and `out` is contiguous.
 struct TransposeProblem {
+  enum class Kernel : uint8_t {
+    Cpu,
+    Staged,  // small matrices, whole, through shared memory
+    Tiled,   // a block for each tile of a large matrix
+    Copy,    // the operand was stored transposed, so nothing need change places
+  };
+
   int element_bytes = 0;  // 1, 2, 4, 8 or 16
   Batch batch;
   View in, out;
 };
 
 void run_on_cpu(const TransposeProblem& problem);
-void run_on_cuda(const TransposeProblem& problem, CudaContext& context);
+void run_on_cuda(const Step<TransposeProblem>& step, CudaContext& context);
 
 }  // namespace glass

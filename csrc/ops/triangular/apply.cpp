@@ -8,11 +8,7 @@
 
 #include "binding/aten_call.h"
 #include "binding/launch.h"
-#include "ops/product/problem.h"
-#include "ops/product/product.h"
-#include "ops/product/routing.h"
-#include "ops/triangular/problem.h"
-#include "ops/triangular/routing.h"
+#include "ops/triangular/select.h"
 
 namespace glass::binding {
 namespace {
@@ -38,13 +34,17 @@ void fold_sharing_items(View& B, View& out, BatchAxes& batch) {
   }
 }
 
+// PyTorch 2.11's batched solve on CUDA is silently wrong beyond half a million right-hand sides, so no call
+// gets more than this many columns, or matrices.
+constexpr int64_t kAtenSolveChunk = 1 << 15;
+
 // Overwrites X, of shape (matrices, order, columns), with the solution.
 void solve_in_chunks(const Tensor& A, Triangle part, const Tensor& X) {
   const AtenCall aten_call;
   const at::NoTF32Guard no_tf32;
-  for (int64_t first = 0; first < A.size(0); first += routing::kAtenSolveChunk) {
-    const int64_t end = first + routing::kAtenSolveChunk;
-    for (Tensor& chunk : X.slice(0, first, end).split(routing::kAtenSolveChunk, -1)) {
+  for (int64_t first = 0; first < A.size(0); first += kAtenSolveChunk) {
+    const int64_t end = first + kAtenSolveChunk;
+    for (Tensor& chunk : X.slice(0, first, end).split(kAtenSolveChunk, -1)) {
       at::linalg_solve_triangular_out(chunk, A.slice(0, first, end), chunk, is_upper(part), /*left=*/true,
                                       /*unitriangular=*/is_strict(part));
     }
@@ -56,8 +56,10 @@ void solve_with_aten(const Tensor& A, Triangle part, const Tensor& B, const Tens
   const int64_t order = A.size(-1), columns = out.size(-1);
   const Tensor triangles = A.to(compute_type(A)).reshape({-1, order, order});
   const int64_t matrices = triangles.size(0);
-  const bool suits_solver = out.mT().is_contiguous() ||
-                            (out.is_contiguous() && routing::aten_solves_rows_well(columns, out.is_cuda()));
+  // A CPU's BLAS vectorises a row-major solution along its rows, so short ones are better transposed first.
+  constexpr int64_t kFewestColumnsOnCpu = 64;
+  const bool suits_solver =
+      out.mT().is_contiguous() || (out.is_contiguous() && (out.is_cuda() || columns >= kFewestColumnsOnCpu));
   if (suits_solver && out.numel() == matrices * order * columns) {
     const bool widens = out.dtype() != triangles.dtype();
     const Tensor work = widens ? at::empty_like(out, triangles.options()) : out;
@@ -83,50 +85,17 @@ void solve_with_aten(const Tensor& A, Triangle part, const Tensor& B, const Tens
   target.copy_(work);
 }
 
-bool suits_masked_copy(const Matrices& A, const BatchAxes& batch) {
-  if (A.view.rows > routing::kLargestResidentOrder)
-    return routing::is_matrix_product(A.view, batch.repeats(kA));
-  // A small triangle is worth a copy only for very many vectors.
-  if (uses_cuda_backend(A.device()))
-    return routing::is_tall_product(A.view, batch.consecutive_repeats(kA), /*on_cuda=*/true);
-  return routing::is_small_product_on_cpu(A.view, batch.repeats(kA), size_of(A.dtype()));
-}
-
-void multiply_masked_copy(const Tensor& A, Triangle part, const Matrices& x, const Matrices& out) {
-  const Tensor dense = masked(A, part);
-  if (is_strict(part)) dense.diagonal(0, -2, -1).fill_(1);
-  const Tensor source = x.tensor->is_same(*out.tensor) ? x.tensor->clone() : *x.tensor;
-  multiply({Matrices(dense, kMatrix), Matrices(source, kVector), {}, out});
-}
-
 }  // namespace
 
-void solve_triangle(const Matrices& A, Triangle part, Matrices B, Matrices out) {
+void solve_triangle(const Matrices& A, Triangle part, const Matrices& B, const Matrices& out) {
+  // From this order on, loading A costs enough that the items which share it are best made its columns.
+  constexpr int64_t kSmallestOrderToFold = 17;
   BatchAxes batch({&A, &B, &out});
-  const int64_t order = A.view.rows;
-  const bool on_cuda = uses_cuda_backend(out.device());
-  const routing::Systems systems{order, B.view.cols, out.tensor->numel() / order / B.view.cols,
-                                 batch.repeats(kA), out.dtype()};
-  const routing::Solver solver =
-      routing::choose_solver(systems, on_cuda, [&] { return shared_bytes_per_block(out.device()); });
-  if (solver == routing::Solver::Aten)
-    return solve_with_aten(A.distinct(), part, B.distinct(), out.distinct());
-  if (routing::folds_sharing_items(order, on_cuda)) fold_sharing_items(B.view, out.view, batch);
-  SolveProblem problem{out.dtype(),
-                       {},
-                       A.view,
-                       B.view,
-                       out.view,
-                       part,
-                       /*stages_large=*/solver == routing::Solver::OwnWithLargeTriangles};
-  launch(problem, out.device(), batch, {&problem.A, &problem.B, &problem.out});
-}
-
-void multiply_triangle(const Matrices& A, Triangle part, const Matrices& x, const Matrices& out) {
-  const BatchAxes batch({&A, &x, &out});
-  if (suits_masked_copy(A, batch)) return multiply_masked_copy(A.distinct(), part, x, out);
-  GemvProblem problem{out.dtype(), {}, A.view, x.view, {}, out.view, /*alpha=*/1, /*beta=*/0, part};
-  launch(problem, out.device(), batch, {&problem.A, &problem.x, &problem.out});
+  SolveProblem problem{out.dtype(), {}, A.view, B.view, out.view, part};
+  if (A.view.rows >= kSmallestOrderToFold && A.view.rows <= kLargestResidentOrder)
+    fold_sharing_items(problem.B, problem.out, batch);
+  launch(problem, out.device(), batch, {&problem.A, &problem.B, &problem.out},
+         [&] { solve_with_aten(A.distinct(), part, B.distinct(), out.distinct()); });
 }
 
 }  // namespace glass::binding

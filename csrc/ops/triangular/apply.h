@@ -1,16 +1,11 @@
-// Applies a triangular matrix or its inverse to real tensors, on our kernels or through ATen.
+// Solves with a triangular matrix, on our kernels or through ATen.
 #pragma once
 
 #include "binding/matrices.h"
 
 namespace glass::binding {
 
-// In both, a strict `part` has ones on its diagonal, and `out` is not empty and may be the other operand.
-
-// Solves part(A) @ out = B.
-void solve_triangle(const Matrices& A, Triangle part, Matrices B, Matrices out);
-
-// out = part(A) @ x.
-void multiply_triangle(const Matrices& A, Triangle part, const Matrices& x, const Matrices& out);
+// Solves part(A) @ out = B. A strict `part` has ones on its diagonal. `out` is not empty, and may be `B`.
+void solve_triangle(const Matrices& A, Triangle part, const Matrices& B, const Matrices& out);
 
 }  // namespace glass::binding

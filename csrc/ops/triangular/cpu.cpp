@@ -63,11 +63,11 @@ void solve_column_by_column(const SolveProblem& problem) {
 }
 
 template <class T>
-void solve(const SolveProblem& problem) {
+void solve(const SolveProblem& problem, SolveKernel kernel) {
   const bool fills_lanes = problem.batch.count >= kFewestLaneItems || problem.B.cols > 1;
   const bool reuses_A = problem.B.cols > 1 || problem.batch.is_shared(problem.A.batch_strides);
   const bool has_many_groups = problem.batch.count >= 4 * kLaneCount<T>;
-  if (problem.stages_large ||
+  if (kernel == SolveKernel::CpuInLanes ||
       (fills_lanes &&
        problem.A.rows <= (reuses_A || has_many_groups ? kMaxLaneOrder : kMaxLaneVectorOrder))) {
     solve_in_lanes<T>(problem, Substitution{problem.part});
@@ -79,6 +79,7 @@ void solve(const SolveProblem& problem) {
 }  // namespace
 }  // namespace glass::cpu
 
-void glass::run_on_cpu(const SolveProblem& problem) {
-  cpu::with_element_type(problem.dtype, [&](auto tag) { cpu::solve<typename decltype(tag)::type>(problem); });
+void glass::run_on_cpu(const Step<SolveProblem>& step) {
+  cpu::with_element_type(step.dtype,
+                         [&](auto tag) { cpu::solve<typename decltype(tag)::type>(step, step.kernel); });
 }

@@ -4,6 +4,7 @@
 #include "binding/operator.h"
 #include "binding/rules.h"
 #include "ops/product/op.h"
+#include "ops/product/product.h"
 #include "ops/triangular/apply.h"
 
 namespace glass::binding {
@@ -35,8 +36,12 @@ struct TrmvArguments {
   SymDimVector result_shape() const { return vector_result_shape(A, "x", x); }
 
   void compute(const Tensor& result) const {
-    multiply_triangle(Matrices(A, kMatrix).transposed_if(flags.transpose), flags.applied(),
-                      Matrices(x, kVector), Matrices::to_write(result, kVector));
+    Product product{Matrices(A, kMatrix).transposed_if(flags.transpose),
+                    Matrices(x, kVector),
+                    {},
+                    Matrices::to_write(result, kVector)};
+    product.part = flags.applied();
+    multiply(product);
   }
 };
 
@@ -112,12 +117,12 @@ Tensor add_triangle_tangent(const Call& call, const Tensor& tangent, const Tenso
 
 void trsv_vjp(const Call& call, const Tensor& grad, Derivatives& gradients) {
   const Tensor grad_b = trsv(call.tensor("A"), grad, flags_of(call).transposed());
-  if (gradients.wants("A")) gradients["A"] = triangle_gradient(call, grad_b, call.result, -1);
+  if (gradients.wants("A")) gradients["A"] = triangle_gradient(call, grad_b, call.result(), -1);
   if (gradients.wants("b")) gradients["b"] = grad_b;
 }
 
 Tensor trsv_jvp(const Call& call, const Derivatives& tangents) {
-  const Tensor residual = add_triangle_tangent(call, tangents["b"], tangents["A"], call.result, -1);
+  const Tensor residual = add_triangle_tangent(call, tangents["b"], tangents["A"], call.result(), -1);
   return trsv(call.tensor("A"), residual, flags_of(call));
 }
 
@@ -144,8 +149,8 @@ void trsm_vjp(const Call& call, const Tensor& grad, Derivatives& gradients) {
   if (gradients.wants("A")) {
     // op(tri(A)) gets -grad_B @ X.mT on the left, and -X.mT @ grad_B on the right.
     const bool grad_first = left != flags.transpose;
-    const Tensor first = transposed_if(!left, grad_first ? grad_B : call.result);
-    const Tensor second = transposed_if(left, grad_first ? call.result : grad_B);
+    const Tensor first = transposed_if(!left, grad_first ? grad_B : call.result());
+    const Tensor second = transposed_if(left, grad_first ? call.result() : grad_B);
     gradients["A"] = product_to(call.shape("A"), first, second, -1, flags.stored());
   }
   if (gradients.wants("B")) gradients["B"] = grad_B;
@@ -157,7 +162,7 @@ Tensor trsm_jvp(const Call& call, const Derivatives& tangents) {
   Tensor residual = tangents["B"];
   if (tangents["A"].defined()) {
     const Tensor dT = transposed_if(flags.transpose, masked(tangents["A"], flags.stored()));
-    residual = left ? matmul(dT, call.result, residual, -1) : matmul(call.result, dT, residual, -1);
+    residual = left ? matmul(dT, call.result(), residual, -1) : matmul(call.result(), dT, residual, -1);
   }
   return trsm(call.tensor("A"), residual, flags, left);
 }

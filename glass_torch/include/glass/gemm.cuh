@@ -1,9 +1,6 @@
 // Matrix times matrix.
 #pragma once
 
-#include <cstdint>
-#include <type_traits>
-
 #include "detail/gemm.cuh"
 #include "detail/group.cuh"
 #include "detail/operands.cuh"

@@ -1,8 +1,6 @@
 // Matrix times vector, for few outputs with long sums.
 #pragma once
 
-#include <cstdint>
-
 #include "detail/gemv_reduced.cuh"
 #include "detail/group.cuh"
 #include "detail/operands.cuh"

@@ -1,8 +1,6 @@
 // Many matrix-vector products of one shape, each addressed by element offsets into shared buffers.
 #pragma once
 
-#include <cstdint>
-
 #include "detail/gemv.cuh"
 #include "detail/group.cuh"
 #include "detail/operands.cuh"

@@ -1,8 +1,6 @@
 // Matrix times vector, for a block of a larger matrix.
 #pragma once
 
-#include <cstdint>
-
 #include "detail/gemv.cuh"
 #include "detail/group.cuh"
 #include "detail/operands.cuh"

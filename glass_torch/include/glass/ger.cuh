@@ -1,8 +1,6 @@
 // The rank-one update.
 #pragma once
 
-#include <cstdint>
-
 #include "detail/ger.cuh"
 #include "detail/group.cuh"
 #include "detail/operands.cuh"

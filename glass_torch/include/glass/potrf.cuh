@@ -1,8 +1,6 @@
 // The Cholesky factorisation.
 #pragma once
 
-#include <cstdint>
-
 #include "detail/group.cuh"
 #include "detail/operands.cuh"
 #include "detail/potrf.cuh"

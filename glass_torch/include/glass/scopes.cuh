@@ -2,9 +2,6 @@
 // template arguments and arguments, and with its own scope as the group.
 #pragma once
 
-#include <cstddef>
-#include <type_traits>
-
 #include "detail/group.cuh"
 #include "gemm.cuh"
 #include "gemv.cuh"

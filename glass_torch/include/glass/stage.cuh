@@ -6,10 +6,7 @@
 
 #ifdef __CUDACC__
 
-#include <cuda_pipeline_primitives.h>
-
-#include <cstdint>
-
+#include "detail/async_copy.cuh"
 #include "detail/group.cuh"
 
 namespace glass {
@@ -19,18 +16,9 @@ namespace detail {
 template <class T>
 GLASS_DEVICE void start_copy(const T* global, T* shared) {
   if constexpr (sizeof(T) == alignof(T) && sizeof(T) >= 4 && sizeof(T) <= 16) {
-    __pipeline_memcpy_async(shared, global, sizeof(T));
+    copy_async<sizeof(T)>(shared, global);
   } else {
     *shared = *global;
-  }
-}
-
-template <bool WAIT, class Scope>
-GLASS_DEVICE void finish_copies(const Scope& scope) {
-  if constexpr (WAIT) {
-    __pipeline_commit();
-    __pipeline_wait_prior(0);
-    scope.sync();
   }
 }
 
@@ -50,7 +38,7 @@ GLASS_HOST_DEVICE constexpr uint32_t padded_stride(uint32_t length, uint32_t lan
 /// stay in flight, and a barrier alone does not complete them: stage several operands and let the last wait.
 template <class T, bool WAIT = true, GLASS_GROUP>
 GLASS_DEVICE void stage(uint32_t count, const T* global, T* shared, Group group = {}) {
-  constexpr uint32_t kWideBytes = 16;
+  constexpr uint32_t kWideBytes = detail::kPackBytes;
   static_assert(kWideBytes % sizeof(T) == 0, "glass: stage copies elements of 1, 2, 4, 8 or 16 bytes");
   constexpr uint32_t kWide = kWideBytes / sizeof(T);
   const Scope scope{group};
@@ -58,12 +46,12 @@ GLASS_DEVICE void stage(uint32_t count, const T* global, T* shared, Group group 
       (reinterpret_cast<uintptr_t>(global) | reinterpret_cast<uintptr_t>(shared)) % kWideBytes == 0;
   const uint32_t pieces = aligned ? count / kWide : 0;
   detail::for_each_index(scope, pieces, [&](uint32_t piece) {
-    __pipeline_memcpy_async(shared + piece * kWide, global + piece * kWide, kWideBytes);
+    detail::copy_async<kWideBytes>(shared + piece * kWide, global + piece * kWide);
   });
   const uint32_t done = pieces * kWide;
   detail::for_each_index(scope, count - done,
                          [&](uint32_t i) { detail::start_copy(global + done + i, shared + done + i); });
-  detail::finish_copies<WAIT>(scope);
+  if constexpr (WAIT) detail::finish_staging(scope);
 }
 
 /// The same for `problems` consecutive runs of `length` elements, placed `stride` apart in shared memory:
@@ -76,7 +64,7 @@ GLASS_DEVICE void stage(uint32_t problems, uint32_t length, const T* global, T* 
   detail::for_each_entry(scope, length, problems, [&](uint32_t i, uint32_t problem) {
     detail::start_copy(global + (problem * length + i), shared + (problem * stride + i));
   });
-  detail::finish_copies<WAIT>(scope);
+  if constexpr (WAIT) detail::finish_staging(scope);
 }
 
 /// `global[:count] = shared[:count]`, coalesced.

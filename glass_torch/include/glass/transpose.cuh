@@ -1,8 +1,6 @@
 // The transposed copy.
 #pragma once
 
-#include <cstdint>
-
 #include "detail/group.cuh"
 #include "detail/operands.cuh"
 

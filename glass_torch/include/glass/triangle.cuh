@@ -1,8 +1,6 @@
 // The flags that describe a triangular matrix.
 #pragma once
 
-#include <cstdint>
-
 #include "detail/config.cuh"
 #include "detail/operands.cuh"
 

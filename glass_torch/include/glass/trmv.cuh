@@ -4,9 +4,6 @@
 // y)` is the in-place form and overwrites `x`. To keep `x`, pass `static_cast<const T*>(x)`.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
-
 #include "detail/group.cuh"
 #include "detail/trmv.cuh"
 #include "triangle.cuh"

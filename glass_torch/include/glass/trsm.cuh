@@ -1,8 +1,6 @@
 // The triangular solve with several right-hand sides.
 #pragma once
 
-#include <cstdint>
-
 #include "detail/group.cuh"
 #include "detail/trsv.cuh"
 #include "triangle.cuh"

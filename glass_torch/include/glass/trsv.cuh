@@ -1,8 +1,6 @@
 // The triangular solve.
 #pragma once
 
-#include <cstdint>
-
 #include "detail/group.cuh"
 #include "detail/trsv.cuh"
 #include "triangle.cuh"

@@ -1,67 +1,32 @@
-"""The CUDA kernels in csrc/, and the cases that launch them."""
+"""The library's CUDA kernels, and the cases that launch them."""
 
 import re
-from pathlib import Path
 
 import torch
 from torch.profiler import ProfilerActivity, profile
 
-from glass_torch import build_info
+from glass_torch._explain import DeviceLimits, explain_on, kernel_names, short_name
 from tests.support.optable.case import differentiate
 from tests.support.optable.harness import deterministic_algorithms
 
-SOURCES = Path(__file__).parents[3] / "csrc"
-FLAGS = ("false", "true")
 # One of each width. float16 takes the paths of bfloat16.
 KERNEL_DTYPES = (torch.float32, torch.bfloat16, torch.float64)
-
-# Kernels whose template arguments choose among strategies, as the profiler names them.
-STRATEGIES = [
-    r"matmul_staged_kernel<.*ByThreads<4>",
-    r"matmul_staged_kernel<.*ByThreads<8>",
-    *(
-        rf"gemv_{kernel}_kernel<.*BatchSource<\w+>, {flag}>"
-        for kernel in ("rows", "columns")
-        for flag in FLAGS
-    ),
-    *(rf"gemv_staged_kernel<\w+, {flag}>" for flag in FLAGS),
-    *(rf"gemv_resident_kernel<\w+, {in_vec4}>" for in_vec4 in FLAGS),
-    *(rf"segmented_outer_kernel<.*{patch}" for patch in (r"<\w+, 1>", r"<\w+, 4>", "BlockOf")),
-    r"segmented_grouped_kernel<.*ProductBlock",
-    *(rf"segmented_batched_kernel<\w+, {columns}>" for columns in (4, 8, 16)),
-    *(rf"low_latency_product_kernel<\w+, {in_flight}>" for in_flight in (8, 16)),
-    *(rf"gemv_{kernel}_kernel<.*SegmentSource" for kernel in ("rows", "columns")),
-    *(rf"ger_direct_kernel<float, {pack}>" for pack in (1, 4)),
-    *(rf"solve_staged_kernel<\w+, {by_warps}>" for by_warps in FLAGS),
-    *(rf"cholesky_solve_kernel<\w+, {by_warps}, {factors}>" for by_warps in FLAGS for factors in FLAGS),
-    *(rf"factor_gradient_kernel<\w+, {solves}>" for solves in FLAGS),
-    *(rf"segmented_deterministic_kernel<.*Segmented{problem}Problem>" for problem in ("Gemv", "Ger")),
-]
-
-
-def kernels_defined_in(source):
-    """Without parameters a kernel can do no work: it exists only for its attributes."""
-    code, replaced = re.sub(r"//[^\n]*", "", source), True
-    # Each pair of parentheses, innermost first, becomes @, or nothing if it is empty.
-    while replaced:
-        code, replaced = re.subn(r"\(([^()]*)\)", lambda pair: "@" if pair[1] else "", code)
-    return set(re.findall(r"__global__\s+void\s+(\w+)@", code.replace("__launch_bounds__@", "")))
-
-
-def all_kernels():
-    return {name for path in SOURCES.rglob("*.cu*") for name in kernels_defined_in(path.read_text())}
+CPU = DeviceLimits()
+H100 = DeviceLimits(multiprocessors=132, shared_bytes_per_block=227 << 10, architecture=90)
 
 
 def never_launched(names):
-    """The kernels and strategies that are not among `names`."""
-    patterns = [rf"\b{name}\b" for name in all_kernels()] + STRATEGIES
-    if torch.cuda.get_device_capability() >= (8, 0) and "compute_75" not in build_info().cuda_architectures:
-        patterns += [
-            r"matmul_staged_kernel<__nv.*ByTensorCores",
-            r"matmul_staged_kernel<double.*ByTensorCores",
-            r"segmented_grouped_kernel<.*WarpBlock",
-        ]
-    return [pattern for pattern in patterns if not any(re.search(pattern, name) for name in names)]
+    """The kernels that are not among `names`. Instances that differ only in element type count as one."""
+
+    def untyped(name):
+        return re.sub(r"\b(float|double|B?Float16|Half|unsigned \w+|uint\d)\b", "T", short_name(name))
+
+    return sorted(set(map(untyped, kernel_names())) - set(map(untyped, names)))
+
+
+def kernels_planned_for(case, device):
+    """The kernels of `launch(case)`, for a case on the meta device."""
+    return [step.kernel for step in explain_on(device, launch, case).steps if step.blocks]
 
 
 def launch(case):

@@ -48,15 +48,16 @@ __global__ void __launch_bounds__(kMaxThreads)
 }  // namespace glass::gpu
 
 void glass::run_on_cuda(const NanPivotsProblem& problem, CudaContext& context) {
-  gpu::launch(
-      problem.dtype == DType::Float64 ? gpu::nan_pivots_kernel<double> : gpu::nan_pivots_kernel<float>,
-      {ceil_div<int64_t>(problem.batch.count, gpu::kMaxThreads), gpu::kMaxThreads, 0}, context, problem);
+  gpu::launch(problem.dtype == DType::Float64 ? gpu::named<gpu::nan_pivots_kernel<double>>()
+                                              : gpu::named<gpu::nan_pivots_kernel<float>>(),
+              {ceil_div<int64_t>(problem.batch.count, gpu::kMaxThreads), gpu::kMaxThreads, 0}, context,
+              problem);
 }
 
 void glass::run_on_cuda(const CholeskyProblem& problem, CudaContext& context) {
   const gpu::CholeskyPlan plan = gpu::plan_cholesky(problem, context.device);
   gpu::with_stored_type(problem.dtype, [&](auto tag) {
-    gpu::launch(gpu::cholesky_kernel<typename decltype(tag)::type>, plan.launch, context, problem.batch, plan,
-                problem.info);
+    gpu::launch(gpu::named<gpu::cholesky_kernel<typename decltype(tag)::type>>(), plan.launch, context,
+                problem.batch, plan, problem.info);
   });
 }

@@ -20,16 +20,17 @@ GLASS_DEVICE void gradient_by_thread(const SharedMatrix<T>& L, const SharedMatri
       for (int j = 0; j <= i; ++j) x[j][i] = x[i][j] += l[k][i] * G(k, j) / 2;
     }
   }
+  // L.T is upper, and so is solved as a lower triangle read backwards. Its rows are divided by their diagonal
+  // elements first, which takes one division for each row in place of one for each element of x.
+  constexpr int kLast = kOrder - 1;
   const auto solve = [&](auto element) {
-#pragma unroll
-    for (int i = kOrder - 1; i >= 0; --i) {
-#pragma unroll
-      for (int j = 0; j < kOrder; ++j) {
-#pragma unroll
-        for (int k = i + 1; k < kOrder; ++k) element(i, j) -= l[k][i] * element(k, j);
-        element(i, j) *= 1 / l[i][i];
-      }
-    }
+    const auto row_scale = [&](int i) { return 1 / l[kLast - i][kLast - i]; };
+    const auto X = [&](int i, int j) -> T& { return element(kLast - i, j); };
+    constexpr StaticSize<kOrder> n;
+    for_each_entry(ThreadScope{}, n, n, [&](int i, int j) { X(i, j) *= row_scale(i); });
+    substitute_columns(
+        ThreadScope{}, n, n, [&](int i, int j) { return l[kLast - j][kLast - i] * row_scale(i); }, X,
+        /*unit=*/true);
   };
   solve([&](int i, int j) -> T& { return x[i][j]; });
   solve([&](int i, int j) -> T& { return x[j][i]; });
@@ -225,8 +226,8 @@ __global__ void __launch_bounds__(kMaxThreads, (sizeof(Stored) == 8 ? 1 : 2) * (
 void glass::run_on_cuda(const CholeskyGradientProblem& problem, CudaContext& context) {
   const gpu::StagedSolvePlan plan = gpu::plan_cholesky_gradient(problem, context.device);
   gpu::with_stored_type(problem.dtype, [&](auto tag) {
-    gpu::launch(gpu::cholesky_gradient_kernel<typename decltype(tag)::type>, plan.launch, context,
-                problem.batch, plan);
+    gpu::launch(gpu::named<gpu::cholesky_gradient_kernel<typename decltype(tag)::type>>(), plan.launch,
+                context, problem.batch, plan);
   });
 }
 
@@ -234,8 +235,8 @@ void glass::run_on_cuda(const FactorGradientProblem& problem, CudaContext& conte
   const gpu::FactorGradientPlan plan = gpu::plan_factor_gradient(problem, context.device);
   gpu::with_stored_type(problem.dtype, [&](auto tag) {
     using T = typename decltype(tag)::type;
-    gpu::launch(
-        problem.solved.data ? gpu::factor_gradient_kernel<T, true> : gpu::factor_gradient_kernel<T, false>,
-        plan.launch, context, problem.batch, plan);
+    gpu::launch(problem.solved.data ? gpu::named<gpu::factor_gradient_kernel<T, true>>()
+                                    : gpu::named<gpu::factor_gradient_kernel<T, false>>(),
+                plan.launch, context, problem.batch, plan);
   });
 }

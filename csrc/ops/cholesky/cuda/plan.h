@@ -85,20 +85,23 @@ struct CholeskySolvePlan {
   FactorTeams teams;
 };
 
-inline CholeskySolvePlan plan_cholesky_solve(const CholeskySolveProblem& problem,
+inline CholeskySolvePlan plan_cholesky_solve(const Step<CholeskySolveProblem>& problem,
                                              const DeviceLimits& device) {
-  if (problem.factored) return {plan_staged_solve(problem, Triangle::Lower, device), {}};
+  const bool by_warps = problem.kernel == SolveKernel::ByWarps;
+  if (problem.factored) return {plan_staged_solve(problem, Triangle::Lower, device, {by_warps}), {}};
   const int64_t n = problem.A.rows;
   const bool vec4s = pads_factor_to_vec4(n, problem.dtype, /*solves=*/true);
-  const StagedSolvePlan solve = plan_staged_solve(
-      problem, Triangle::Lower, device, {factoring_threads(n, problem.dtype), /*both_sides=*/false, vec4s});
+  const StagedSolvePlan solve =
+      plan_staged_solve(problem, Triangle::Lower, device,
+                        {by_warps, factoring_threads(n, problem.dtype), /*both_sides=*/false, vec4s});
   return {solve,
           plan_factor_teams(solve.A.tile, vec4s, problem.dtype, solve.items_per_block, solve.launch.threads)};
 }
 
 inline StagedSolvePlan plan_cholesky_gradient(const CholeskyGradientProblem& problem,
                                               const DeviceLimits& device) {
-  return plan_staged_solve(problem, Triangle::Lower, device, {/*factoring_threads=*/0, /*both_sides=*/true});
+  return plan_staged_solve(problem, Triangle::Lower, device,
+                           {/*by_warps=*/false, /*factoring_threads=*/0, /*both_sides=*/true});
 }
 
 struct FactorGradientPlan {

@@ -31,25 +31,20 @@ __global__ void __launch_bounds__(kMaxThreads, sizeof(Stored) == 8              
 }
 
 template <class T, bool kFactors>
-auto kernel_for(const CholeskySolvePlan& plan) {
-  return plan.solve.by_warps ? cholesky_solve_kernel<T, true, kFactors>
-                             : cholesky_solve_kernel<T, false, kFactors>;
-}
-
-void launch_cholesky_solve(const CholeskySolveProblem& problem, CudaContext& context) {
-  const CholeskySolvePlan plan = plan_cholesky_solve(problem, context.device);
-  with_stored_type(problem.dtype, [&](auto tag) {
-    using T = typename decltype(tag)::type;
-    launch(problem.factored ? kernel_for<T, false>(plan) : kernel_for<T, true>(plan), plan.solve.launch,
-           context, problem.batch, plan);
-  });
+auto kernel_for(SolveKernel kernel) {
+  return kernel == SolveKernel::ByWarps ? named<cholesky_solve_kernel<T, true, kFactors>>()
+                                        : named<cholesky_solve_kernel<T, false, kFactors>>();
 }
 
 }  // namespace
 }  // namespace glass::gpu
 
-void glass::run_on_cuda(const CholeskySolveProblem& problem, CudaContext& context) {
-  gpu::for_each_stageable(problem, context.device, [&](const CholeskySolveProblem& slice) {
-    gpu::launch_cholesky_solve(slice, context);
+void glass::run_on_cuda(const Step<CholeskySolveProblem>& step, CudaContext& context) {
+  const gpu::CholeskySolvePlan plan = gpu::plan_cholesky_solve(step, context.device);
+  gpu::with_stored_type(step.dtype, [&](auto tag) {
+    using T = typename decltype(tag)::type;
+    gpu::launch(
+        step.factored ? gpu::kernel_for<T, false>(step.kernel) : gpu::kernel_for<T, true>(step.kernel),
+        plan.solve.launch, context, step.batch, plan);
   });
 }

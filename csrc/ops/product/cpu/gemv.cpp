@@ -236,6 +236,6 @@ void gemv(const GemvProblem& problem) {
 }  // namespace
 }  // namespace glass::cpu
 
-void glass::run_on_cpu(const GemvProblem& problem) {
+void glass::gemv_on_cpu(const GemvProblem& problem) {
   cpu::with_element_type(problem.dtype, [&](auto tag) { cpu::gemv<typename decltype(tag)::type>(problem); });
 }

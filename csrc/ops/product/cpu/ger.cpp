@@ -6,6 +6,14 @@
 namespace glass::cpu {
 namespace {
 
+GerProblem transposed(GerProblem problem) {
+  std::swap(problem.x, problem.y);
+  problem.A = problem.A.transposed();
+  problem.out = problem.out.transposed();
+  problem.keep = detail::transposed(problem.keep);
+  return problem;
+}
+
 // Short rows, and tiny matrices of any shape, are written faster across the batch than one by one.
 constexpr int64_t kShortestRow = 6;
 constexpr int64_t kMaxLaneElements = 256;
@@ -151,7 +159,6 @@ void ger(const GerProblem& problem) {
 }  // namespace
 }  // namespace glass::cpu
 
-void glass::run_on_cpu(const GerProblem& problem) {
-  const GerProblem by_rows = problem.out.is_row_major() ? problem : transposed(problem);
-  cpu::with_element_type(problem.dtype, [&](auto tag) { cpu::ger<typename decltype(tag)::type>(by_rows); });
+void glass::ger_on_cpu(const GerProblem& problem) {
+  cpu::with_element_type(problem.dtype, [&](auto tag) { cpu::ger<typename decltype(tag)::type>(problem); });
 }

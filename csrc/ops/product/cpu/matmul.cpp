@@ -89,7 +89,7 @@ class Multiplier {
  public:
   using C = Compute<T>;
 
-  explicit Multiplier(const MatmulProblem& problem)
+  explicit Multiplier(const ProductProblem& problem)
       : problem_(problem),
         a_(problem.A.rows * problem.A.cols),
         b_(problem.B.rows * problem.B.cols),
@@ -138,18 +138,18 @@ class Multiplier {
     }
   }
 
-  const MatmulProblem& problem_;
+  const ProductProblem& problem_;
   Scratch<C> a_, b_, product_;
 };
 
-int64_t item_work(const MatmulProblem& problem) {
+int64_t item_work(const ProductProblem& problem) {
   return problem.A.rows * problem.A.cols + (problem.A.rows + problem.B.rows) * problem.B.cols;
 }
 
 // Terms are added up in double precision, so that millions of them lose nothing. A task is a slice of a
 // result's terms.
 template <class T>
-void sum_products(const MatmulProblem& problem) {
+void sum_products(const ProductProblem& problem) {
   const int64_t terms = problem.batch.terms, results = problem.batch.count / terms;
   const int64_t size = problem.out.rows * problem.out.cols;
   const int64_t length = ceil_div(terms, slice_count(results, terms * item_work(problem)));
@@ -183,7 +183,7 @@ void sum_products(const MatmulProblem& problem) {
 }
 
 template <class T>
-void matmul(const MatmulProblem& problem) {
+void matmul(const ProductProblem& problem) {
   using C = Compute<T>;
   if (problem.batch.terms > 1) return sum_products<T>(problem);
 
@@ -201,7 +201,7 @@ void matmul(const MatmulProblem& problem) {
 }  // namespace
 }  // namespace glass::cpu
 
-void glass::run_on_cpu(const MatmulProblem& problem) {
+void glass::matmul_on_cpu(const ProductProblem& problem) {
   cpu::with_element_type(problem.dtype,
                          [&](auto tag) { cpu::matmul<typename decltype(tag)::type>(problem); });
 }

@@ -1,6 +1,6 @@
+#include "glass/detail/gemv_staged.cuh"
 #include "ops/product/cuda/gemv_columns.cuh"
 #include "ops/product/cuda/gemv_rows.cuh"
-#include "ops/product/cuda/gemv_staged.cuh"
 
 namespace glass::gpu {
 namespace {
@@ -53,40 +53,26 @@ struct BatchSource {
 };
 
 template <class T, bool kTriangular>
-void launch_staged(const GemvProblem& problem, CudaContext& context) {
-  const StagedGemvPlan plan = plan_staged_gemv(problem, context.device);
-  launch(gemv_staged_kernel<T, kTriangular>, plan.launch, context, problem, plan);
-}
-
-template <class T, bool kTriangular>
-void launch_gemv(const GemvProblem& problem, CudaContext& context) {
-  const GemvShape shape = gemv_shape(problem);
-  const bool overwrites_x = problem.out.data == problem.x.data;
-  switch (choose_gemv_kernel(problem, context.device)) {
-    case GemvKernel::LowLatency:
-      return launch_low_latency_product(low_latency_product(problem), problem.dtype, context);
-    case GemvKernel::Resident:
-      return launch_resident_gemv(problem, context);
-    case GemvKernel::Staged:
-      return launch_staged<T, kTriangular>(problem, context);
-    case GemvKernel::StagedSlices:
-      return for_each_slice(problem,
-                            [&](const GemvProblem& slices) { launch_staged<T, false>(slices, context); });
-    case GemvKernel::Rows:
-      return launch_gemv_rows<kTriangular>(BatchSource<T>{problem}, shape, overwrites_x, context);
-    case GemvKernel::Columns:
-      return launch_gemv_columns<kTriangular>(BatchSource<T>{problem}, shape, problem.dtype, overwrites_x,
-                                              context);
+void launch_typed(const GemvProblem& problem, ProductKernel kernel, CudaContext& context) {
+  if (kernel == ProductKernel::GemvStaged) {
+    const StagedGemvPlan plan = plan_staged_gemv(problem, context.device);
+    return launch(named<gemv_staged_kernel<T, kTriangular>>(), plan.launch, context, problem, plan);
   }
+  const BatchSource<T> source{problem};
+  const bool overwrites_x = problem.out.data == problem.x.data;
+  if (kernel == ProductKernel::GemvRows)
+    return launch_gemv_rows<kTriangular>(source, gemv_shape(problem), overwrites_x, context);
+  launch_gemv_columns<kTriangular>(source, gemv_shape(problem), problem.dtype, overwrites_x, context);
 }
 
 }  // namespace
-}  // namespace glass::gpu
 
-void glass::run_on_cuda(const GemvProblem& problem, CudaContext& context) {
-  gpu::with_type(problem.dtype, [&](auto tag) {
+void launch_gemv(const GemvProblem& problem, ProductKernel kernel, CudaContext& context) {
+  with_type(problem.dtype, [&](auto tag) {
     using T = typename decltype(tag)::type;
-    problem.part == Triangle::Full ? gpu::launch_gemv<T, false>(problem, context)
-                                   : gpu::launch_gemv<T, true>(problem, context);
+    problem.part == Triangle::Full ? launch_typed<T, false>(problem, kernel, context)
+                                   : launch_typed<T, true>(problem, kernel, context);
   });
 }
+
+}  // namespace glass::gpu

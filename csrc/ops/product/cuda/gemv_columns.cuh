@@ -109,7 +109,7 @@ __global__ void __launch_bounds__(kTriangular ? kMaxThreads : kMaxColumnsThreads
 template <bool kTriangular, class Source>
 void launch_gemv_columns(const Source& source, const GemvShape& shape, DType dtype, bool overwrites_x,
                          CudaContext& context) {
-  launch_direct(gemv_columns_kernel<Source, kTriangular>, source, shape,
+  launch_direct(named<gemv_columns_kernel<Source, kTriangular>>(), source, shape,
                 plan_columns(shape, dtype, context.device), overwrites_x, context);
 }
 

@@ -1,24 +1,12 @@
-// Which kernel computes a gemv, and at what size.
+// The launch sizes of the gemv kernels, and which matrices the staged one can take.
 #pragma once
 
 #include <algorithm>
 
-#include "core/gpu/slices.h"
 #include "core/gpu/staging.h"
-#include "ops/product/cuda/low_latency.h"
-#include "ops/product/problem.h"
-#include "ops/product/routing.h"
+#include "ops/product/cuda/launchers.h"
 
 namespace glass::gpu {
-
-enum class GemvKernel : uint8_t {
-  Staged,        // small matrices, through shared memory, a thread per result
-  StagedSlices,  // the same for a tall matrix with short rows, cut into slices
-  Rows,          // row-major, straight from global memory, a team of threads along each row
-  Columns,       // column-major, likewise, with threads down the columns
-  LowLatency,    // so little work that only the latency counts
-  Resident,      // small matrices in registers, each for many vectors
-};
 
 // A thread of the staged kernel sums a whole row, so longer rows leave most of its block idle. That shows
 // until there are blocks enough to hide it.
@@ -47,48 +35,6 @@ inline bool suits_staging_when_many(const View& A, int element_bytes, int64_t it
          (A.rows + 1) * A.cols * element_bytes <= limit;
 }
 
-inline GemvKernel direct_gemv_kernel(const View& A) {
-  return A.is_row_major() ? GemvKernel::Rows : GemvKernel::Columns;
-}
-
-inline GemvKernel choose_gemv_kernel(const GemvProblem& problem, const DeviceLimits& device) {
-  const View& A = problem.A;
-  // Longer rows are shared out among threads by the other kernels.
-  constexpr int64_t kMaxLowLatencyColumns = 16, kMaxLowLatencyProducts = 4096;
-  if (problem.part == Triangle::Full && A.cols <= kMaxLowLatencyColumns &&
-      is_latency_bound(problem.batch, problem.out, kMaxLowLatencyProducts / A.cols, device))
-    return GemvKernel::LowLatency;
-  const int64_t sharing_vectors = A.batch_strides.of[0] == 0 ? problem.batch.sizes[0].value() : 1;
-  if (problem.part == Triangle::Full &&
-      routing::keeps_matrix_in_registers(A, sharing_vectors, problem.batch.rank))
-    return GemvKernel::Resident;
-  const int bytes = size_of(problem.dtype);
-  const bool in_packs = moves_in_packs(A, problem.batch, bytes);
-  if (suits_staging(A, bytes, in_packs)) return GemvKernel::Staged;
-  // The direct kernels waste nothing on lines of whole cache lines.
-  const int64_t line_bytes = (A.is_row_major() ? A.cols : A.rows) * bytes;
-  if ((!in_packs || line_bytes % kCacheLineBytes != 0) && !problem.batch.is_shared(A.batch_strides) &&
-      suits_staging_when_many(A, bytes, problem.batch.count, device, problem.part))
-    return GemvKernel::Staged;
-  const bool short_rows = A.cols * bytes < (in_packs ? kFetchBytes : 4 * kFetchBytes);
-  if (A.is_row_major() && short_rows && problem.part == Triangle::Full &&
-      A.rows * A.cols * bytes > kStagedBytes)
-    return GemvKernel::StagedSlices;
-  return direct_gemv_kernel(A);
-}
-
-inline LowLatencyProduct low_latency_product(const GemvProblem& problem) {
-  return low_latency_product(problem.batch, problem.A, problem.x, problem.y, problem.out, problem.alpha,
-                             problem.beta);
-}
-
-template <class Run>
-void for_each_slice(const GemvProblem& problem, Run run) {
-  const int bytes = size_of(problem.dtype);
-  for_each_slicing(problem, bytes, Axis::Rows, lines_per_slice(problem.A.cols * bytes),
-                   {&GemvProblem::A, &GemvProblem::y, &GemvProblem::out}, {&GemvProblem::x}, run);
-}
-
 // Neighbouring threads take neighbouring rows, and then neighbouring items.
 // Each element is read once, so a two-way conflict costs less than giving up a flat copy.
 inline Padding matrix_padding(const View& A, int element_bytes) {
@@ -98,7 +44,7 @@ inline Padding matrix_padding(const View& A, int element_bytes) {
 inline Padding vector_padding(const View& A) { return {false, A.rows < 8}; }
 
 inline bool multiplies_in_packs(const Tile& A, const Tile& x) {
-  return A.row_access_bytes() == kPackBytes && x.transposed().row_access_bytes() == kPackBytes;
+  return row_access_bytes(A) == kPackBytes && row_access_bytes(x.transposed()) == kPackBytes;
 }
 
 struct StagedGemvPlan {
@@ -163,8 +109,6 @@ inline ResidentGemvPlan plan_resident_gemv(const GemvProblem& problem, const Dev
   plan.launch = {ceil_div(vectors, at_once * per_thread) * plan.matrices.value(), kStagedThreads, 0};
   return plan;
 }
-
-void launch_resident_gemv(const GemvProblem& problem, CudaContext& context);
 
 // All that the direct kernels know of a problem beside where its items are.
 struct GemvShape {
@@ -254,49 +198,68 @@ struct ColumnsPlan {
   bool in_packs = false;  // for items that start on a pack boundary
 };
 
+// A thread sums several columns, to pay for its set-up, as long as the threads still fill the GPU.
+inline int64_t columns_per_thread(const GemvShape& shape, int64_t packs, const DeviceLimits& device) {
+  const int64_t affordable = shape.items * packs * shape.cols / saturating_threads(device);
+  return affordable >= 16 ? 16 : affordable >= 8 ? 8 : 2;
+}
+
+// How many packs of each column a team should take, when there is work enough. Whole columns are best,
+// because they are one stretch of memory and, if not aligned, share no sector with another team. But those of
+// a triangle would leave half of the team idle.
+inline int64_t preferred_strip(const GemvShape& shape, int64_t packs, bool in_packs,
+                               const DeviceLimits& device) {
+  constexpr int64_t kStripPacks = 16, kMostAlignedPacks = 64, kWideStripPacks = 40;
+  if (packs > (in_packs ? 1 : 2) * kMostAlignedPacks || shape.part != Triangle::Full) return kStripPacks;
+  // Too few of the widest teams would need split-K. On an H100, narrower ones gain 19% on 300 float32
+  // matrices of order 450.
+  const bool too_few = packs > kMostAlignedPacks && shape.items * kMaxThreads < saturating_threads(device);
+  return too_few ? kWideStripPacks : packs;
+}
+
+// Split-K needs a second launch. Blocks of 1,024 threads avoid it, if strips can be found that give about one
+// block to each multiprocessor. Returns their width, or 0. On an H100 this gains 17% on 16 float32 matrices
+// of order 512.
+inline int64_t strip_for_one_wave(const GemvShape& shape, int64_t packs, int64_t most_depth,
+                                  const DeviceLimits& device) {
+  const int64_t width =
+      round_up<int64_t>(ceil_div<int64_t>(shape.items * packs, device.multiprocessors), kPacksPerCacheLine);
+  const int64_t blocks = shape.items * ceil_div(packs, width);
+  // For short columns the second launch is a larger share of the time, so it is avoided even if that leaves
+  // up to three fifths of the multiprocessors idle. That gains 15% on 4 bfloat16 matrices of order 1,024.
+  constexpr int64_t kShortBlockPacks = 24 << 10;
+  const int64_t fewest_blocks = (width * shape.cols <= kShortBlockPacks ? 2 : 4) * device.multiprocessors / 5;
+  const bool suits = shape.part == Triangle::Full && width <= kWarpSize &&
+                     most_depth >= kMaxColumnsThreads / width && blocks <= device.multiprocessors &&
+                     blocks > fewest_blocks;
+  return suits ? width : 0;
+}
+
 inline ColumnsPlan plan_columns(const GemvShape& shape, DType dtype, const DeviceLimits& device) {
   const int pack = kPackBytes / size_of(dtype);
   const int64_t packs = ceil_div<int64_t>(shape.rows, pack);
   ColumnsPlan plan;
   plan.in_packs =
       shape.row_stride == 1 && shape.rows % pack == 0 && (shape.cols == 1 || shape.col_stride % pack == 0);
-  // Many columns for each thread pay for its set-up, as long as the threads still fill the GPU.
-  const int64_t affordable = shape.items * packs * shape.cols / saturating_threads(device);
-  const int64_t cols_per_thread = affordable >= 16 ? 16 : affordable >= 8 ? 8 : 2;
-  const bool plenty = cols_per_thread > 2;
-  const int64_t deepest = std::max<int64_t>(1, shape.cols / cols_per_thread);
-  // A team that takes whole columns reads one stretch of memory. Those of a triangle would leave half idle.
-  // Strips that are not aligned would also share sectors.
-  constexpr int64_t kStripPacks = 16, kMostAlignedPacks = 64;
-  const int64_t most_whole_packs = (plan.in_packs ? 1 : 2) * kMostAlignedPacks;
-  int64_t strip = packs <= most_whole_packs && shape.part == Triangle::Full ? packs : kStripPacks;
-  // But too few of the widest teams would have to split their sums. On an H100 this gains 19% on 300
-  // float32 matrices of order 450.
-  constexpr int64_t kWideStripPacks = 40;
-  if (strip > kMostAlignedPacks && shape.items * kMaxThreads < saturating_threads(device))
-    strip = kWideStripPacks;
-  const int64_t widest =
-      std::max<int64_t>(plenty ? strip : kPacksPerCacheLine, kMaxThreads / next_power_of_two(deepest));
-  const int64_t strips = ceil_div(packs, widest);
-  int64_t width = strips == 1 ? packs : round_up<int64_t>(ceil_div(packs, strips), 2);
+  const int64_t cols_per_thread = columns_per_thread(shape, packs, device);
+  const int64_t most_depth = std::max<int64_t>(1, shape.cols / cols_per_thread);
+
+  int64_t width = strip_for_one_wave(shape, packs, most_depth, device);
   int64_t most_threads = kMaxThreads;
-  // If narrow strips come to just one for each multiprocessor, large blocks can take whole sums, and save the
-  // second launch of split-K. On an H100 that gains 17% on 16 float32 matrices of order 512.
-  const int64_t share =
-      round_up<int64_t>(ceil_div<int64_t>(shape.items * packs, device.multiprocessors), kPacksPerCacheLine);
-  const int64_t blocks = shape.items * ceil_div(packs, share);
-  // For short columns the second launch is a larger share of the time, so it is avoided even if that leaves
-  // up to three fifths of the multiprocessors idle. That gains 15% on 4 bfloat16 matrices of order 1,024.
-  constexpr int64_t kShortBlockPacks = 24 << 10;
-  const int64_t fewest_blocks = (share * shape.cols <= kShortBlockPacks ? 2 : 4) * device.multiprocessors / 5;
-  if (shape.part == Triangle::Full && share <= kWarpSize && deepest >= kMaxColumnsThreads / share &&
-      blocks <= device.multiprocessors && blocks > fewest_blocks) {
-    width = share;
+  if (width > 0) {
     // The kernel folds its sliced-K sums a pack at a time, so their number is a multiple of one.
     most_threads = kMaxColumnsThreads / (width * pack) * (width * pack);
+  } else {
+    // Strips of equal width: a cache line if work is short, and wider if there are too few columns to fill a
+    // block otherwise.
+    const int64_t strip =
+        cols_per_thread > 2 ? preferred_strip(shape, packs, plan.in_packs, device) : kPacksPerCacheLine;
+    const int64_t strips =
+        ceil_div(packs, std::max<int64_t>(strip, kMaxThreads / next_power_of_two(most_depth)));
+    width = strips == 1 ? packs : round_up<int64_t>(ceil_div(packs, strips), 2);
   }
 
-  plan.depth = static_cast<int>(std::min(deepest, most_threads / width));
+  plan.depth = static_cast<int>(std::min(most_depth, most_threads / width));
   const auto team = static_cast<int>(width * plan.depth);
   plan.width = Divisor(width);
   plan.team = Divisor(team);

@@ -1,7 +1,6 @@
 // A few small matrices, each shared by many vectors. A thread keeps four rows in registers, and the vectors
 // stream past them.
 #include "core/gpu/launch.cuh"
-#include "core/gpu/scalars.cuh"
 #include "ops/product/cuda/gemv_plan.h"
 
 namespace glass::gpu {
@@ -55,9 +54,9 @@ __global__ void __launch_bounds__(kStagedThreads)
     Pack<T, kVec4> values = load_vec4<kPacked>(addend, y.row_stride, y.data != nullptr ? rows : 0);
 #pragma unroll
     for (int i = 0; i < kVec4; ++i) {
-      Compute<T> sum = 0;
-#pragma unroll
-      for (int j = 0; j < kMaxResidentColumns; ++j) sum += weights[i][j] * widen(terms[j / kVec4][j % kVec4]);
+      const auto sum = add_dot<kMaxResidentColumns>(
+          Compute<T>(0), [&](int j) { return weights[i][j]; },
+          [&](int j) { return widen(terms[j / kVec4][j % kVec4]); });
       values[i] =
           convert<T>(static_cast<Compute<T>>(alpha) * sum + static_cast<Compute<T>>(beta) * widen(values[i]));
       if (!kPacked && i < rows) result[i * out.row_stride] = values[i];
@@ -73,8 +72,8 @@ void launch_resident_gemv(const GemvProblem& problem, CudaContext& context) {
   const ResidentGemvPlan plan = plan_resident_gemv(problem, context.device);
   with_type(problem.dtype, [&](auto tag) {
     using T = typename decltype(tag)::type;
-    launch(plan.in_vec4 ? gemv_resident_kernel<T, true> : gemv_resident_kernel<T, false>, plan.launch,
-           context, problem, plan);
+    launch(plan.in_vec4 ? named<gemv_resident_kernel<T, true>>() : named<gemv_resident_kernel<T, false>>(),
+           plan.launch, context, problem, plan);
   });
 }
 

@@ -1,8 +1,8 @@
 // Row-major gemv from global memory: a team of threads walks a few rows together.
 #pragma once
 
+#include "glass/detail/gemv_staged.cuh"
 #include "ops/product/cuda/gemv_direct.cuh"
-#include "ops/product/cuda/gemv_staged.cuh"
 
 namespace glass::gpu {
 
@@ -105,7 +105,7 @@ void launch_gemv_rows(const Source& source, const GemvShape& shape, bool overwri
   using T = typename Source::Element;
   RowsPlan plan = plan_rows(shape, sizeof(T), context.device);
   plan.launch.shared_bytes = plan.team > kWarpSize ? team_sum_bytes<Compute<T>>(kRowsPerTeam) : 0;
-  launch_direct(gemv_rows_kernel<Source, kTriangular>, source, shape, plan, overwrites_x, context);
+  launch_direct(named<gemv_rows_kernel<Source, kTriangular>>(), source, shape, plan, overwrites_x, context);
 }
 
 }  // namespace glass::gpu

@@ -1,5 +1,5 @@
 #include "core/gpu/diagonals.cuh"
-#include "core/gpu/staging.cuh"
+#include "core/gpu/launch.cuh"
 #include "ops/product/cuda/ger_plan.h"
 
 namespace glass::gpu {
@@ -154,43 +154,26 @@ __global__ void __launch_bounds__(kMaxThreads)
   for (; first < plan.elements; ++first) update_dense_run<T, 1>(problem, plan, first);
 }
 
-template <class T>
-void launch_staged(const GerProblem& problem, CudaContext& context) {
-  const StagedGerPlan plan = plan_staged_ger(problem, context.device);
-  launch(ger_staged_kernel<T>, plan.launch, context, problem, plan);
-}
-
 template <class T, int kPack>
 void launch_direct(const GerProblem& problem, CudaContext& context) {
   const DirectGerPlan plan = plan_direct_ger(problem, kPack);
-  launch(ger_direct_kernel<T, kPack>, plan.launch, context, problem, plan);
-}
-
-template <class T>
-void launch_ger(const GerProblem& problem, CudaContext& context) {
-  switch (choose_ger_kernel(problem, context.device)) {
-    case GerKernel::LowLatency:
-      return launch_low_latency_product(low_latency_product(problem), problem.dtype, context);
-    case GerKernel::Dense: {
-      const DenseGerPlan plan = plan_dense_ger(problem);
-      return launch(ger_dense_kernel<T>, plan.launch, context, problem, plan);
-    }
-    case GerKernel::Staged:
-      return launch_staged<T>(problem, context);
-    case GerKernel::StagedSlices:
-      return for_each_slice(problem, [&](const GerProblem& slices) { launch_staged<T>(slices, context); });
-    case GerKernel::Packs:
-      return launch_direct<T, kPackSize<T>>(problem, context);
-    case GerKernel::Elements:
-      return launch_direct<T, 1>(problem, context);
-  }
+  launch(named<ger_direct_kernel<T, kPack>>(), plan.launch, context, problem, plan);
 }
 
 }  // namespace
-}  // namespace glass::gpu
 
-void glass::run_on_cuda(const GerProblem& problem, CudaContext& context) {
-  const GerProblem by_rows = gpu::with_row_major_result(problem);
-  gpu::with_type(problem.dtype,
-                 [&](auto tag) { gpu::launch_ger<typename decltype(tag)::type>(by_rows, context); });
+void launch_ger(const GerProblem& problem, ProductKernel kernel, CudaContext& context) {
+  with_type(problem.dtype, [&](auto tag) {
+    using T = typename decltype(tag)::type;
+    if (kernel == ProductKernel::GerPacks) return launch_direct<T, kPackSize<T>>(problem, context);
+    if (kernel == ProductKernel::GerElements) return launch_direct<T, 1>(problem, context);
+    if (kernel == ProductKernel::GerDense) {
+      const DenseGerPlan plan = plan_dense_ger(problem);
+      return launch(named<ger_dense_kernel<T>>(), plan.launch, context, problem, plan);
+    }
+    const StagedGerPlan plan = plan_staged_ger(problem, context.device);
+    launch(named<ger_staged_kernel<T>>(), plan.launch, context, problem, plan);
+  });
 }
+
+}  // namespace glass::gpu

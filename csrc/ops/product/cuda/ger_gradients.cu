@@ -82,7 +82,7 @@ void launch_gradients(const GerGradientsProblem& problem, CudaContext& context) 
     return gradient;
   };
   const Gradient<T> of_x = in_splits(problem.of_x, plan.strips), of_y = in_splits(problem.of_y, plan.bands);
-  launch(ger_gradients_kernel<T>, plan.launch, context, problem, plan, of_x, of_y);
+  launch(named<ger_gradients_kernel<T>>(), plan.launch, context, problem, plan, of_x, of_y);
   of_x.finish(context);
   of_y.finish(context);
 }

@@ -1,120 +1,15 @@
-// Which kernel computes a rank-one update, and at what size.
+// The launch sizes of the kernels for outer products.
 #pragma once
 
-#include <optional>
+#include <algorithm>
 
-#include "core/gpu/slices.h"
 #include "core/gpu/staging.h"
-#include "ops/product/cuda/low_latency.h"
-#include "ops/product/problem.h"
+#include "ops/product/cuda/launchers.h"
 
 namespace glass::gpu {
 
-// What each special case gains over the next best kernel, on an H100:
-//
-//   Dense          37%   bfloat16, 1,001 x 1,001
-//   StagedSlices   53%   bfloat16, 100,000 x 3
-//   Packs         132%   bfloat16, 4,096 x 4,096, without A
-//   LowLatency     18%   float32, 256 matrices of 6 x 6
-enum class GerKernel : uint8_t {
-  Dense,         // a result without gaps, a thread for each pack of it, wherever its rows end
-  Staged,        // small matrices, built in shared memory and written out in packs
-  StagedSlices,  // the same for a tall, column-major A with short rows, cut into slices
-  Packs,         // straight to global memory, a thread for a pack of each of a few rows
-  Elements,      // the same with single elements, for rows that are not aligned
-  LowLatency,    // so little work that only the latency counts
-};
-
-// The kernels write along rows, so a column-major result is computed as its transpose.
-inline GerProblem with_row_major_result(const GerProblem& problem) {
-  return problem.out.is_row_major() ? problem : transposed(problem);
-}
-
 // Rows for each thread of a direct kernel: enough bytes in flight, and enough work to pay for its indices.
 GLASS_HOST_DEVICE constexpr int ger_rows_per_thread(int pack) { return pack == 1 ? 8 : 4; }
-
-inline bool is_flat(const GerProblem& problem) {
-  return problem.out.rows < ger_rows_per_thread(kPackBytes / size_of(problem.dtype));
-}
-
-inline constexpr int64_t kMaxStagedRowBytes = 8 * kFetchBytes;
-
-// The kernel that builds the result in shared memory, if one can.
-inline std::optional<GerKernel> staged_ger_kernel(const GerProblem& problem) {
-  const int64_t row_bytes = problem.out.cols * size_of(problem.dtype);
-  const int64_t matrix_bytes = problem.out.rows * row_bytes;
-  // A column-major A slows the direct kernels, so it may take, with x, as much as any GPU's block has.
-  const bool by_columns = problem.A.data != nullptr && !problem.A.is_row_major();
-  const bool fits =
-      matrix_bytes <= 2 * kStagedBytes ||
-      (by_columns && matrix_bytes + problem.out.rows * size_of(problem.dtype) <= 3 * kStagedBytes);
-  // In single elements, a few long rows would leave too few bytes in flight.
-  if (row_bytes <= kMaxStagedRowBytes ? fits : is_flat(problem) && matrix_bytes <= kStagedBytes)
-    return GerKernel::Staged;
-  if (by_columns && row_bytes < kMaxStagedRowBytes / 2 && problem.keep == Triangle::Full)
-    return GerKernel::StagedSlices;
-  return std::nullopt;
-}
-
-// Each store of GerKernel::Packs covers a quarter of a matrix, or a row of a flat one. That should be whole
-// cache lines, or many.
-inline bool suits_packs(const GerProblem& problem) {
-  const int bytes = size_of(problem.dtype);
-  for (const View& view : {problem.out, problem.A}) {
-    if (view.data != nullptr && row_access_bytes(view, problem.batch, bytes) < kPackBytes) return false;
-  }
-  const int64_t row_bytes = problem.out.cols * bytes, matrix_bytes = problem.out.rows * row_bytes;
-  return matrix_bytes % (4 * kCacheLineBytes) == 0 || matrix_bytes >= kStagedBytes ||
-         (is_flat(problem) && row_bytes >= kCacheLineBytes);
-}
-
-inline bool allows_dense_kernel(const GerProblem& problem) {
-  const Batch& batch = problem.batch;
-  const auto is_one_aligned_run = [&](const View& view) {
-    return view.data == nullptr ||
-           (is_packed_by_rows(view, batch) && reinterpret_cast<uintptr_t>(view.data) % kPackBytes == 0);
-  };
-  const auto is_dense = [](const View& vector) {
-    return vector.rows <= INT32_MAX && (vector.rows == 1 || vector.row_stride == 1);
-  };
-  return batch.rank == 1 && problem.keep == Triangle::Full && is_one_aligned_run(problem.out) &&
-         is_one_aligned_run(problem.A) && is_dense(problem.x) && is_dense(problem.y);
-}
-
-// The best of the kernels that take any layout.
-inline GerKernel general_ger_kernel(const GerProblem& problem) {
-  return suits_packs(problem) ? GerKernel::Packs : staged_ger_kernel(problem).value_or(GerKernel::Elements);
-}
-
-// GerKernel::Dense loads two vector elements for each of the result's. The wait for A hides that, except in
-// 16 bits, where it wins only if the others move single elements or have little more matrix than vectors.
-inline bool prefers_dense_kernel(const GerProblem& problem, GerKernel other) {
-  const bool has_addend = problem.A.data != nullptr;
-  if (size_of(problem.dtype) > 2) return has_addend && other != GerKernel::Packs;
-  const View& out = problem.out;
-  return other == GerKernel::Elements ||
-         (has_addend && (out.rows == 1 || out.rows * out.cols < kVec4 * kVec4));
-}
-
-inline GerKernel choose_ger_kernel(const GerProblem& problem, const DeviceLimits& device) {
-  constexpr int64_t kMaxLowLatencyElements = 768;
-  if (is_latency_bound(problem.batch, problem.out, kMaxLowLatencyElements, device))
-    return GerKernel::LowLatency;
-  const GerKernel general = general_ger_kernel(problem);
-  return allows_dense_kernel(problem) && prefers_dense_kernel(problem, general) ? GerKernel::Dense : general;
-}
-
-inline LowLatencyProduct low_latency_product(const GerProblem& problem) {
-  return low_latency_product(problem.batch, problem.x, problem.y.transposed(), problem.A, problem.out,
-                             problem.alpha, problem.beta, problem.keep);
-}
-
-template <class Run>
-void for_each_slice(const GerProblem& problem, Run run) {
-  const int bytes = size_of(problem.dtype);
-  for_each_slicing(problem, bytes, Axis::Rows, lines_per_slice(problem.out.cols * bytes),
-                   {&GerProblem::A, &GerProblem::x, &GerProblem::out}, {&GerProblem::y}, run);
-}
 
 struct StagedGerPlan {
   LaunchSize launch;

@@ -1,11 +1,38 @@
+// A product with so little work that only its latency counts, as in a control loop. A thread computes one
+// element straight from global memory, and few arguments and instructions make it the first to finish.
 #include "core/gpu/launch.cuh"
-#include "core/gpu/scalars.cuh"
-#include "ops/product/cuda/low_latency.h"
+#include "ops/product/cuda/launchers.h"
 
 namespace glass::gpu {
 namespace {
 
 constexpr int kThreads = 128;
+
+// A batch of one dimension.
+struct LowLatencyView {
+  LowLatencyView(const View& view)
+      : data(view.data),
+        item_stride(view.batch_strides.of[0]),
+        row_stride(view.row_stride),
+        col_stride(view.col_stride) {}
+
+  template <class T>
+  GLASS_DEVICE T* at(uint32_t item, uint32_t row, uint32_t col) const {
+    return static_cast<T*>(data) + item * item_stride + row * row_stride + col * col_stride;
+  }
+
+  void* data;
+  int64_t item_stride, row_stride, col_stride;
+};
+
+struct LowLatencyProduct {
+  uint32_t elements;
+  Divisor rows, cols;
+  int depth;
+  LowLatencyView A, B, C, out;
+  double alpha, beta;
+  Triangle keep;
+};
 
 template <class T, int kInFlight>
 __global__ void __launch_bounds__(kThreads) low_latency_product_kernel(const LowLatencyProduct product) {
@@ -24,8 +51,8 @@ __global__ void __launch_bounds__(kThreads) low_latency_product_kernel(const Low
     for (int i = 0; i < kInFlight; ++i, a += product.A.col_stride, b += product.B.row_stride) {
       if (first + i < product.depth) left[i] = *a, right[i] = *b;
     }
-#pragma unroll
-    for (int i = 0; i < kInFlight; ++i) sum += widen(left[i]) * widen(right[i]);
+    sum = add_dot<kInFlight>(
+        sum, [&](int i) { return widen(left[i]); }, [&](int i) { return widen(right[i]); });
   }
   sum *= static_cast<Compute<T>>(product.alpha);
   if (product.C.data != nullptr) sum += static_cast<Compute<T>>(product.beta) * widen(addend);
@@ -34,11 +61,24 @@ __global__ void __launch_bounds__(kThreads) low_latency_product_kernel(const Low
 
 }  // namespace
 
-void launch_low_latency_product(const LowLatencyProduct& product, DType dtype, CudaContext& context) {
-  with_type(dtype, [&](auto tag) {
+void launch_low_latency_product(const ProductProblem& problem, CudaContext& context) {
+  const View& out = problem.out;
+  const LowLatencyProduct product{static_cast<uint32_t>(problem.batch.count * out.rows * out.cols),
+                                  Divisor(out.rows),
+                                  Divisor(out.cols),
+                                  static_cast<int>(problem.A.cols),
+                                  problem.A,
+                                  problem.B,
+                                  problem.C,
+                                  out,
+                                  problem.alpha,
+                                  problem.beta,
+                                  problem.keep};
+  with_type(problem.dtype, [&](auto tag) {
     using T = typename decltype(tag)::type;
     // Each round of loads waits for memory once.
-    launch(product.depth <= 8 ? low_latency_product_kernel<T, 8> : low_latency_product_kernel<T, 16>,
+    launch(product.depth <= 8 ? named<low_latency_product_kernel<T, 8>>()
+                              : named<low_latency_product_kernel<T, 16>>(),
            {ceil_div<int64_t>(product.elements, kThreads), kThreads, 0}, context, product);
   });
 }

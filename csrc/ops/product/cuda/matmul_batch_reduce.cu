@@ -1,7 +1,6 @@
 // Long sums of small products, such as the gradient of a matrix that a whole batch shares.
 #include "core/gpu/reduction.cuh"
 #include "ops/product/cuda/matmul_block.cuh"
-#include "ops/product/cuda/matmul_kernels.h"
 
 namespace glass::gpu {
 namespace {
@@ -9,16 +8,15 @@ namespace {
 // Finishes element `index` of all results laid end to end.
 template <class T>
 struct StoreResult {
-  MatmulProblem problem;
+  ProductProblem problem;
   WideDivisor elements;
   Divisor cols;
-  int first_row;
 
   GLASS_DEVICE void operator()(int64_t index, Compute<T> sum) const {
     const auto [result, element] = elements.divide(index);
     const auto [row, col] = cols.divide(element);
     const View& out = problem.out;
-    const bool kept = contains(problem.keep, first_row + row, col);
+    const bool kept = contains(problem.keep, problem.first_row + row, col);
     out.item<T>(problem.batch, result * problem.batch.terms)[row * out.row_stride + col * out.col_stride] =
         convert<T>(kept ? static_cast<Compute<T>>(problem.alpha) * sum : Compute<T>(0));
   }
@@ -95,16 +93,16 @@ __global__ void __launch_bounds__(kMaxThreads, batch_reduce_blocks(sizeof(T)))
 
 }  // namespace
 
-void launch_batch_reduce(const MatmulProblem& problem, const BatchReducePlan& plan, int first_row,
-                         CudaContext& context) {
+void launch_batch_reduce(const ProductProblem& problem, CudaContext& context) {
+  const BatchReducePlan plan = plan_batch_reduce(problem, plan_factors(problem), context.device);
   with_type(problem.dtype, [&](auto tag) {
     using T = typename decltype(tag)::type;
     const int64_t elements = problem.out.rows * problem.out.cols;
-    const StoreResult<T> store{problem, WideDivisor(elements), Divisor(problem.out.cols), first_row};
+    const StoreResult<T> store{problem, WideDivisor(elements), Divisor(problem.out.cols)};
     PartialSums<Compute<T>> partials;
     if (plan.k_splits > 1)
       partials = partials.allocate(plan.results.value() * elements, plan.k_splits, context);
-    launch(matmul_batch_reduce_kernel<T>, plan.launch, context, store, plan, partials);
+    launch(named<matmul_batch_reduce_kernel<T>>(), plan.launch, context, store, plan, partials);
     if (plan.k_splits > 1) finish_sums(partials, store, context);
   });
 }

@@ -1,7 +1,8 @@
 // One thread's block of a product of two staged matrices.
 #pragma once
 
-#include "core/gpu/register_tile.cuh"
+#include "core/gpu/launch.cuh"
+#include "glass/detail/register_tile.cuh"
 #include "ops/product/cuda/matmul_plan.h"
 
 namespace glass::gpu {

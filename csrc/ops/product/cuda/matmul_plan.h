@@ -1,52 +1,14 @@
-// Which kernel multiplies small matrices, and at what size.
+// The launch sizes of the kernels that multiply small matrices.
 #pragma once
 
 #include <algorithm>
 
 #include "core/gpu/occupancy.h"
-#include "core/gpu/slices.h"
-#include "ops/product/cuda/low_latency.h"
-#include "ops/product/problem.h"
+#include "ops/product/cuda/launchers.h"
 
 namespace glass::gpu {
 
-enum class MatmulKernel : uint8_t {
-  Tiles4x4,     // staged, a thread for each 4 x 4 block of a result
-  Tiles8x4,     // the same with 8 x 4 blocks, which read shared memory a quarter less
-  TensorCores,  // staged, a warp for each 16 x 16 block of a 16-bit or float64 result
-  BatchReduce,  // blocks share out the many terms of one result
-};
-
 inline constexpr int kMmaExtent = 16;
-
-// Whether low_latency.h does better than any of these. It is asked first, as it takes a long side whole.
-inline bool is_latency_bound(const MatmulProblem& problem, const DeviceLimits& device) {
-  constexpr int64_t kMaxLowLatencyProducts = 24 * 1024;
-  return is_latency_bound(problem.batch, problem.out, kMaxLowLatencyProducts / problem.A.cols, device);
-}
-
-inline LowLatencyProduct low_latency_product(const MatmulProblem& problem) {
-  return low_latency_product(problem.batch, problem.A, problem.B, problem.C, problem.out, problem.alpha,
-                             problem.beta, problem.keep);
-}
-
-// Calls `run` with the problem, or with slices of its long side, which become the items of a batch.
-template <class Run>
-void for_each_slice(const MatmulProblem& problem, Run run) {
-  using P = MatmulProblem;
-  const auto [shorter, longer] = std::minmax(problem.out.rows, problem.out.cols);
-  const int bytes = size_of(problem.dtype);
-  // Each slice stages the small factor again, and reads only its own length of each long line.
-  constexpr int64_t kLongestSlice = 128;
-  const int64_t fitting = lines_per_slice((problem.A.cols + shorter) * bytes, 2 * kStagedBytes);
-  const int64_t length = std::min(fitting, kLongestSlice);
-  if (longer <= std::max(kMaxMatmulExtent, std::min(fitting, 2 * length))) return run(problem);
-  if (longer == problem.out.rows) {
-    for_each_slicing(problem, bytes, Axis::Rows, length, {&P::A, &P::C, &P::out}, {&P::B}, run);
-  } else {
-    for_each_slicing(problem, bytes, Axis::Columns, length, {&P::B, &P::C, &P::out}, {&P::A}, run);
-  }
-}
 
 // The two factors in shared memory, and how a result is divided among threads.
 struct Factors {
@@ -71,13 +33,13 @@ struct Factors {
 
 // Threads read different lines, and of many different items if a result takes only a few threads. A vector's
 // are all read together, and stay a flat copy.
-inline Padding matmul_padding(const MatmulProblem& problem, const View& view) {
+inline Padding matmul_padding(const ProductProblem& problem, const View& view) {
   constexpr int64_t kLargestSmallResult = 4 * kVec4 * kVec4;
   const bool is_matrix = view.rows > 1 && view.cols > 1;
   return {is_matrix, is_matrix && problem.out.rows * problem.out.cols <= kLargestSmallResult};
 }
 
-inline Factors plan_factors(const MatmulProblem& problem) {
+inline Factors plan_factors(const ProductProblem& problem) {
   const int bytes = size_of(problem.dtype);
   Factors factors;
   factors.A = plan_staging(problem.A, bytes, problem.batch, matmul_padding(problem, problem.A));
@@ -90,41 +52,9 @@ inline bool suits_tensor_cores(const Factors& factors, const DeviceLimits& devic
   // ldmatrix reads 8 x 8 pieces, in aligned rows of 16 bytes.
   const auto in_pieces = [](const Tile& tile) {
     return tile.element_bytes == 2 && tile.rows % 8 == 0 && tile.cols % 8 == 0 &&
-           std::max(tile.row_access_bytes(), tile.transposed().row_access_bytes()) == kPackBytes;
+           std::max(row_access_bytes(tile), row_access_bytes(tile.transposed())) == kPackBytes;
   };
   return device.architecture >= 80 && in_pieces(factors.A.tile) && in_pieces(factors.B.tile);
-}
-
-inline MatmulKernel choose_matmul_kernel(const MatmulProblem& problem, const Factors& factors,
-                                         const DeviceLimits& device) {
-  const Tile &A = factors.A.tile, &B = factors.B.tile;
-  // A thread of the other kernels adds up all terms of its block alone, from one load of shared memory.
-  constexpr int64_t kMaxSerialTerms = 32;
-  const int64_t terms = problem.batch.terms;
-  if (terms > 1 && (terms > kMaxSerialTerms || terms * factors.bytes_per_term() > 2 * kStagedBytes))
-    return MatmulKernel::BatchReduce;
-
-  if (suits_tensor_cores(factors, device) && A.rows * B.cols >= kMmaExtent * kMmaExtent)
-    return MatmulKernel::TensorCores;
-  // Up to half a warp's block, too much of it would be padding.
-  if (problem.dtype == DType::Float64 && device.architecture >= 80 &&
-      std::min(A.rows, B.cols) > kMmaExtent / 2)
-    return MatmulKernel::TensorCores;
-
-  // Taller blocks halve the threads, which smaller results and batches cannot spare.
-  constexpr int kMinTallElements = 24 * 24;
-  constexpr int64_t kMinTallResultsPerMultiprocessor = 3;
-  const bool large = A.rows * B.cols >= kMinTallElements &&
-                     problem.batch.count >= kMinTallResultsPerMultiprocessor * device.multiprocessors;
-  // Nor do they pay if the last one is half empty, unless they save reading single elements and fill their
-  // warps.
-  const int tall_blocks = ceil_div(A.rows, 2 * kVec4) * ceil_div(B.cols, kVec4);
-  const int tasks = tall_blocks * std::max(1, 3 * kWarpSize / tall_blocks);
-  const bool fills_warps = 8 * tasks >= 7 * round_up(tasks, kWarpSize);
-  const bool fills_tall =
-      round_up(A.rows, 2 * kVec4) - A.rows < kVec4 || (factors.a_access == Access::Elements && fills_warps);
-  return large && fills_tall && problem.dtype != DType::Float64 ? MatmulKernel::Tiles8x4
-                                                                : MatmulKernel::Tiles4x4;
 }
 
 // The batch of the results, to which the strides of `out` and `C` apply as they are.
@@ -147,16 +77,16 @@ struct StagedMatmulPlan {
   bool result_in_vec4 = false;
 };
 
-inline StagedMatmulPlan plan_staged_matmul(const MatmulProblem& problem, MatmulKernel kernel,
-                                           const Factors& factors, const DeviceLimits& device) {
+inline StagedMatmulPlan plan_staged_matmul(const Step<ProductProblem>& problem, const Factors& factors,
+                                           const DeviceLimits& device) {
   const int bytes = size_of(problem.dtype);
   const auto terms = static_cast<int>(problem.batch.terms);
   StagedMatmulPlan plan;
   plan.factors = factors;
-  const bool by_warps = kernel == MatmulKernel::TensorCores;
-  plan.factors.divide_results(by_warps                           ? kMmaExtent
-                              : kernel == MatmulKernel::Tiles8x4 ? 2 * kVec4
-                                                                 : kVec4,
+  const bool by_warps = problem.kernel == ProductKernel::TensorCores;
+  plan.factors.divide_results(by_warps                                    ? kMmaExtent
+                              : problem.kernel == ProductKernel::Tiles8x4 ? 2 * kVec4
+                                                                          : kVec4,
                               by_warps ? kMmaExtent : kVec4);
   plan.results = batch_of_results(problem.batch);
   const View& first_value = problem.C.data ? problem.C : problem.out;
@@ -207,7 +137,7 @@ struct BatchReducePlan {
 // As many as their registers let a multiprocessor hold.
 GLASS_HOST_DEVICE constexpr int batch_reduce_blocks(int element_bytes) { return element_bytes == 8 ? 2 : 3; }
 
-inline BatchReducePlan plan_batch_reduce(const MatmulProblem& problem, const Factors& factors,
+inline BatchReducePlan plan_batch_reduce(const ProductProblem& problem, const Factors& factors,
                                          const DeviceLimits& device) {
   constexpr int64_t kMaxWorkspaceBytes = 8 << 20;
   const int64_t terms = problem.batch.terms, results = problem.batch.count / terms;

@@ -1,6 +1,5 @@
 // Products whose factors, every term of them, fit in shared memory at once.
 #include "ops/product/cuda/matmul_block.cuh"
-#include "ops/product/cuda/matmul_kernels.h"
 #include "ops/product/cuda/mma_float64.cuh"
 
 namespace glass::gpu {
@@ -113,18 +112,20 @@ __global__ void __launch_bounds__(kMaxThreads, (sizeof(T) < 8 && Strategy::kLean
 
 }  // namespace
 
-void launch_staged_matmul(MatmulKernel kernel, const MatmulProblem& problem, const StagedMatmulPlan& plan,
-                          int first_row, CudaContext& context) {
+void launch_staged_matmul(const Step<ProductProblem>& problem, CudaContext& context) {
+  const StagedMatmulPlan plan = plan_staged_matmul(problem, plan_factors(problem), context.device);
   with_type(problem.dtype, [&](auto tag) {
     using T = typename decltype(tag)::type;
     const Finisher<T> finisher{static_cast<Compute<T>>(problem.alpha), static_cast<Compute<T>>(problem.beta),
-                               problem.C.data != nullptr, problem.keep, first_row};
-    auto function = matmul_staged_kernel<T, ByThreads<kVec4>>;
+                               problem.C.data != nullptr, problem.keep, problem.first_row};
+    auto function = named<matmul_staged_kernel<T, ByThreads<kVec4>>>();
     if constexpr (sizeof(T) <= 4) {
-      if (kernel == MatmulKernel::Tiles8x4) function = matmul_staged_kernel<T, ByThreads<2 * kVec4>>;
+      if (problem.kernel == ProductKernel::Tiles8x4)
+        function = named<matmul_staged_kernel<T, ByThreads<2 * kVec4>>>();
     }
     if constexpr (sizeof(T) != 4) {
-      if (kernel == MatmulKernel::TensorCores) function = matmul_staged_kernel<T, ByTensorCores>;
+      if (problem.kernel == ProductKernel::TensorCores)
+        function = named<matmul_staged_kernel<T, ByTensorCores>>();
     }
     launch(function, plan.launch, context, problem.batch, plan, finisher);
   });

@@ -1,7 +1,7 @@
 // One warp's block of a 16-bit product, on the tensor cores. Plans choose them from sm_80 up.
 #pragma once
 
-#include "core/gpu/staging.cuh"
+#include "core/gpu/launch.cuh"
 #include "ops/product/cuda/matmul_plan.h"
 
 namespace glass::gpu {
@@ -27,7 +27,7 @@ template <class T>
 GLASS_DEVICE void multiply_pieces([[maybe_unused]] float (&sums)[4], [[maybe_unused]] const uint32_t (&a)[4],
                                   [[maybe_unused]] uint32_t b0, [[maybe_unused]] uint32_t b1) {
 #if __CUDA_ARCH__ >= 800
-  if constexpr (std::is_same_v<T, __half>) {
+  if constexpr (std::is_same_v<T, Half>) {
     asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
         "{%0, %1, %2, %3};"
         : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])

@@ -2,7 +2,8 @@
 // shared memory half as often as a thread's own block would. Plans choose them from sm_80 up.
 #pragma once
 
-#include "core/gpu/register_tile.cuh"
+#include "core/gpu/launch.cuh"
+#include "glass/detail/register_tile.cuh"
 #include "ops/product/cuda/mma.cuh"
 
 namespace glass::gpu {

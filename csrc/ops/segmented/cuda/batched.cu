@@ -68,9 +68,8 @@ class ElementOfItems {
 #pragma unroll
       for (int k = 0; k < kInFlight; ++k, out_ += plan.steps.out) {
         if (k >= items) break;
-        Compute<T> value = 0;
-#pragma unroll
-        for (int col = 0; col < kMaxCols; ++col) value += a[k][col] * x[k][col];
+        auto value = add_dot<kMaxCols>(
+            Compute<T>(0), [&](int j) { return a[k][j]; }, [&](int j) { return x[k][j]; });
         value = alpha * value + beta * widen(y[k]) + widen(s_scale[k]) * widen(s[k]);
         if (plan.sums_items) {
           total += value;
@@ -123,9 +122,9 @@ void launch_batched(const SegmentedGemvProblem& problem, CudaContext& context) {
   with_type(problem.dtype, [&](auto tag) {
     using T = typename decltype(tag)::type;
     with_result_writer<T>(problem, context, [&](const ResultWriter<T>& write) {
-      launch(cols <= 4   ? segmented_batched_kernel<T, 4>
-             : cols <= 8 ? segmented_batched_kernel<T, 8>
-                         : segmented_batched_kernel<T, kMaxBatchedColumns>,
+      launch(cols <= 4   ? named<segmented_batched_kernel<T, 4>>()
+             : cols <= 8 ? named<segmented_batched_kernel<T, 8>>()
+                         : named<segmented_batched_kernel<T, kMaxBatchedColumns>>(),
              plan.launch, context, problem, plan, write);
     });
   });

@@ -90,7 +90,7 @@ void launch_deterministic_kernel(const Problem& problem, CudaContext& context) {
   with_type(problem.dtype, [&](auto tag) {
     using T = typename decltype(tag)::type;
     plan.launch.shared_bytes = team_sum_bytes<Compute<T>>(1);
-    launch(segmented_deterministic_kernel<T, Problem>, plan.launch, context, problem, plan);
+    launch(named<segmented_deterministic_kernel<T, Problem>>(), plan.launch, context, problem, plan);
   });
 }
 

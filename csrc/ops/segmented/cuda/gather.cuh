@@ -1,7 +1,7 @@
 // The copies that gather_plan.h plans. An offset counts elements, and is negative for an item to leave out.
 #pragma once
 
-#include "core/gpu/staging.cuh"
+#include "core/gpu/launch.cuh"
 #include "ops/segmented/cuda/gather_plan.h"
 
 namespace glass::gpu {

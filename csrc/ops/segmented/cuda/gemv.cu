@@ -1,8 +1,7 @@
+#include "glass/detail/gemv_staged.cuh"
 #include "ops/product/cuda/gemv_columns.cuh"
 #include "ops/product/cuda/gemv_rows.cuh"
-#include "ops/product/cuda/gemv_staged.cuh"
 #include "ops/segmented/cuda/gather.cuh"
-#include "ops/segmented/cuda/grouped_plan.h"
 #include "ops/segmented/cuda/segments.cuh"
 
 namespace glass::gpu {
@@ -84,18 +83,18 @@ void launch_segments(SegmentedKernel kernel, const SegmentSource<T>& source, Cud
   if (kernel == SegmentedKernel::Columns)
     return launch_gemv_columns<false>(source, shape, problem.dtype, false, context);
   const StagedSegmentsPlan plan = plan_staged_segments(problem, context.device);
-  launch(segmented_staged_kernel<T>, plan.launch, context, source, plan);
+  launch(named<segmented_staged_kernel<T>>(), plan.launch, context, source, plan);
 }
 
 }  // namespace
 }  // namespace glass::gpu
 
-void glass::run_on_cuda(const SegmentedGemvProblem& problem, CudaContext& context) {
-  const gpu::SegmentedKernel kernel = gpu::choose_segmented_kernel(problem, context.device);
-  if (kernel == gpu::SegmentedKernel::Deterministic) return gpu::launch_deterministic(problem, context);
-  if (const auto plan = gpu::plan_grouped(problem, context.device))
-    return gpu::launch_grouped(problem, *plan, context);
-  if (kernel == gpu::SegmentedKernel::Batched) return gpu::launch_batched(problem, context);
+void glass::run_on_cuda(const Step<SegmentedGemvProblem>& step, CudaContext& context) {
+  const SegmentedGemvProblem& problem = step;
+  const SegmentedKernel kernel = step.kernel;
+  if (kernel == SegmentedKernel::Deterministic) return gpu::launch_deterministic(problem, context);
+  if (kernel == SegmentedKernel::Grouped) return gpu::launch_grouped(problem, context);
+  if (kernel == SegmentedKernel::Batched) return gpu::launch_batched(problem, context);
   gpu::with_type(problem.dtype, [&](auto tag) {
     using T = typename decltype(tag)::type;
     gpu::with_result_writer<T>(problem, context, [&](const gpu::ResultWriter<T>& write) {

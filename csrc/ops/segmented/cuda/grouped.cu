@@ -144,17 +144,18 @@ __global__ void __launch_bounds__(kMaxThreads, sizeof(T) == 8         ? 2
 
 }  // namespace
 
-void launch_grouped(const SegmentedGemvProblem& problem, const GroupedPlan& plan, CudaContext& context) {
+void launch_grouped(const SegmentedGemvProblem& problem, CudaContext& context) {
+  const GroupedPlan plan = plan_grouped(problem, context.device);
   auto* slots =
       static_cast<int32_t*>(context.workspace(plan.groups.value() * plan.group_size * sizeof(int32_t)));
-  launch(group_segments_kernel, plan.grouping, context, problem.A.index, problem.segments,
+  launch(named<group_segments_kernel>(), plan.grouping, context, problem.A.index, problem.segments,
          static_cast<int>(problem.A.limit), plan.group_size, plan.groups_per_window * plan.group_size, slots);
   with_type(problem.dtype, [&](auto tag) {
     using T = typename decltype(tag)::type;
     with_result_writer<T>(problem, context, [&](const ResultWriter<T>& write) {
-      auto kernel = segmented_grouped_kernel<T, ProductBlock<T, kVec4>>;
+      auto kernel = named<segmented_grouped_kernel<T, ProductBlock<T, kVec4>>>();
       if constexpr (sizeof(T) == 2) {
-        if (plan.on_tensor_cores) kernel = segmented_grouped_kernel<T, WarpBlock<T>>;
+        if (plan.on_tensor_cores) kernel = named<segmented_grouped_kernel<T, WarpBlock<T>>>();
       }
       launch(kernel, plan.launch, context, problem, plan, static_cast<const int32_t*>(slots), write);
     });

@@ -4,7 +4,6 @@
 #pragma once
 
 #include <algorithm>
-#include <optional>
 
 #include "ops/product/cuda/matmul_plan.h"
 #include "ops/segmented/cuda/plan.h"
@@ -15,6 +14,8 @@ namespace glass::gpu {
 inline constexpr int kGroupingThreads = 1024;
 inline constexpr int kSegmentsPerGroupingThread = 4;
 inline constexpr int kWindow = kSegmentsPerGroupingThread * kGroupingThreads;
+
+inline constexpr int kSmallestGroup = 8, kLargestGroup = 32;
 
 struct GroupedPlan {
   LaunchSize grouping, launch;
@@ -42,8 +43,8 @@ inline int64_t columns_per_term(int64_t cols) {
   return cols <= kWholeRow ? cols : 0;
 }
 
-inline void plan_group_tiles(const SegmentedGemvProblem& problem, const DeviceLimits& device,
-                             GroupedPlan& plan) {
+// Chooses how much of the matrix and of the group's vectors a block stages at a time.
+inline void plan_group_tiles(const SegmentedGemvProblem& problem, GroupedPlan& plan) {
   const int bytes = size_of(problem.dtype);
   const int64_t term = columns_per_term(problem.A.view.cols);
   View A = problem.A.view, x = problem.x.view;
@@ -65,8 +66,12 @@ inline void plan_group_tiles(const SegmentedGemvProblem& problem, const DeviceLi
   plan.vec4s_per_member = Divisor(ceil_div<int64_t>(A.rows, kVec4));
   plan.sums_pitch = static_cast<int>(plan.vec4s_per_member.value() | 1) * kVec4;
   plan.row_tiles = WideDivisor(ceil_div(problem.A.view.rows, A.rows));
+}
 
-  // The same tiles as batches of terms.
+// Views those tiles as the factors of a sum of small products, and shares that among the block's threads.
+inline void plan_group_product(const SegmentedGemvProblem& problem, const DeviceLimits& device,
+                               GroupedPlan& plan) {
+  const int64_t term = columns_per_term(problem.A.view.cols);
   Tile &left = plan.factors.A.tile, &right = plan.factors.B.tile;
   left = plan.x;
   left.rows = plan.group_size;
@@ -81,40 +86,29 @@ inline void plan_group_tiles(const SegmentedGemvProblem& problem, const DeviceLi
   plan.factors.divide_results(extent, extent);
   const int64_t threads = plan.factors.blocks_per_result.value() * (plan.on_tensor_cores ? kWarpSize : 1);
   constexpr int64_t kGroupThreads = 256, kFewestGroupThreads = 64;
-  plan.terms_per_tile = static_cast<int>(A.cols / term);
+  plan.terms_per_tile = static_cast<int>(plan.A.cols / term);
   plan.k_slices = static_cast<int>(std::clamp<int64_t>(kGroupThreads / threads, 1, plan.terms_per_tile));
   plan.launch.threads = static_cast<int>(std::clamp<int64_t>(
       round_up<int64_t>(plan.k_slices * threads, kWarpSize), kFewestGroupThreads, kGroupThreads));
 }
 
-inline std::optional<GroupedPlan> plan_grouped(const SegmentedGemvProblem& problem,
-                                               const DeviceLimits& device) {
-  // Below these, reading each segment's matrix from the cache takes no longer than the launch that groups
-  // them.
-  constexpr int64_t kMinMatrixBytes = 1024;
-  constexpr double kMinTotalBytes = 64 << 20;
-  constexpr int kMinGroup = 8, kMaxGroup = 32;
-  const View& A = problem.A.view;
-  const int64_t matrices = problem.A.limit, matrix_bytes = A.rows * A.cols * size_of(problem.dtype);
-  const int64_t window = std::min<int64_t>(problem.segments, kWindow);
-  const int64_t items = problem.batch.count * problem.segments;
-  if (problem.addressing != Addressing::Rows || problem.A.index.data == nullptr ||
-      problem.segments > INT32_MAX || matrices == 0 || window < kMinGroup * matrices ||
-      matrix_bytes < kMinMatrixBytes ||
-      static_cast<double>(items) * static_cast<double>(matrix_bytes) < kMinTotalBytes ||
-      columns_per_term(A.cols) == 0) {
-    return std::nullopt;
-  }
+// The blocks that find a group to work on, if all groups are full.
+inline int64_t working_blocks(const SegmentedGemvProblem& problem, const GroupedPlan& plan) {
+  return problem.batch.count * problem.segments / plan.group_size * plan.row_tiles.value();
+}
 
+inline GroupedPlan plan_grouped(const SegmentedGemvProblem& problem, const DeviceLimits& device) {
+  const int64_t matrices = problem.A.limit, window = std::min<int64_t>(problem.segments, kWindow);
   GroupedPlan plan;
-  const auto busy_blocks = [&] { return items / plan.group_size * plan.row_tiles.value(); };
   // Larger groups read the matrices less, but are emptier and fewer.
-  for (plan.group_size = kMaxGroup;; plan.group_size /= 2) {
-    plan_group_tiles(problem, device, plan);
-    if (plan.group_size == kMinGroup) break;
-    if (2 * window >= 3 * plan.group_size * matrices && busy_blocks() >= device.multiprocessors) break;
+  for (plan.group_size = kLargestGroup;; plan.group_size /= 2) {
+    plan_group_tiles(problem, plan);
+    const bool are_mostly_full = 2 * window >= 3 * matrices * plan.group_size;
+    if (plan.group_size == kSmallestGroup ||
+        (are_mostly_full && working_blocks(problem, plan) >= device.multiprocessors))
+      break;
   }
-  if (2 * busy_blocks() < device.multiprocessors) return std::nullopt;
+  plan_group_product(problem, device, plan);
 
   const int64_t windows = ceil_div<int64_t>(problem.segments, kWindow), bins = matrices + 1;
   plan.groups_per_window = static_cast<int>((window + bins * (plan.group_size - 1)) / plan.group_size);
@@ -128,10 +122,7 @@ inline std::optional<GroupedPlan> plan_grouped(const SegmentedGemvProblem& probl
   plan.launch.blocks = problem.batch.count * plan.groups.value() * plan.row_tiles.value();
   plan.launch.shared_bytes = plan.sums_offset + plan.k_slices * plan.group_size * plan.sums_pitch *
                                                     size_of(compute_dtype(problem.dtype));
-  if (plan.launch.shared_bytes > device.shared_bytes_per_block) return std::nullopt;
   return plan;
 }
-
-void launch_grouped(const SegmentedGemvProblem& problem, const GroupedPlan& plan, CudaContext& context);
 
 }  // namespace glass::gpu

@@ -1,6 +1,4 @@
 // The outer products of segments, which are the gradient of their matrices.
-#include <utility>
-
 #include "ops/segmented/cuda/segments.cuh"
 
 namespace glass::gpu {
@@ -220,25 +218,13 @@ __global__ void __launch_bounds__(kMaxThreads)
     Elements::compute(problem, plan, patch, {products, count, static_cast<int>(team), plan.teams}, write);
 }
 
-// The kernels write along rows, so a column-major result is computed as its transpose.
-SegmentedGerProblem with_row_major_result(SegmentedGerProblem problem) {
-  const View& out = problem.out.view;
-  // With offsets even a single row counts as column-major if it has gaps, which the deterministic sums must
-  // know of.
-  const bool by_offset = problem.addressing == Addressing::Offsets;
-  if (by_offset ? out.col_stride == problem.out.step : out.is_row_major()) return problem;
-  problem.out.view = problem.out.view.transposed();
-  std::swap(problem.x, problem.y);
-  return problem;
-}
-
 template <class T>
 void launch_pass(const SegmentedGerProblem& problem, Pass pass, const FirstWriters& first_writers,
                  const ResultWriter<T>& write, CudaContext& context) {
   const OuterPlan plan = plan_outer(problem, pass, context.device);
-  launch(plan.patch == Patch::Block  ? segmented_outer_kernel<T, BlockOfElements<T>>
-         : plan.patch == Patch::Vec4 ? segmented_outer_kernel<T, AdjacentElements<T, kVec4>>
-                                     : segmented_outer_kernel<T, AdjacentElements<T, 1>>,
+  launch(plan.patch == Patch::Block  ? named<segmented_outer_kernel<T, BlockOfElements<T>>>()
+         : plan.patch == Patch::Vec4 ? named<segmented_outer_kernel<T, AdjacentElements<T, kVec4>>>()
+                                     : named<segmented_outer_kernel<T, AdjacentElements<T, 1>>>(),
          plan.launch, context, problem, plan, first_writers, write);
 }
 
@@ -251,13 +237,11 @@ FirstWriters choose_first_writers(const SegmentedGerProblem& problem, CudaContex
       WideDivisor(problem.addressing == Addressing::Rows ? 1 : out.rows * out.cols)};
   fill_bytes(first_writers.of_matrix, 0xff, bytes, context);
   const LaunchSize size{ceil_div<int64_t>(problem.segments, kMaxThreads), kMaxThreads, 0};
-  launch(choose_first_writers_kernel, size, context, problem.out, problem.segments, first_writers);
+  launch(named<choose_first_writers_kernel>(), size, context, problem.out, problem.segments, first_writers);
   return first_writers;
 }
 
-void launch_outer(const SegmentedGerProblem& problem, CudaContext& context) {
-  if (choose_segmented_kernel(problem) == SegmentedKernel::Deterministic)
-    return launch_deterministic(problem, context);
+void launch_outer(const SegmentedGerProblem& problem, SegmentedKernel kernel, CudaContext& context) {
   with_type(problem.dtype, [&](auto tag) {
     using T = typename decltype(tag)::type;
     const auto add = [&](Pass pass, const FirstWriters& first_writers) {
@@ -265,7 +249,7 @@ void launch_outer(const SegmentedGerProblem& problem, CudaContext& context) {
         launch_pass(problem, pass, first_writers, write, context);
       });
     };
-    if (problem.unset_matrices == 0) return add(Pass::All, {});
+    if (kernel == SegmentedKernel::Outer) return add(Pass::All, {});
     const FirstWriters first_writers = choose_first_writers(problem, context);
     launch_pass(problem, Pass::FirstWriters, first_writers,
                 ResultWriter<T>{problem.out.view.data, /*accumulate=*/false, {}, 0}, context);
@@ -276,6 +260,7 @@ void launch_outer(const SegmentedGerProblem& problem, CudaContext& context) {
 }  // namespace
 }  // namespace glass::gpu
 
-void glass::run_on_cuda(const SegmentedGerProblem& problem, CudaContext& context) {
-  gpu::launch_outer(gpu::with_row_major_result(problem), context);
+void glass::run_on_cuda(const Step<SegmentedGerProblem>& step, CudaContext& context) {
+  if (step.kernel == SegmentedKernel::Deterministic) return gpu::launch_deterministic(step, context);
+  gpu::launch_outer(step, step.kernel, context);
 }

@@ -1,4 +1,4 @@
-// Which kernel computes a problem of segments, and at what size.
+// The launch sizes of the kernels for segments.
 #pragma once
 
 #include <algorithm>
@@ -9,52 +9,7 @@
 
 namespace glass::gpu {
 
-enum class SegmentedKernel : uint8_t {
-  Staged,         // small matrices, gathered into shared memory
-  Batched,        // smaller ones in a batch, a thread for one row of one segment in several items
-  Rows,           // gemv's direct kernel, for larger matrices and for those that the cache keeps
-  Columns,        // the same for column-major ones
-  Outer,          // outer products, a thread for a few elements
-  Deterministic,  // reproducible sums: each element of the result collects its own segments, in order
-};
-
 inline constexpr int kMaxBatchedColumns = 16;
-
-inline bool suits_batched_kernel(const SegmentedGemvProblem& problem) {
-  constexpr int64_t kFewestItems = 8;
-  const Batch& batch = problem.batch;
-  // Each row finds its segment anew, which many very short rows do not repay.
-  const View& A = problem.A.view;
-  const bool is_narrow = A.cols < kVec4 && A.rows >= 16 && batch.terms == 1;
-  return batch.rank == 1 && batch.count >= kFewestItems && A.cols <= kMaxBatchedColumns && !is_narrow &&
-         problem.segments <= INT32_MAX / problem.out.view.rows / batch.count;
-}
-
-inline SegmentedKernel choose_segmented_kernel(const SegmentedGemvProblem& problem,
-                                               const DeviceLimits& device) {
-  if (problem.accumulate && problem.deterministic) return SegmentedKernel::Deterministic;
-  if (suits_batched_kernel(problem)) return SegmentedKernel::Batched;
-  const View& A = problem.A.view;
-  if (A.cols == 0) return SegmentedKernel::Rows;
-  const int bytes = size_of(problem.dtype);
-  // A few matrices that are picked again and again are read faster from the L1 cache than staged each time.
-  const int64_t matrices =
-      problem.addressing == Addressing::Rows ? problem.A.limit : problem.A.limit / (A.rows * A.cols) + 1;
-  constexpr int64_t kMinReuses = 8, kMinReusedBytes = 1024;
-  const bool reused = problem.segments >= kMinReuses * matrices && A.rows * A.cols * bytes >= kMinReusedBytes;
-  // In packs, a gather of large matrices gains nothing over the direct kernels.
-  const bool in_packs = moves_in_packs(A, problem.batch, bytes);
-  if (!reused &&
-      (suits_staging(A, bytes, in_packs) ||
-       (!in_packs && suits_staging_when_many(A, bytes, problem.batch.count * problem.segments, device))))
-    return SegmentedKernel::Staged;
-  return direct_gemv_kernel(A) == GemvKernel::Rows ? SegmentedKernel::Rows : SegmentedKernel::Columns;
-}
-
-inline SegmentedKernel choose_segmented_kernel(const SegmentedGerProblem& problem) {
-  return problem.accumulate && problem.deterministic ? SegmentedKernel::Deterministic
-                                                     : SegmentedKernel::Outer;
-}
 
 // Atomic adds to one cache line take turns. So where many segments add into a small result, blocks add into
 // copies of it, which a second launch sums.
@@ -200,10 +155,28 @@ struct OuterPlan {
   WideDivisor blocks_per_run, across, segments, terms;
 };
 
-inline OuterPlan plan_outer(const SegmentedGerProblem& problem, Pass pass, const DeviceLimits& device) {
-  constexpr int64_t kMaxRunLength = 128, kMaxProducts = 1024;
+// Products that have one destination lie together only if they are sorted, or are the terms of one sum.
+// Longer runs save more atomics, but must leave enough threads to fill the GPU twice.
+inline int run_length(const SegmentedGerProblem& problem, int64_t all_patches, const DeviceLimits& device) {
+  constexpr int64_t kLongestRun = 128;
+  if (!problem.accumulate || (problem.order == nullptr && problem.batch.terms == 1)) return 1;
+  return static_cast<int>(
+      std::clamp<int64_t>(all_patches / (2 * saturating_threads(device)), 1, kLongestRun));
+}
+
+inline bool writes_vec4s(const SegmentedGerProblem& problem, Pass pass, const DeviceLimits& device) {
   const View& out = problem.out.view;
-  const int64_t elements = out.rows * out.cols;
+  const bool dense = out.col_stride == 1 && (out.rows == 1 || out.row_stride == out.cols);
+  const bool is_atomic = problem.accumulate && pass != Pass::FirstWriters;
+  // There are wide atomics only for float32, from sm_90 on.
+  const bool has_wide_atomics = problem.dtype != DType::Float64 && device.architecture >= 90;
+  return dense && out.rows * out.cols % kVec4 == 0 && (!is_atomic || has_wide_atomics);
+}
+
+// Settles the products, their runs, and the patches of each.
+inline OuterPlan divide_outer_products(const SegmentedGerProblem& problem, Pass pass,
+                                       const DeviceLimits& device) {
+  const View& out = problem.out.view;
   OuterPlan plan;
   plan.pass = pass;
   plan.segments = WideDivisor(pass == Pass::FirstWriters ? problem.unset_matrices : problem.segments);
@@ -211,24 +184,22 @@ inline OuterPlan plan_outer(const SegmentedGerProblem& problem, Pass pass, const
   plan.terms = WideDivisor(problem.batch.terms);
   const int64_t blocks_across = ceil_div<int64_t>(out.cols, kVec4);
   const int64_t blocks = ceil_div<int64_t>(out.rows, kVec4) * blocks_across;
-  if (problem.accumulate && (problem.order != nullptr || problem.batch.terms > 1)) {
-    const int64_t affordable = plan.products * blocks / (2 * saturating_threads(device));
-    plan.run_length = static_cast<int>(std::clamp<int64_t>(affordable, 1, kMaxRunLength));
-  }
-  const bool dense = out.col_stride == 1 && (out.rows == 1 || out.row_stride == out.cols);
-  // There are wide atomics only for float32, from sm_90 on.
-  const bool writes_vec4 = !problem.accumulate || pass == Pass::FirstWriters ||
-                           (problem.dtype != DType::Float64 && device.architecture >= 90);
+  plan.run_length = run_length(problem, plan.products * blocks, device);
   if (plan.run_length > 1) {
     plan.patch = Patch::Block;
-  } else if (dense && elements % kVec4 == 0 && writes_vec4) {
-    plan.patch = Patch::Vec4;
+    plan.patches = blocks;
+    plan.across = WideDivisor(blocks_across);
+  } else {
+    plan.patch = writes_vec4s(problem, pass, device) ? Patch::Vec4 : Patch::Element;
+    plan.patches = out.rows * out.cols / (plan.patch == Patch::Vec4 ? kVec4 : 1);
+    plan.across = WideDivisor(out.cols);
   }
-  plan.patches = plan.patch == Patch::Block  ? blocks
-                 : plan.patch == Patch::Vec4 ? elements / kVec4
-                                             : elements;
-  plan.across = WideDivisor(plan.patch == Patch::Block ? blocks_across : out.cols);
+  return plan;
+}
 
+inline OuterPlan plan_outer(const SegmentedGerProblem& problem, Pass pass, const DeviceLimits& device) {
+  constexpr int64_t kMaxProducts = 1024;  // that a block keeps in shared memory
+  OuterPlan plan = divide_outer_products(problem, pass, device);
   const int64_t runs = ceil_div<int64_t>(plan.products, plan.run_length);
   // A thread should write about 128 bytes, to pay for finding its patch.
   const int64_t most_runs = plan.patch == Patch::Block  ? 1

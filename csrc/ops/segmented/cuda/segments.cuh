@@ -136,6 +136,7 @@ void with_result_writer(const SegmentedProblem& problem, CudaContext& context, R
   finish_sums(copies, AddToResult<Compute<T>>{static_cast<Compute<T>*>(problem.out.view.data)}, context);
 }
 
+void launch_grouped(const SegmentedGemvProblem& problem, CudaContext& context);
 void launch_batched(const SegmentedGemvProblem& problem, CudaContext& context);
 void launch_deterministic(const SegmentedGemvProblem& problem, CudaContext& context);
 void launch_deterministic(const SegmentedGerProblem& problem, CudaContext& context);

@@ -1,44 +1,15 @@
-// Which kernel transposes, and at what size.
+// The launch sizes of the transposing kernels.
 #pragma once
 
 #include <algorithm>
 
-#include "core/gpu/slices.h"
 #include "core/gpu/staging.h"
 #include "ops/transpose/problem.h"
 
 namespace glass::gpu {
 
-enum class TransposeKernel : uint8_t {
-  Staged,        // small matrices, whole, through shared memory
-  StagedSlices,  // the same for a skinny matrix, cut into slices along its length
-  Tiled,         // a block for each tile of a large matrix
-  Copy,          // the operand was stored transposed, so nothing need change places
-};
-
-// Below this a matrix would leave most of every tile empty.
-inline constexpr int64_t kMinTiledExtent = 48;
-
-inline TransposeKernel choose_transpose_kernel(const TransposeProblem& problem) {
-  const View& in = problem.in;
-  const int64_t bytes = in.rows * in.cols * problem.element_bytes;
-  if (in.is_row_major() == problem.out.is_row_major()) return TransposeKernel::Copy;
-  if (bytes <= 2 * kStagedBytes) return TransposeKernel::Staged;
-  return std::min(in.rows, in.cols) < kMinTiledExtent ? TransposeKernel::StagedSlices
-                                                      : TransposeKernel::Tiled;
-}
-
 // Blocks have twice the usual threads, so half as many fit, and shorter ones overlap better.
 inline constexpr int kStagedTransposeBytes = 12 * 1024;
-
-template <class Run>
-void for_each_slice(const TransposeProblem& problem, Run run) {
-  const View& in = problem.in;
-  const int64_t length =
-      lines_per_slice(std::min(in.rows, in.cols) * problem.element_bytes, kStagedTransposeBytes);
-  for_each_slicing(problem, problem.element_bytes, in.rows > in.cols ? Axis::Rows : Axis::Columns, length,
-                   {&TransposeProblem::in, &TransposeProblem::out}, {}, run);
-}
 
 struct StagedTransposePlan {
   LaunchSize launch;

@@ -1,4 +1,4 @@
-#include "core/gpu/staging.cuh"
+#include "core/gpu/launch.cuh"
 #include "ops/transpose/cuda/plan.h"
 
 namespace glass::gpu {
@@ -264,53 +264,37 @@ __global__ void __launch_bounds__(kMaxThreads)
 }
 
 template <class T>
-void launch_staged(const TransposeProblem& problem, CudaContext& context) {
-  const StagedTransposePlan plan = plan_staged_transpose(problem, context.device);
-  launch(transpose_staged_kernel<T>, plan.launch, context, problem, plan);
-}
-
-template <class T>
-void launch_transpose(TransposeKernel kernel, const TransposeProblem& problem, CudaContext& context) {
-  switch (kernel) {
-    case TransposeKernel::Staged:
-      return launch_staged<T>(problem, context);
-    case TransposeKernel::StagedSlices:
-      return for_each_slice(problem,
-                            [&](const TransposeProblem& slices) { launch_staged<T>(slices, context); });
-    case TransposeKernel::Tiled: {
-      const TiledTransposePlan plan = plan_tiled_transpose(problem);
-      return launch(transpose_tiled_kernel<T>, plan.launch, context, problem, plan);
-    }
-    case TransposeKernel::Copy: {
-      const CopyPlan plan = plan_copy(problem);
-      // An odd length or address leaves only narrow elements, which the driver's copy does not mind.
-      if (sizeof(T) < kPackBytes && plan.is_one_run)
-        return copy_bytes(problem.out.data, problem.in.data, plan.elements * sizeof(T), context);
-      return launch(transpose_copy_kernel<T>, plan.launch, context, problem, plan);
-    }
+void launch_transpose(const TransposeProblem& problem, TransposeProblem::Kernel kernel,
+                      CudaContext& context) {
+  if (kernel == TransposeProblem::Kernel::Staged) {
+    const StagedTransposePlan plan = plan_staged_transpose(problem, context.device);
+    return launch(named<transpose_staged_kernel<T>>(), plan.launch, context, problem, plan);
   }
-}
-
-void launch_transpose(TransposeKernel kernel, const TransposeProblem& problem, CudaContext& context) {
-  switch (problem.element_bytes) {
-    case 1:
-      return launch_transpose<Word<1>>(kernel, problem, context);
-    case 2:
-      return launch_transpose<Word<2>>(kernel, problem, context);
-    case 4:
-      return launch_transpose<Word<4>>(kernel, problem, context);
-    case 8:
-      return launch_transpose<Word<8>>(kernel, problem, context);
-    default:
-      return launch_transpose<Word<16>>(kernel, problem, context);
+  if (kernel == TransposeProblem::Kernel::Tiled) {
+    const TiledTransposePlan plan = plan_tiled_transpose(problem);
+    return launch(named<transpose_tiled_kernel<T>>(), plan.launch, context, problem, plan);
   }
+  const CopyPlan plan = plan_copy(problem);
+  // An odd length or address leaves only narrow elements, which the driver's copy does not mind.
+  if (sizeof(T) < kPackBytes && plan.is_one_run)
+    return copy_bytes(problem.out.data, problem.in.data, plan.elements * sizeof(T), context);
+  launch(named<transpose_copy_kernel<T>>(), plan.launch, context, problem, plan);
 }
 
 }  // namespace
 }  // namespace glass::gpu
 
-void glass::run_on_cuda(const TransposeProblem& problem, CudaContext& context) {
-  const gpu::TransposeKernel kernel = gpu::choose_transpose_kernel(problem);
-  gpu::launch_transpose(kernel, kernel == gpu::TransposeKernel::Copy ? gpu::widened_copy(problem) : problem,
-                        context);
+void glass::run_on_cuda(const Step<TransposeProblem>& step, CudaContext& context) {
+  switch (step.element_bytes) {
+    case 1:
+      return gpu::launch_transpose<Word<1>>(step, step.kernel, context);
+    case 2:
+      return gpu::launch_transpose<Word<2>>(step, step.kernel, context);
+    case 4:
+      return gpu::launch_transpose<Word<4>>(step, step.kernel, context);
+    case 8:
+      return gpu::launch_transpose<Word<8>>(step, step.kernel, context);
+    default:
+      return gpu::launch_transpose<Word<16>>(step, step.kernel, context);
+  }
 }

@@ -17,21 +17,17 @@ __global__ void __launch_bounds__(kMaxThreads, sizeof(Stored) == 4 ? 4 : 3)
   unstage_narrowed<Stored>(X, plan.out, batch, run);
 }
 
-void launch_staged_solve(const SolveProblem& problem, CudaContext& context) {
-  const StagedSolvePlan plan = plan_staged_solve(problem, problem.part, context.device);
-  with_stored_type(problem.dtype, [&](auto tag) {
-    using T = typename decltype(tag)::type;
-    launch(plan.by_warps ? solve_staged_kernel<T, true> : solve_staged_kernel<T, false>, plan.launch, context,
-           problem.batch, plan, problem.part);
-  });
-}
-
 }  // namespace
 }  // namespace glass::gpu
 
-void glass::run_on_cuda(const SolveProblem& problem, CudaContext& context) {
-  if (gpu::choose_solve_kernel(problem, context.device) == gpu::SolveKernel::Streamed)
-    return gpu::launch_streamed_solve(problem, context);
-  gpu::for_each_stageable(problem, context.device,
-                          [&](const SolveProblem& slice) { gpu::launch_staged_solve(slice, context); });
+void glass::run_on_cuda(const Step<SolveProblem>& step, CudaContext& context) {
+  using namespace gpu;
+  if (step.kernel == SolveKernel::Streamed) return launch_streamed_solve(step, context);
+  const bool by_warps = step.kernel == SolveKernel::ByWarps;
+  const StagedSolvePlan plan = plan_staged_solve(step, step.part, context.device, {by_warps});
+  with_stored_type(step.dtype, [&](auto tag) {
+    using T = typename decltype(tag)::type;
+    launch(by_warps ? named<solve_staged_kernel<T, true>>() : named<solve_staged_kernel<T, false>>(),
+           plan.launch, context, step.batch, plan, step.part);
+  });
 }

@@ -7,8 +7,8 @@
 // the GPU runs at once.
 #include <limits>
 
+#include "core/gpu/launch.cuh"
 #include "core/gpu/reduction.cuh"
-#include "core/gpu/staging.cuh"
 #include "ops/triangular/cuda/plan.h"
 
 namespace glass::gpu {
@@ -70,9 +70,9 @@ class TileQueue {
   // Waits for `tile`, the oldest in the queue, and returns this lane's row of it.
   GLASS_DEVICE const Compute<T>* front(int tile) const {
     if (plan_.stages == 2) {
-      __pipeline_wait_prior(1);
+      wait_for_copies<1>();
     } else {
-      __pipeline_wait_prior(3);
+      wait_for_copies<3>();
     }
     __syncwarp();
     return slot(tile) + lane() * kStreamedPitch;
@@ -100,7 +100,7 @@ class TileQueue {
         copy_tile<true>(slot(tile), source, kWarpSize, false);
       }
     }
-    __pipeline_commit();
+    commit_copies();
   }
 
   // In either layout the lanes start together, and drop out one by one along the diagonal.
@@ -303,7 +303,7 @@ void launch_streamed_solve(const SolveProblem& problem, CudaContext& context) {
     using T = typename decltype(tag)::type;
     Exchange<Compute<T>> exchange{};
     if (plan.panels > 1) exchange = exchange.allocate(plan.systems.value() * problem.A.rows, context);
-    launch(solve_streamed_kernel<T>, plan.launch, context, as_lower(problem), plan, exchange);
+    launch(named<solve_streamed_kernel<T>>(), plan.launch, context, as_lower(problem), plan, exchange);
   });
 }
 

@@ -1,5 +1,7 @@
-// What lets one body compile both as CUDA and as plain C++17.
+// What lets one body compile under nvcc, under NVRTC and as plain C++17.
 #pragma once
+
+#include "std.cuh"
 
 #ifdef __CUDACC__
 #define GLASS_HOST_DEVICE __host__ __device__ __forceinline__

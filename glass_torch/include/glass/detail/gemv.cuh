@@ -16,6 +16,13 @@ GLASS_HOST_DEVICE Sum dot(First first, Last last, Row&& a, Vector&& x) {
   return sum;
 }
 
+/// `sum` plus a(j) * x(j) for j < N, unrolled for arrays in registers.
+template <uint32_t N, class Sum, class Row, class Vector>
+GLASS_HOST_DEVICE Sum add_dot(Sum sum, Row&& a, Vector&& x) {
+  repeat(StaticSize<N>{}, [&](uint32_t j) { sum = sum + Sum(a(j)) * Sum(x(j)); });
+  return sum;
+}
+
 /// Calls `store(i, (A @ x)[i])` for each of the m rows, a thread per row. No barrier.
 template <class Sum, class Scope, class Rows, class Columns, class Matrix, class Vector, class Store>
 GLASS_HOST_DEVICE void gemv(const Scope& scope, Rows m, Columns n, Matrix&& A, Vector&& x, Store&& store) {

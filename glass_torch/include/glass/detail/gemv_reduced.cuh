@@ -5,8 +5,6 @@
 // thread.
 #pragma once
 
-#include <cstdint>
-
 #include "config.cuh"
 #include "operands.cuh"
 #include "scope.cuh"

@@ -2,9 +2,6 @@
 // Its run-time-size overload holds the logic. The compile-time ones pass constants, which inlining folds.
 #pragma once
 
-#include <cstdint>
-#include <type_traits>
-
 #include "config.cuh"
 #include "scope.cuh"
 

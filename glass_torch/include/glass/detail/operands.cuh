@@ -1,11 +1,6 @@
 // Turns the public routines' pointers and scalars into what the bodies take.
 #pragma once
 
-#include <cmath>
-#include <cstddef>
-#include <cstdint>
-#include <type_traits>
-
 #include "config.cuh"
 
 namespace glass::detail {
@@ -29,6 +24,15 @@ struct MatrixView {
     return TRANSPOSE ? data[j + size_t{stride} * i] : data[i + size_t{stride} * j];
   }
 };
+
+template <class T>
+GLASS_HOST_DEVICE T not_a_number() {
+#ifdef __CUDA_ARCH__
+  return T(__int_as_float(0x7fc00000));
+#else
+  return T(NAN);
+#endif
+}
 
 /// a * b + c. On the device it is always fused, so that every call site rounds alike.
 template <class T>

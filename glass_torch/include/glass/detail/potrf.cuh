@@ -1,8 +1,5 @@
 #pragma once
 
-#include <cmath>
-#include <type_traits>
-
 #include "config.cuh"
 #include "gemv.cuh"
 #include "scope.cuh"
@@ -12,32 +9,26 @@ namespace glass::detail {
 
 /// Overwrites the lower triangle of A with its Cholesky factor. Does not end on a barrier.
 ///
-/// Every thread calls `inspect(j, pivot)` with each column's pivot before its root is taken. Nothing here
-/// branches on a value, so A may hold SIMD vectors; a pivot that is not positive spoils the later columns.
-template <class Scope, class Size, class Matrix, class Inspect>
-GLASS_HOST_DEVICE void factor_cholesky(const Scope& scope, Size n, Matrix&& A, Inspect&& inspect) {
+/// Every thread calls `root_of(j, pivot)` for the square root of each column's pivot, and may note a failure
+/// there. Nothing here branches on a value, so A may hold SIMD vectors.
+template <class Scope, class Size, class Matrix, class Root>
+GLASS_HOST_DEVICE void factor_cholesky(const Scope& scope, Size n, Matrix&& A, Root&& root_of) {
   using I = Index<Size>;
   using T = std::decay_t<decltype(A(I(0), I(0)))>;
-  using std::sqrt;
-  for (I j = 0; j < I(n); ++j) {
+  repeat(n, [&](I j) {
     const auto pivot_row = [&](I k) { return A(j, k); };
     const auto remainder = [&](I i) {
       const auto row = [&](I k) { return A(i, k); };
       return A(i, j) - detail::dot<T>(I(0), j, row, pivot_row);
     };
     // Each thread works out the pivot for itself, which saves a barrier and a broadcast.
-    const T pivot = remainder(j);
-    inspect(j, pivot);
-    const T root = sqrt(pivot);
+    const T root = root_of(j, remainder(j));
     const T inverse = T(1) / root;
-    for_each_index(scope, I(n) - j - 1, [&](I below) {
-      const I i = j + 1 + below;
-      A(i, j) = remainder(i) * inverse;
-    });
+    for_each_index_from(scope, j + 1, n, [&](I i) { A(i, j) = remainder(i) * inverse; });
     scope.sync();
     // Only now has every thread read A(j, j), and no later column reads it.
     if (scope.rank() == 0) A(j, j) = root;
-  }
+  });
 }
 
 /// `factor_cholesky`, returning LAPACK's info to every thread: 0, or the order of the first leading minor
@@ -47,6 +38,8 @@ GLASS_HOST_DEVICE int potrf(const Scope& scope, Size n, Matrix&& A) {
   int info = 0;
   factor_cholesky(scope, n, A, [&](auto j, auto pivot) {
     if (info == 0 && !(pivot > decltype(pivot)(0))) info = int(j) + 1;
+    using std::sqrt;
+    return sqrt(pivot);
   });
   return info;
 }

@@ -5,9 +5,6 @@
 // between its own steps: any before it or after it are the caller's.
 #pragma once
 
-#include <cstdint>
-#include <type_traits>
-
 #include "config.cuh"
 #include "size.cuh"
 
@@ -61,7 +58,24 @@ using WarpScope = TileScope<kWarpLanes>;
 template <class Scope, class Size, class Visit>
 GLASS_HOST_DEVICE void for_each_index(const Scope& scope, Size n, Visit&& visit) {
   using I = Index<Size>;
-  for (I i = I(scope.rank()); i < I(n); i += I(scope.size())) visit(i);
+  if constexpr (std::is_same_v<Scope, ThreadScope>) {
+    repeat(n, visit);
+  } else {
+    for (I i = I(scope.rank()); i < I(n); i += I(scope.size())) visit(i);
+  }
+}
+
+/// The same for first <= i < n.
+template <class Scope, class Size, class Visit>
+GLASS_HOST_DEVICE void for_each_index_from(const Scope& scope, Index<Size> first, Size n, Visit&& visit) {
+  using I = Index<Size>;
+  if constexpr (std::is_same_v<Scope, ThreadScope> && kIsStatic<Size>) {
+    repeat(n, [&](I i) {
+      if (i >= first) visit(i);
+    });
+  } else {
+    for_each_index(scope, I(n) - first, [&](I i) { visit(first + i); });
+  }
 }
 
 /// Calls `visit(i, j)` for each i < m and j < n. Neighbouring threads get neighbouring values of i.
@@ -69,7 +83,7 @@ template <class Scope, class Rows, class Columns, class Visit>
 GLASS_HOST_DEVICE void for_each_entry(const Scope& scope, Rows m, Columns n, Visit&& visit) {
   using I = Index<Rows, Columns>;
   if constexpr (std::is_same_v<Scope, ThreadScope> || std::is_same_v<Columns, StaticSize<1>>) {
-    for (I j = 0; j < I(n); ++j) for_each_index(scope, I(m), [&](I i) { visit(i, j); });
+    repeat(n, [&](I j) { for_each_index(scope, m, [&](I i) { visit(i, j); }); });
   } else if (I(m) > 0) {
     // Stepping with a carry keeps the divisions out of the loop.
     const I row_step = I(scope.size()) % I(m);

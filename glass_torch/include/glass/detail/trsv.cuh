@@ -2,9 +2,6 @@
 // With `unit` the diagonal is not read.
 #pragma once
 
-#include <cstdint>
-#include <type_traits>
-
 #include "config.cuh"
 #include "scope.cuh"
 #include "size.cuh"

@@ -1,12 +1,19 @@
-// The copies that staging.h plans. All threads of a block call each function here.
+// The copies that transfer.cuh describes. All threads of a block call each function here.
 #pragma once
 
-#include "core/gpu/async_copy.cuh"
-#include "core/gpu/launch.cuh"
-#include "core/gpu/scalars.cuh"
-#include "core/gpu/staging.h"
+#include "async_copy.cuh"
+#include "transfer.cuh"
 
-namespace glass::gpu {
+namespace glass::detail {
+
+// Programmatic dependent launch. Every kernel starts with this. From sm_90 on a kernel is set up while the
+// one before it ends, which saves about a microsecond, and must not touch global memory until this returns.
+GLASS_DEVICE void sync_dependent_launch() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
 
 // The consecutive items that one block works on.
 struct ItemRun {
@@ -59,56 +66,49 @@ struct BatchOffsets {
   }
 };
 
-// Calls `move(global, shared)` for the first element of each wanted chunk. `item_offset(i)` is where item i
-// starts, or negative for an item that is to be left out. A thread takes its place apart once and then only
-// steps, because a few divisions for every chunk would cost more than the memory does.
-template <class Stored, class T, class ItemOffset, class Move>
-GLASS_DEVICE void for_each_chunk(const Transfer& transfer, T* tile, int count, ItemOffset item_offset,
-                                 Move move) {
-  Stored* const data = static_cast<Stored*>(transfer.data);
-  const auto wanted_lines = [&](int element) {
-    return Range<int>{
-        is_lower(transfer.part) ? element : 0,
-        is_upper(transfer.part) ? min(element + transfer.chunk, transfer.lines) : transfer.lines};
-  };
+// The lines that hold a wanted element of the chunk which starts at `element`.
+GLASS_DEVICE Range<int> wanted_lines(const Transfer& transfer, int element) {
+  return {is_lower(transfer.part) ? element : 0,
+          is_upper(transfer.part) ? min(element + transfer.chunk, transfer.lines) : transfer.lines};
+}
 
-  // It steps through the items or through the lines, whichever gives it more steps.
-  constexpr int kMinItemsToStep = 4;
-  const bool many_items = count >= kMinItemsToStep &&
-                          (transfer.lines == 1 || count * blockDim.x >= transfer.chunks_per_item.value());
-  if (const int fitting = transfer.chunks_per_item.divide(blockDim.x).quotient; fitting > 0 || many_items) {
-    // A thread moves the same chunk of several items.
-    const int items_at_once = max(fitting, 1);
-    const int shared_step = items_at_once * transfer.item_pitch;
+// A thread moves the same chunk of every `items_at_once`-th item.
+template <class Stored, class T, class ItemOffset, class Move>
+GLASS_DEVICE void step_through_items(const Transfer& transfer, T* tile, int count, int items_at_once,
+                                     ItemOffset item_offset, Move move) {
+  const int shared_step = items_at_once * transfer.item_pitch;
 #pragma unroll 1
-    for (uint32_t index = threadIdx.x; index < items_at_once * transfer.chunks_per_item.value();
-         index += blockDim.x) {
-      const auto [first, in_item] = transfer.chunks_per_item.divide(index);
-      const auto [line, in_line] = transfer.chunks_per_line.divide(in_item);
-      const int element = in_line * transfer.chunk;
-      const Range<int> lines = wanted_lines(element);
-      if (static_cast<int>(line) < lines.begin || static_cast<int>(line) >= lines.end) continue;
-      Stored* global = data + line * transfer.line_stride + element * transfer.element_stride;
-      T* shared =
-          tile + first * transfer.item_pitch + line * transfer.line_pitch + element * transfer.element_pitch;
-      if (std::is_same_v<ItemOffset, BatchOffsets> && transfer.evenly_spaced) {
-        const int64_t global_step = items_at_once * transfer.batch_strides.of[0];
-        global += item_offset(first);
+  for (uint32_t index = threadIdx.x; index < items_at_once * transfer.chunks_per_item.value();
+       index += blockDim.x) {
+    const auto [first, in_item] = transfer.chunks_per_item.divide(index);
+    const auto [line, in_line] = transfer.chunks_per_line.divide(in_item);
+    const int element = in_line * transfer.chunk;
+    const Range<int> lines = wanted_lines(transfer, element);
+    if (static_cast<int>(line) < lines.begin || static_cast<int>(line) >= lines.end) continue;
+    Stored* global =
+        static_cast<Stored*>(transfer.data) + line * transfer.line_stride + element * transfer.element_stride;
+    T* shared =
+        tile + first * transfer.item_pitch + line * transfer.line_pitch + element * transfer.element_pitch;
+    if (std::is_same_v<ItemOffset, BatchOffsets> && transfer.evenly_spaced) {
+      const int64_t global_step = items_at_once * transfer.batch_strides.of[0];
+      global += item_offset(first);
 #pragma unroll 1
-        for (int item = first; item < count;
-             item += items_at_once, global += global_step, shared += shared_step)
-          move(global, shared);
-      } else {
+      for (int item = first; item < count;
+           item += items_at_once, global += global_step, shared += shared_step)
+        move(global, shared);
+    } else {
 #pragma unroll 1
-        for (int item = first; item < count; item += items_at_once, shared += shared_step) {
-          if (const int64_t start = item_offset(item); start >= 0) move(global + start, shared);
-        }
+      for (int item = first; item < count; item += items_at_once, shared += shared_step) {
+        if (const int64_t start = item_offset(item); start >= 0) move(global + start, shared);
       }
     }
-    return;
   }
+}
 
-  // A thread moves the same chunk of several lines.
+// The block takes the items in turn, and a thread moves the same chunk of several lines of each.
+template <class Stored, class T, class ItemOffset, class Move>
+GLASS_DEVICE void step_through_lines(const Transfer& transfer, T* tile, int count, ItemOffset item_offset,
+                                     Move move) {
   const auto [first, in_line] = transfer.chunks_per_line.divide(threadIdx.x);
   const int lines_at_once = max(transfer.chunks_per_line.divide(blockDim.x).quotient, 1u);
   if (static_cast<int>(first) >= lines_at_once) return;
@@ -124,8 +124,9 @@ GLASS_DEVICE void for_each_chunk(const Transfer& transfer, T* tile, int count, I
     if (start < 0) continue;
 #pragma unroll 1
     for (int element = in_line * transfer.chunk; element < length; element += blockDim.x * transfer.chunk) {
-      const Range<int> lines = wanted_lines(element);
-      Stored* global = data + start + top * transfer.line_stride + element * transfer.element_stride;
+      const Range<int> lines = wanted_lines(transfer, element);
+      Stored* global = static_cast<Stored*>(transfer.data) + start + top * transfer.line_stride +
+                       element * transfer.element_stride;
       T* shared =
           tile + item * transfer.item_pitch + top * transfer.line_pitch + element * transfer.element_pitch;
       int left = lines.end - lines.begin - first;
@@ -138,6 +139,25 @@ GLASS_DEVICE void for_each_chunk(const Transfer& transfer, T* tile, int count, I
       for (; left > 0; left -= lines_at_once, global += global_step, shared += shared_step)
         move(global, shared);
     }
+  }
+}
+
+// Calls `move(global, shared)` for the first element of each wanted chunk. `item_offset(i)` is where item i
+// starts, or negative for an item that is to be left out.
+//
+// Dividing an index for every chunk would cost more than the memory access. So a thread finds its first chunk
+// once, and then steps through the items or through the lines, whichever gives it more steps.
+template <class Stored, class T, class ItemOffset, class Move>
+GLASS_DEVICE void for_each_chunk(const Transfer& transfer, T* tile, int count, ItemOffset item_offset,
+                                 Move move) {
+  constexpr int kMinItemsToStep = 4;
+  const int items_at_once = transfer.chunks_per_item.divide(blockDim.x).quotient;
+  const bool many_items = count >= kMinItemsToStep &&
+                          (transfer.lines == 1 || count * blockDim.x >= transfer.chunks_per_item.value());
+  if (items_at_once > 0 || many_items) {
+    step_through_items<Stored>(transfer, tile, count, max(items_at_once, 1), item_offset, move);
+  } else {
+    step_through_lines<Stored>(transfer, tile, count, item_offset, move);
   }
 }
 
@@ -286,4 +306,4 @@ GLASS_DEVICE void unstage(const SharedItems<T>& items, const Transfer& transfer,
   unstage_as<T>(items, transfer, batch, run, [](T value) { return value; });
 }
 
-}  // namespace glass::gpu
+}  // namespace glass::detail

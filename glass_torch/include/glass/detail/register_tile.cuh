@@ -1,9 +1,9 @@
 // Products of small blocks held in registers, which read shared memory once for several multiplications.
 #pragma once
 
-#include "core/gpu/staging.cuh"
+#include "staging.cuh"
 
-namespace glass::gpu {
+namespace glass::detail {
 
 // kRows rows of a matrix in shared memory. With kReversed, the pitch that is 1 for `kAccess` is -1.
 template <class T, int kRows, Access kAccess, bool kReversed = false>
@@ -120,7 +120,7 @@ GLASS_DEVICE void read_block(const SharedMatrix<T>& matrix, int n, int row, int 
         block[i][j] = row + i < n && col + j < n ? matrix(row + i, col + j) : T(i == j);
     }
   } else {
-    RowReader<T, kRows, kAccess>(matrix, row, 1, INT32_MAX).read_vec4(col, block);
+    RowReader<T, kRows, kAccess>(matrix, row, 1, kMaxInt32).read_vec4(col, block);
   }
 }
 
@@ -161,4 +161,4 @@ GLASS_DEVICE void with_access(Access access, Body body) {
   body(AccessTag<Access::Elements>{});
 }
 
-}  // namespace glass::gpu
+}  // namespace glass::detail

@@ -1,10 +1,10 @@
 // One element of a gemv whose operands are in shared memory.
 #pragma once
 
-#include "core/gpu/staging.cuh"
-#include "glass/detail/gemv.cuh"
+#include "gemv.cuh"
+#include "staging.cuh"
 
-namespace glass::gpu {
+namespace glass::detail {
 
 // Adds the products of the elements that start at `col` and lie in `columns`.
 template <class T, class Index>
@@ -19,8 +19,8 @@ GLASS_DEVICE void add_products_in(Range<Index> columns, Index col, const Pack<T>
 
 template <class T>
 GLASS_DEVICE void add_products(const Pack<T>& a, const Pack<T>& x, Compute<T>& sum) {
-#pragma unroll
-  for (int i = 0; i < kPackSize<T>; ++i) sum += widen(a[i]) * widen(x[i]);
+  sum = add_dot<kPackSize<T>>(
+      sum, [&](int i) { return widen(a[i]); }, [&](int i) { return widen(x[i]); });
 }
 
 // Calls `body(product)`, where `product(A, x, row)` multiplies a row of part(A) by x. Choosing the loop once,
@@ -62,11 +62,11 @@ GLASS_DEVICE void with_row_product(int cols, Triangle part, bool in_packs, Body 
   } else {
     body([&](const Matrix& A, const T* x, int row) {
       const Range<int> columns = columns_in(part, row, cols);
-      return detail::dot<Compute<T>>(
+      return dot<Compute<T>>(
           columns.begin, columns.end, [&](int col) { return widen(A(row, col)); },
           [&](int col) { return widen(x[col]); });
     });
   }
 }
 
-}  // namespace glass::gpu
+}  // namespace glass::detail

@@ -1,21 +1,20 @@
-// stage() and unstage() for plan_widened_staging, which keeps 16-bit operands as float32.
+// stage() and unstage() for kernels that keep 16-bit operands as float32 in shared memory.
 #pragma once
 
-#include "core/gpu/staging.cuh"
+#include "staging.cuh"
 
-namespace glass::gpu {
+namespace glass::detail {
 namespace widening {
 
 // Either 16-bit type. Telling them apart for each element costs less than a second copy of every loop.
 using Bits = uint16_t;
 
 GLASS_DEVICE float widen_bits(Bits bits, DType dtype) {
-  return dtype == DType::Float16 ? widen(__ushort_as_half(bits)) : widen(__ushort_as_bfloat16(bits));
+  return dtype == DType::Float16 ? widen(Half{bits}) : widen(BFloat16{bits});
 }
 
 GLASS_DEVICE Bits narrow_to_bits(float value, DType dtype) {
-  return dtype == DType::Float16 ? __half_as_ushort(convert<__half>(value))
-                                 : __bfloat16_as_ushort(convert<__nv_bfloat16>(value));
+  return dtype == DType::Float16 ? convert<Half>(value).bits : convert<BFloat16>(value).bits;
 }
 
 struct Place {
@@ -78,13 +77,6 @@ GLASS_DEVICE void widen_items(const Transfer& transfer, const Batch& batch, Item
 
 }  // namespace widening
 
-// Calls `body` with a tag of the type in global memory.
-template <class Body>
-void with_stored_type(DType dtype, Body&& body) {
-  if (dtype == DType::Float64) return body(Tag<double>{});
-  return dtype == DType::Float32 ? body(Tag<float>{}) : body(Tag<widening::Bits>{});
-}
-
 template <class Stored>
 GLASS_DEVICE SharedItems<Compute<Stored>> stage_widened(const Staged& operand, const Batch& batch,
                                                         ItemRun run) {
@@ -109,4 +101,4 @@ GLASS_DEVICE void unstage_narrowed(const SharedItems<Compute<Stored>>& items, co
   }
 }
 
-}  // namespace glass::gpu
+}  // namespace glass::detail

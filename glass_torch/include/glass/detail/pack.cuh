@@ -1,66 +1,15 @@
-// The element types on the GPU, and wide accesses to them.
+// Wide loads and stores.
 #pragma once
 
-#include <cuda_bf16.h>
-#include <cuda_fp16.h>
+#include "dtype.cuh"
 
-#include <cstring>
-#include <type_traits>
+namespace glass::detail {
 
-#include "core/dtype.h"
-#include "core/gpu/launch_size.h"
-#include "glass/detail/size.cuh"
+inline constexpr int kWarpSize = 32;
+inline constexpr int kPackBytes = 16;  // the widest load or store
+inline constexpr int kVec4 = 4;        // the elements of a vec4, and so the side of a register tile
 
-namespace glass::gpu {
-
-template <class T>
-using Compute = std::conditional_t<std::is_same_v<T, double>, double, float>;
-
-template <class To, class From>
-GLASS_DEVICE To convert(From value) {
-  if constexpr (std::is_same_v<To, From>) {
-    return value;
-  } else if constexpr (std::is_same_v<From, __half>) {
-    return __half2float(value);
-  } else if constexpr (std::is_same_v<From, __nv_bfloat16>) {
-    return __bfloat162float(value);
-  } else if constexpr (std::is_same_v<To, __half>) {
-    return __float2half_rn(value);
-  } else {
-    return __float2bfloat16_rn(value);
-  }
-}
-
-template <class T>
-GLASS_DEVICE Compute<T> widen(T value) {
-  return convert<Compute<T>>(value);
-}
-
-template <class Body>
-void with_type(DType dtype, Body&& body) {
-  switch (dtype) {
-    case DType::Float32:
-      return body(Tag<float>{});
-    case DType::Float64:
-      return body(Tag<double>{});
-    case DType::Float16:
-      return body(Tag<__half>{});
-    case DType::BFloat16:
-      return body(Tag<__nv_bfloat16>{});
-  }
-}
-
-// Calls `body` with `size`, which is between 1 and kMax, as a compile-time constant.
-template <int kMax, int kMin = 1, class Body>
-GLASS_DEVICE void with_static_size(int size, Body body) {
-  if constexpr (kMin == kMax) {
-    body(detail::StaticSize<kMin>{});
-  } else if (constexpr int kMiddle = (kMin + kMax) / 2; size <= kMiddle) {
-    with_static_size<kMiddle, kMin>(size, body);
-  } else {
-    with_static_size<kMax, kMiddle + 1>(size, body);
-  }
-}
+#ifdef __CUDACC__
 
 template <int kBytes>
 using Word =
@@ -128,4 +77,11 @@ GLASS_DEVICE int misalignment(const void* address) {
   return static_cast<int>(reinterpret_cast<uintptr_t>(address) % kPackBytes);
 }
 
-}  // namespace glass::gpu
+GLASS_DEVICE char* shared_memory() {
+  extern __shared__ __align__(kPackBytes) char bytes[];
+  return bytes;
+}
+
+#endif  // __CUDACC__
+
+}  // namespace glass::detail

@@ -1,18 +1,24 @@
 // Copies from global to shared memory that the thread does not wait for.
 #pragma once
 
-#include <cuda_pipeline_primitives.h>
+#include "pack.cuh"
+#include "scope.cuh"
 
-#include "core/gpu/scalars.cuh"
+namespace glass::detail {
 
-namespace glass::gpu {
-
-// cp.async cannot move fewer than 4 bytes, so those move at once.
+// cp.async moves 4, 8 or 16 aligned bytes, from sm_80 on. Other copies pass through a register at once.
 template <int kBytes>
 GLASS_DEVICE void copy_async(void* shared, const void* global) {
-  if constexpr (kBytes >= 4) {
-    __pipeline_memcpy_async(shared, global, kBytes);
-  } else {
+#if __CUDA_ARCH__ >= 800
+  [[maybe_unused]] const auto target = static_cast<uint32_t>(__cvta_generic_to_shared(shared));
+  if constexpr (kBytes == kPackBytes) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(target), "l"(global) : "memory");
+  } else if constexpr (kBytes >= 4) {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(target), "l"(global), "n"(kBytes)
+                 : "memory");
+  } else
+#endif
+  {
     *static_cast<Word<kBytes>*>(shared) = *static_cast<const Word<kBytes>*>(global);
   }
 }
@@ -77,11 +83,27 @@ GLASS_DEVICE void prefetch([[maybe_unused]] const void* start, [[maybe_unused]] 
 #endif
 }
 
-// Waits for the copies of the whole block.
-GLASS_DEVICE void finish_staging() {
-  __pipeline_commit();
-  __pipeline_wait_prior(0);
-  __syncthreads();
+// Makes one group of this thread's copies since the last call.
+GLASS_DEVICE void commit_copies() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.commit_group;" ::: "memory");
+#endif
 }
 
-}  // namespace glass::gpu
+// Waits for all but the last kPending of this thread's groups.
+template <int kPending = 0>
+GLASS_DEVICE void wait_for_copies() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
+#endif
+}
+
+// Waits for the copies of the whole scope.
+template <class Scope = BlockScope>
+GLASS_DEVICE void finish_staging(const Scope& scope = {}) {
+  commit_copies();
+  wait_for_copies();
+  scope.sync();
+}
+
+}  // namespace glass::detail

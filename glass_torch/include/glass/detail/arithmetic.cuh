@@ -1,11 +1,11 @@
 // Integer helpers shared by plans and kernels.
 #pragma once
 
-#include <cstdint>
+#include "config.cuh"
 
-#include "glass/detail/config.cuh"
+namespace glass::detail {
 
-namespace glass {
+inline constexpr int32_t kMaxInt32 = 0x7fffffff;
 
 template <class Int>
 GLASS_HOST_DEVICE constexpr Int ceil_div(Int value, Int divisor) {
@@ -17,7 +17,7 @@ GLASS_HOST_DEVICE constexpr Int round_up(Int value, Int multiple) {
   return ceil_div(value, multiple) * multiple;
 }
 
-constexpr int64_t next_power_of_two(int64_t value) {
+GLASS_HOST_DEVICE constexpr int64_t next_power_of_two(int64_t value) {
   int64_t power = 1;
   while (power < value) power *= 2;
   return power;
@@ -31,7 +31,7 @@ class Divisor {
   };
 
   Divisor() = default;
-  explicit constexpr Divisor(int64_t value) : value_(static_cast<uint32_t>(value)) {
+  GLASS_HOST_DEVICE explicit constexpr Divisor(int64_t value) : value_(static_cast<uint32_t>(value)) {
     while ((int64_t{1} << shift_) < value) ++shift_;
     multiplier_ = static_cast<uint32_t>((((int64_t{1} << shift_) - value) << 32) / value + 1);
   }
@@ -62,12 +62,13 @@ class WideDivisor {
   };
 
   WideDivisor() = default;
-  explicit constexpr WideDivisor(int64_t value) : value_(value), narrow_(value <= INT32_MAX ? value : 1) {}
+  GLASS_HOST_DEVICE explicit constexpr WideDivisor(int64_t value)
+      : value_(value), narrow_(value <= kMaxInt32 ? value : 1) {}
 
   GLASS_HOST_DEVICE constexpr int64_t value() const { return value_; }
 
   GLASS_HOST_DEVICE Result divide(int64_t dividend) const {
-    if ((dividend | value_) > INT32_MAX) return {dividend / value_, dividend % value_};
+    if ((dividend | value_) > kMaxInt32) return {dividend / value_, dividend % value_};
     const auto [quotient, remainder] = narrow_.divide(static_cast<uint32_t>(dividend));
     return {quotient, remainder};
   }
@@ -77,4 +78,4 @@ class WideDivisor {
   Divisor narrow_;
 };
 
-}  // namespace glass
+}  // namespace glass::detail
