@@ -3,53 +3,81 @@
 The libraries are an optional extra: pip install --no-build-isolation ".[libraries]"
 """
 
-import argparse
+import statistics
 import sys
+import time
+from collections.abc import Sequence
 from importlib import metadata
-from pathlib import Path
 
 import torch
+from torch import Tensor
 
-from benchmarks.libraries.measure import measure, profile
-from benchmarks.libraries.report import SIZES, render
+import glass_torch
+from benchmarks.harness import clock
+from benchmarks.harness.calls import profile
+from benchmarks.harness.case import Case
+from benchmarks.harness.check import WrongResultError
+from benchmarks.harness.command import Command, describe
+from benchmarks.harness.results import Result
+from benchmarks.libraries.report import SIZES, speedups
 from benchmarks.libraries.workloads import WORKLOADS, Step
-from benchmarks.runs import record_run
+
+_SECONDS = 1
+_FEWEST_TURNS = 5
+_TOLERANCE = 1e-3
+# A few items of a random batch are ill-conditioned, and rounding alone moves their results a long way.
+_MOST_OUTLIERS = 1e-3
 
 
 def main(argv: list[str]) -> None:
-    parser = argparse.ArgumentParser(
-        "python -m benchmarks.libraries", description=__doc__, formatter_class=argparse.RawTextHelpFormatter
-    )
-    add = parser.add_argument
+    command = Command("libraries", __doc__)
+    add = command.add_argument
     add("--workload", nargs="+", choices=WORKLOADS, default=list(WORKLOADS), help="default: all")
-    add("--device", choices=["cpu", "cuda"], default="cuda" if torch.cuda.is_available() else "cpu")
     add("--profile", action="store_true", help="list the slowest operators at the large batch")
-    add("--json", type=Path, metavar="FILE", help="save the run, for python -m benchmarks.libraries.report")
-    arguments = parser.parse_args(argv)
-    device = torch.device(arguments.device)
+    arguments = command.parse(argv)
+    device, environment = arguments.device, describe(arguments.device)
     try:
-        versions = {name: metadata.version(WORKLOADS[name].package) for name in arguments.workload}
+        for package in (WORKLOADS[name].package for name in arguments.workload):
+            environment.versions[package] = metadata.version(package)
     except metadata.PackageNotFoundError as error:
-        parser.error(f'{error.name} is not installed: pip install --no-build-isolation ".[libraries]"')
+        command.error(f'{error.name} is not installed: pip install --no-build-isolation ".[libraries]"')
 
-    def build(name: str, size: str) -> Step:
-        torch.manual_seed(0)
-        return WORKLOADS[name].build(WORKLOADS[name].batch(size, device), device)
-
-    results = []
-    for name, version in versions.items():
-        workload = WORKLOADS[name]
-        times = {
-            size: {"batch": workload.batch(size, device), "times_us": measure(build(name, size), device)}
-            for size in SIZES
-        }
-        results.append({"workload": name, "library": f"{workload.package} {version}", **times})
-    run = record_run("benchmarks.libraries", argv, device, results, arguments.json)
-    print(render(run), flush=True)
-
-    # Last, because a process launches kernels more slowly once the profiler has run in it.
+    results = (_measure(name, size, device) for name in arguments.workload for size in SIZES)
+    print(f"\n{speedups(command.record(environment, results))}", flush=True)
     for name in arguments.workload if arguments.profile else ():
-        print(f"\n{name}\n{profile(build(name, 'large'), device)}")
+        step = glass_torch.accelerate()(_build(name, "large", device))
+        print(f"\n{name}\n{profile(step, device, by_operator=True)}")
+
+
+def _build(name: str, size: str, device: torch.device) -> Step:
+    torch.manual_seed(0)
+    return WORKLOADS[name].build(WORKLOADS[name].batch(size, device), device)
+
+
+def _measure(name: str, size: str, device: torch.device) -> Result:
+    """The plain and the accelerated step take turns, so that a drift in the host's speed affects both."""
+    step = _build(name, size, device)
+    calls: dict[str, clock.Call] = {"eager": step, "glass": glass_torch.accelerate()(step)}
+    check(glass_torch.accelerate()(step)(), step())
+
+    samples: dict[str, list[float]] = {key: [] for key in calls}
+    deadline = time.perf_counter() + _SECONDS
+    while len(samples["glass"]) < _FEWEST_TURNS or time.perf_counter() < deadline:
+        for key, call in calls.items():
+            samples[key].append(clock.host_time(call, device, calls=1, rounds=1))
+    case = Case(name, WORKLOADS[name].dtype, WORKLOADS[name].batch(size, device))
+    return Result(case, size, times_us={key: statistics.median(times) for key, times in samples.items()})
+
+
+def check(actual: Sequence[Tensor], expected: Sequence[Tensor]) -> None:
+    """Raises unless nearly every element is close, relative to its tensor's largest."""
+    for index, (ours, theirs) in enumerate(zip(actual, expected, strict=True)):
+        if (ours.shape, ours.dtype) != (theirs.shape, theirs.dtype):
+            raise WrongResultError(f"result {index} has another shape or dtype")
+        tolerance = _TOLERANCE * theirs.detach().nan_to_num(0, 0, 0).abs().max().item()
+        share = 1 - ours.isclose(theirs, rtol=0, atol=tolerance, equal_nan=True).double().mean().item()
+        if share > _MOST_OUTLIERS:
+            raise WrongResultError(f"{share:.2%} of result {index} differs from PyTorch's")
 
 
 if __name__ == "__main__":

@@ -30,7 +30,8 @@ class Workload(NamedTuple):
     package: str
     large_batch: int
     small_batch: int
-    cpu_batch: int  # in place of the large one
+    cpu_batch: int  # This replaces the large batch on a CPU.
+    dtype: str = "f32"
 
     def batch(self, size: str, device: torch.device) -> int:
         if device.type == "cuda":
@@ -222,7 +223,7 @@ WORKLOADS = {
     "jacobian": Workload(_jacobian, "pytorch-kinematics", 100_000, 256, 4096),
     "registration": Workload(_registration, "roma", 100_000, 256, 2048),
     "two_views": Workload(_two_views, "kornia", 8192, 64, 256),
-    "stiffness": Workload(_stiffness, "torch-fem", 110_592, 512, 2197),
+    "stiffness": Workload(_stiffness, "torch-fem", 110_592, 512, 2197, "f64"),
     "gaussian_processes": Workload(_gaussian_processes, "gpytorch", 16_384, 32, 512),
     "mixture": Workload(_mixture, "torch", 100_000, 256, 2048),
     "edge_convolution": Workload(_edge_convolution, "torch-geometric", 200_000, 2048, 1024),

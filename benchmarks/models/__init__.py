@@ -1,1 +1,1 @@
-"""Times the examples beside their plain-PyTorch twins. See ``python -m benchmarks.models --help``."""
+"""Times the examples beside plain-PyTorch baselines. See ``python -m benchmarks.models --help``."""

@@ -1,16 +1,16 @@
-"""One way to run one example: how it is built, checked, timed and profiled, inside a worker process."""
+"""Builds, checks, times and profiles one variant of one example, inside a worker process."""
 
 import functools
 import importlib
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from benchmarks import timing
-from benchmarks.checking import compare
+from benchmarks.harness import calls, clock
+from benchmarks.harness.check import compare
+from benchmarks.harness.pool import Job
 from benchmarks.models.summed import with_summed_products
 from examples.lqr import Captured
 
@@ -21,7 +21,7 @@ class Example(NamedTuple):
     captured: bool = False
 
 
-# At the large batch the GPU takes longer than a fast host does. At the small one it is the reverse.
+# The large batch is chosen so that the GPU is the limit, and the small one so that the host is.
 EXAMPLES = {
     "kalman": Example(256, 2**19),
     "lqr": Example(256, 2**16, captured=True),
@@ -39,27 +39,18 @@ class Variant(NamedTuple):
 
 VARIANTS = {
     "glass": Variant("with_glass"),
-    "twin": Variant("with_torch"),
+    "baseline": Variant("with_torch"),
     "summed": Variant("with_torch", summed=True),
     "glass compiled": Variant("with_glass", compiled=True),
-    "twin compiled": Variant("with_torch", compiled=True),
+    "baseline compiled": Variant("with_torch", compiled=True),
     "summed compiled": Variant("with_torch", compiled=True, summed=True),
 }
 
-PASSES = ("forward", "forward and backward")
-
-# Against float64, over the largest element. A wrong formula is off by far more, and so is TF32.
+# This is relative to the largest element in float64. A wrong formula is off by far more, and so is TF32.
 _TOLERANCE = 1e-4
 _ROUND_US = 10_000
-# A round starts with an idle GPU, which waits for the host until the first call's kernels are queued.
+# The GPU is idle until a round's first call is queued. With several calls, that wait matters little.
 _FEWEST_CALLS = 5
-
-
-class Job(NamedTuple):
-    example: str
-    batch: int
-    variant: str
-    device: torch.device
 
 
 def prepare(job: Job) -> None:
@@ -68,39 +59,31 @@ def prepare(job: Job) -> None:
     torch.cuda.empty_cache()
 
 
-def measure(job: Job) -> dict[str, float]:
-    """The wall-clock time of each pass, in microseconds."""
-    times = {}
-    for name, call in zip(PASSES, _passes(job), strict=True):
-        estimate = timing.host_time(call, job.device, calls=1, rounds=2)
-        calls = max(round(_ROUND_US / estimate), _FEWEST_CALLS)
-        times[name] = timing.host_time(call, job.device, calls=calls, rounds=3)
-    timing.release_cached_memory(job.device)
+def measure(job: Job) -> list[float]:
+    """The wall-clock microseconds of the forward pass, and of the forward and backward passes together."""
+    times = []
+    for call in _passes(job):
+        estimate = clock.host_time(call, job.device, calls=1, rounds=2)
+        count = max(round(_ROUND_US / estimate), _FEWEST_CALLS)
+        times.append(clock.host_time(call, job.device, calls=count, rounds=3))
+    clock.release_cached_memory(job.device)
     return times
 
 
-def profile(job: Job, kernels: int = 12) -> str:
-    """The kernels, or on the CPU the operators, that take longest in a forward and backward pass."""
-    on_gpu = job.device.type == "cuda"
-    activity = torch.profiler.ProfilerActivity.CUDA if on_gpu else torch.profiler.ProfilerActivity.CPU
-    with torch.profiler.profile(activities=[activity], acc_events=True) as profiler:
-        timing.host_time(_passes(job)[-1], job.device, calls=1, rounds=1)
-    time_of = operator.attrgetter("self_device_time_total" if on_gpu else "self_cpu_time_total")
-    events = sorted(filter(time_of, profiler.key_averages()), key=time_of, reverse=True)
-    lines = [f"{time_of(event):9.0f} us {event.count:4} x {event.key[:150]}" for event in events[:kernels]]
-    return "\n".join([*lines, f"{sum(map(time_of, events)):9.0f} us in all"])
+def profile(job: Job) -> str:
+    return calls.profile(_passes(job)[-1], job.device)
 
 
 @functools.cache
-def _passes(job: Job) -> Sequence[timing.Call]:
-    module = importlib.import_module(f"examples.{job.example}")
+def _passes(job: Job) -> Sequence[clock.Call]:
+    module = importlib.import_module(f"examples.{job.case.name}")
     torch.manual_seed(0)
     with job.device:
-        inputs = module.make_inputs(job.batch)
+        inputs = module.make_inputs(job.case.batch)
     cotangent, expected = _reference(module.with_torch, inputs)
     torch.cuda.empty_cache()  # Other processes need the memory while this one compiles.
 
-    variant = VARIANTS[job.variant]
+    variant = VARIANTS[job.implementation]
     function = getattr(module, variant.function)
     if variant.summed:
         function = with_summed_products(function)
@@ -110,7 +93,7 @@ def _passes(job: Job) -> Sequence[timing.Call]:
         lambda: function(*inputs).detach(),
         lambda: with_gradients(function, inputs, cotangent),
     ]
-    if EXAMPLES[job.example].captured and job.device.type == "cuda":
+    if EXAMPLES[job.case.name].captured and job.device.type == "cuda":
         passes = [Captured(call) for call in passes]
 
     for index, (actual, reference) in enumerate(zip(passes[-1](), expected, strict=True)):
@@ -118,7 +101,7 @@ def _passes(job: Job) -> Sequence[timing.Call]:
     return passes
 
 
-def _reference(twin: Callable[..., Tensor], inputs: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
+def _reference(baseline: Callable[..., Tensor], inputs: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
     """A cotangent, and the result and gradients in float64."""
     wide = [
         tensor.detach().double().requires_grad_(tensor.requires_grad)
@@ -126,8 +109,8 @@ def _reference(twin: Callable[..., Tensor], inputs: Sequence[Tensor]) -> tuple[T
         else tensor
         for tensor in inputs
     ]
-    cotangent = torch.rand_like(twin(*wide), dtype=torch.float32)
-    return cotangent, with_gradients(twin, wide, cotangent.double())
+    cotangent = torch.rand_like(baseline(*wide), dtype=torch.float32)
+    return cotangent, with_gradients(baseline, wide, cotangent.double())
 
 
 def with_gradients(

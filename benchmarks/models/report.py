@@ -1,71 +1,54 @@
-"""Generates the tables of docs/examples.md from the JSON of one run."""
+"""Writes the tables of docs/examples.md."""
 
-import argparse
-import json
-import statistics
-from pathlib import Path
-from typing import Any
+import math
 
-from benchmarks.models.jobs import PASSES, VARIANTS
-from benchmarks.report import format_time, markdown_table, replace_between_markers
-from benchmarks.results import Environment
+from benchmarks.harness.report import format_ratio, main, origin, table, time_cell
+from benchmarks.harness.results import Result, Run
+from benchmarks.models.jobs import VARIANTS
 
-PAGE = Path(__file__).resolve().parents[2] / "docs" / "examples.md"
-
-# A column of speed-ups sets the fastest of the second variants against the first.
+# Each column of speed-ups compares one variant of glass with the faster of two baselines.
 _SPEEDUPS = {
-    "speed-up, eager": ("glass", ["twin", "summed"]),
-    "speed-up, compiled": ("glass compiled", ["twin compiled", "summed compiled"]),
+    "speed-up, eager": ("glass", "baseline", "summed"),
+    "speed-up, compiled": ("glass compiled", "baseline compiled", "summed compiled"),
 }
 
 
-def render(run: dict[str, Any]) -> str:
-    environment = Environment(**run["environment"])
-    sections = [f"{environment}. Measured on {environment.date} by `{run['command']}`."]
-    for name in reversed(PASSES):
-        sections += [f"{name.capitalize()}, in microseconds:", tabulate(run["results"], name)]
+def tables(run: Run) -> str:
+    sections = []
+    for title, backward in ("Forward and backward", True), ("Forward", False):
+        rows = []
+        for size in "large", "small":
+            rows += _rows([result for result in run.group(size) if result.case.backward == backward])
+        sections += [
+            f"{title}, in microseconds:",
+            table(["example", "batch", *VARIANTS, *_SPEEDUPS], rows, 1),
+        ]
     return "\n\n".join(sections)
 
 
-def tabulate(results: list[dict[str, Any]], pass_name: str) -> str:
-    rows = [row for size in ("large", "small") for row in _rows(results, size, pass_name)]
-    return markdown_table(["example", "batch", *VARIANTS, *_SPEEDUPS], rows, text_columns=1)
-
-
-def _rows(results: list[dict[str, Any]], size: str, pass_name: str) -> list[list[str]]:
-    """The examples at one size, and the geometric means of the columns that none of them is missing from."""
+def _rows(results: list[Result]) -> list[list[str]]:
+    """A row for each example, and one with the geometric mean of each column that has no gap."""
     rows, speedups = [], []
-    for result in (result for result in results if result["size"] == size):
-        times = {variant: passes[pass_name] for variant, passes in result["times_us"].items()}
-        speedups.append([_speedup(times, ours, theirs) for ours, theirs in _SPEEDUPS.values()])
-        cells = ["failed" if name in result["errors"] else format_time(times.get(name)) for name in VARIANTS]
-        rows.append([result["example"], f"{result['batch']:,}", *cells, *map(_ratio, speedups[-1])])
+    for result in results:
+        speedups.append([_speedup(result, *names) for names in _SPEEDUPS.values()])
+        times = [time_cell(result, name) for name in VARIANTS]
+        rows.append([result.case.name, f"{result.case.batch:,}", *times, *map(format_ratio, speedups[-1])])
     if len(rows) > 1:
-        columns = ([ratio for ratio in column if ratio] for column in zip(*speedups, strict=True))
         means = [
-            statistics.geometric_mean(column) if len(column) == len(rows) else None for column in columns
+            format_ratio(math.prod(column) ** (1 / len(column))) for column in zip(*speedups, strict=True)
         ]
-        rows.append(["**geometric mean**", size, *[""] * len(VARIANTS), *map(_ratio, means)])
+        rows.append(["**geometric mean**", str(result.group), *[""] * len(VARIANTS), *means])
     return rows
 
 
-def _speedup(times: dict[str, float], ours: str, theirs: list[str]) -> float | None:
-    """None unless all were timed: the one that is missing might have been the fastest."""
-    if not {ours, *theirs} <= times.keys():
-        return None
-    return min(times[name] for name in theirs) / times[ours]
+def _speedup(result: Result, ours: str, *baselines: str) -> float:
+    """NaN unless all were timed, because a missing baseline might have been the fastest."""
+    if not {ours, *baselines} <= result.times_us.keys():
+        return math.nan
+    return min(result.times_us[name] for name in baselines) / result.times_us[ours]
 
 
-def _ratio(speedup: float | None) -> str:
-    return "" if speedup is None else f"{speedup:.2f}"
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.models.report", description=__doc__)
-    parser.add_argument("json", type=Path, help="written by python -m benchmarks.models --json")
-    tables = render(json.loads(parser.parse_args().json.read_text()))
-    PAGE.write_text(replace_between_markers(PAGE.read_text(), tables))
-
+BLOCKS = {"model tables": lambda run: f"{origin(run)}\n\n{tables(run)}"}
 
 if __name__ == "__main__":
     main()

@@ -1,4 +1,4 @@
-"""Derives the other way to write a twin: with each ``@`` as multiply and sum."""
+"""Rewrites a baseline so that each ``@`` is a multiply and a sum, which Inductor can fuse."""
 
 import ast
 import inspect
@@ -6,9 +6,7 @@ from collections.abc import Callable
 
 from torch import Tensor
 
-
-def multiply_and_sum(A: Tensor, B: Tensor) -> Tensor:
-    return (A.unsqueeze(-1) * B.unsqueeze(-3)).sum(-2)
+from benchmarks.operators.workloads.products import summed_matmul
 
 
 class _ReplaceProducts(ast.NodeTransformer):
@@ -16,12 +14,12 @@ class _ReplaceProducts(ast.NodeTransformer):
         self.generic_visit(node)
         if not isinstance(node.op, ast.MatMult):
             return node
-        return ast.Call(ast.Name(multiply_and_sum.__name__, ast.Load()), [node.left, node.right], [])
+        return ast.Call(ast.Name(summed_matmul.__name__, ast.Load()), [node.left, node.right], [])
 
 
 def with_summed_products(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     """Rewrites the source, so that the result costs what it would if it had been written that way."""
     tree = ast.fix_missing_locations(_ReplaceProducts().visit(ast.parse(inspect.getsource(function))))
-    namespace = function.__globals__ | {multiply_and_sum.__name__: multiply_and_sum}
+    namespace = function.__globals__ | {summed_matmul.__name__: summed_matmul}
     exec(compile(tree, f"<{function.__name__}, summed>", "exec"), namespace)
     return namespace[function.__name__]

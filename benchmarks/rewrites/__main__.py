@@ -1,67 +1,43 @@
-"""Measures the rewrites, and prints one line of JSON for each point. Times are in microseconds.
+"""Measures what rerouting and the lowering for Inductor gain, and what accelerate() costs.
 
-rerouting  a call outside accelerate() and inside it, by the wall clock; one that the table would leave
-           to PyTorch is forced through our operator
+rerouting  a call outside accelerate() (eager) and inside it (glass), by the wall clock; a call that the
+           table would leave to PyTorch is forced through our operator, and marked as forced
 overhead   what accelerate() adds to a call that stays with PyTorch
 fusion     compiled models whose product is opaque, lowered for Inductor to fuse, or plain PyTorch
 """
 
-import argparse
-import itertools
-import json
-import math
-import os
+import sys
 
-import torch
-
+from benchmarks.harness.command import Command, describe
 from benchmarks.rewrites import fusion, rerouting
-from benchmarks.rewrites.calls import DTYPES
+
+_DTYPES = ["f32", "f64", "bf16", "f16"]
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(
-        "python -m benchmarks.rewrites", description=__doc__, formatter_class=argparse.RawTextHelpFormatter
-    )
-    add = parser.add_argument
+def main(argv: list[str]) -> None:
+    command = Command("rewrites", __doc__)
+    add = command.add_argument
     add("question", choices=["rerouting", "overhead", "fusion"])
-    add("--device", choices=["cuda", "cpu"], default="cuda" if torch.cuda.is_available() else "cpu")
-    add("--dtype", nargs="+", choices=DTYPES, default=list(DTYPES))
-    add(
-        "--only",
-        nargs="+",
-        default=[""],
-        metavar="TEXT",
-        help="forms, or 'operator model', that contain TEXT",
-    )
+    add("--dtype", nargs="+", choices=_DTYPES, default=_DTYPES)
+    add("--only", nargs="+", default=[""], metavar="TEXT", help="the cases whose name contains TEXT")
     add("--rerouted", action="store_true", help="only the points that the table lets through")
     add("--variant", nargs="+", choices=fusion.VARIANTS, default=["glass", "opaque", "sum"], help="of fusion")
-    add("--processes", type=int, default=min(len(os.sched_getaffinity(0)), 16), help="that compile")
-    add("--seconds", type=float, default=math.inf, help="after which no more models are compiled")
-    arguments = parser.parse_args()
-    device = torch.device(arguments.device)
+    arguments = command.parse(argv)
+    device = arguments.device
 
     def is_wanted(name: str) -> bool:
         return any(text in name for text in arguments.only)
 
     if arguments.question == "rerouting":
-        points = rerouting.measure(
-            device, list(filter(is_wanted, rerouting.FORMS)), arguments.dtype, arguments.rerouted
-        )
+        forms = list(filter(is_wanted, rerouting.FORMS))
+        results = rerouting.measure(device, forms, arguments.dtype, arguments.rerouted)
     elif arguments.question == "overhead":
-        points = rerouting.measure_overhead(device)
+        results = rerouting.measure_overhead(device)
     else:
-        cases = [
-            c for c in fusion.CASES if c.dtype in arguments.dtype and is_wanted(f"{c.operator} {c.model}")
-        ]
-        points = fusion.measure(
-            device, list(itertools.product(cases, arguments.variant)), arguments.processes, arguments.seconds
-        )
-    for point in points:
-        rounded = {
-            key: round(value, 2) if isinstance(value, float) else value for key, value in point.items()
-        }
-        print(json.dumps(rounded), flush=True)
+        cases = [case for case in fusion.CASES if case.dtype in arguments.dtype and is_wanted(case.name)]
+        results = fusion.measure(device, cases, arguments.variant)
+    command.record(describe(device), results)
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:])

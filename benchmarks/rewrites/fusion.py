@@ -2,38 +2,31 @@
 
 import functools
 import math
-import multiprocessing
-import os
-import time
 import types
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any
 from unittest import mock
 
 import torch
 from torch import Tensor
 
 import glass_torch as glass
-from benchmarks import timing
-from benchmarks.measure import describe_error
-from benchmarks.rewrites.calls import DTYPES, bind
+from benchmarks.harness import clock, pool
+from benchmarks.harness.calls import bind
+from benchmarks.harness.case import DTYPES, Case
+from benchmarks.harness.results import Result
+from benchmarks.harness.worker import WorkerError
+from benchmarks.operators.workloads.products import summed_matmul
 
 Product = Callable[[Tensor, Tensor], Tensor]
 
-# Our operator as it is, never lowered, and always lowered. Then plain PyTorch: as multiply-and-sum, with the
-# sum written out, as a product, and as a product under the glass backend.
+# The first three are our operator: with its usual policy, never lowered, and always lowered. The others are
+# plain PyTorch: a multiply and a sum, the sum written out, torch.matmul, and that under the glass backend.
 VARIANTS = ("glass", "opaque", "lowered", "sum", "unrolled", "matmul", "backend")
 _SMALL_BATCH = 256
-# Some milliseconds, in which the host queues every call.
-_HOLD_CYCLES = 10**7
 _ELEMENTS = {"cuda": 2**25, "cpu": 2**21}
-
-
-def _sum_matmul(A: Tensor, B: Tensor) -> Tensor:
-    return (A.unsqueeze(-1) * B.unsqueeze(-3)).sum(-2)
 
 
 def _unrolled_matmul(A: Tensor, B: Tensor) -> Tensor:
@@ -45,7 +38,7 @@ def _unrolled_matmul(A: Tensor, B: Tensor) -> Tensor:
 
 
 _PLAIN: dict[str, Product] = {
-    "sum": _sum_matmul,
+    "sum": summed_matmul,
     "unrolled": _unrolled_matmul,
     "matmul": torch.matmul,
     "backend": torch.matmul,
@@ -93,21 +86,13 @@ _MODELS = {
 }
 
 
-class Case(NamedTuple):
-    operator: str
-    model: str
-    dtype: str
-    size: str  # "6", or the extents of a matrix product, as in "12x4x12"
-    backward: bool
-
-
-def _cases(name: str, forward: str, backward: str = "") -> list[Case]:
-    operator, model, dtype = name.split()
-    sizes = {False: forward, True: backward}
+def _cases(text: str, forward: str, backward: str = "") -> list[Case]:
+    """A size is n, or a product's extents as in 12x4x12. The batch is set once the device is known."""
+    name, _, dtype = text.rpartition(" ")
     return [
-        Case(operator, model, dtype, size, is_backward)
-        for is_backward in sizes
-        for size in sizes[is_backward].split()
+        Case.parse(f"{name} {dtype} 1 {size} {variant}")
+        for variant, sizes in (("", forward), ("backward", backward))
+        for size in sizes.split()
     ]
 
 
@@ -133,73 +118,41 @@ CASES = [
 ]
 
 
-def measure(
-    device: torch.device, wanted: Sequence[tuple[Case, str]], processes: int, seconds: float
-) -> Iterator[dict[str, Any]]:
-    """Compiles the models in parallel, starting none after ``seconds``, then times one at a time."""
-    context = multiprocessing.get_context("spawn")
-    times: dict[Case, dict[str, Any]] = defaultdict(dict)
-    for case, variant in wanted:
-        times[case][f"{variant}_us"] = None
-    with context.Manager() as manager, mock.patch.dict(os.environ, TORCHINDUCTOR_COMPILE_THREADS="1"):
-        jobs = manager.list(wanted)
-        arguments = device, jobs, manager.Barrier(processes), manager.Lock(), time.time() + seconds
-        with ProcessPoolExecutor(processes, context) as pool:
-            for share in [pool.submit(_work, *arguments) for _ in range(processes)]:
-                for case, variant, outcome in share.result():
-                    times[case][f"{variant}_us"] = outcome
-    return (case._asdict() | outcomes for case, outcomes in times.items())
+def measure(device: torch.device, cases: Sequence[Case], variants: Sequence[str]) -> Iterator[Result]:
+    cases = [replace(case, batch=_batch(case, device)) for case in cases]
+    jobs = [pool.Job(case, variant, device) for case in cases for variant in variants]
+    with pool.fresh_cache(), pool.prepared(jobs, lambda worker, job: worker.call(_prepare, job)) as holders:
+        for case in cases:
+            result = Result(case)
+            for job in (job for job in jobs if job.case == case):
+                try:
+                    result.times_us[job.implementation] = holders[job].call(_time, job)
+                except WorkerError as error:
+                    result.errors[job.implementation] = str(error)
+            yield result
 
 
-def _work(
-    device: torch.device, jobs: Any, barrier: Any, lock: Any, deadline: float
-) -> list[tuple[Case, str, float | str]]:
-    models, outcomes = [], list[tuple[Case, str, float | str]]()
-    while time.time() < deadline:
-        try:
-            case, variant = jobs.pop(0)
-        except IndexError:
-            break
-        try:
-            models.append((case, variant, _compile(case, variant, device)))
-        except Exception as error:
-            outcomes.append((case, variant, describe_error(error)))
-    barrier.wait()
-    with lock:
-        for case, variant, model in models:
-            call = bind(model, _make_operands(case, device), case.backward)
-            call()
-            clock = timing.host_time if case.model == "small" else _device_time
-            outcomes.append((case, variant, clock(call, device)))
-    return outcomes
+def _prepare(job: pool.Job) -> None:
+    _compile(*job)
 
 
-def _device_time(call: timing.Call, device: torch.device, calls: int = 3, rounds: int = 3) -> float:
-    """The best round. The GPU is held while a round is queued, because the host is slower at backward."""
-    if device.type != "cuda":
-        return min(timing.host_time(call, device, calls=1, rounds=1) for _ in range(calls * rounds))
-    samples = []
-    for _ in range(rounds):
-        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-        torch.cuda._sleep(_HOLD_CYCLES)
-        start.record()
-        for _ in range(calls):
-            call()
-        end.record()
-        end.synchronize()
-        samples.append(start.elapsed_time(end) * 1e3 / calls)
-    return min(samples)
+def _time(job: pool.Job) -> float:
+    call = bind(_compile(*job), _make_operands(job.case, job.device), job.case.backward)
+    call()
+    return (clock.host_time if job.case.name.endswith("small") else clock.best_queued_time)(call, job.device)
 
 
+@functools.cache
 def _compile(case: Case, variant: str, device: torch.device) -> Callable[..., Tensor]:
     from torch._inductor.runtime.triton_heuristics import CachingAutotuner
 
-    # Dynamo keeps its graphs on the code object, and cannot tell the variants apart.
-    function = types.FunctionType(_MODELS[case.model].__code__.replace(), globals())
+    operator, model_name = case.name.split()
+    # Dynamo keeps its graphs on the code object, so each variant needs its own copy of the code.
+    function = types.FunctionType(_MODELS[model_name].__code__.replace(), globals())
     compiled = torch.compile(
         function, backend="glass" if variant == "backend" else "inductor", dynamic=False, fullgraph=True
     )
-    model = functools.partial(compiled, _product(case.operator, variant))
+    model = functools.partial(compiled, _product(operator, variant))
     with (
         _lowering(variant),
         torch._functorch.config.patch(enable_autograd_cache=False),
@@ -217,10 +170,21 @@ def _lowering(variant: str) -> AbstractContextManager[Any]:
     return mock.patch.multiple("glass_torch._fusion", fuses=decision, fuses_copy=decision)
 
 
+def _batch(case: Case, device: torch.device) -> int:
+    m, k, n = (case.dims * 3)[:3]
+    if case.name.endswith("small"):
+        return _SMALL_BATCH
+    elements = math.prod(_second_shape(case)) if case.name.endswith("shared") else max(m * k, m * n, k * n)
+    return max(_ELEMENTS[device.type] // elements, 1)
+
+
+def _second_shape(case: Case) -> tuple[int, ...]:
+    _, k, n = (case.dims * 3)[:3]
+    return (k, n) if case.name.startswith("matmul") else (k,)
+
+
 def _make_operands(case: Case, device: torch.device) -> list[Tensor]:
-    m, k, n = ([int(extent) for extent in case.size.split("x")] * 3)[:3]
-    matrix, other = (m, k), (k, n) if case.operator == "matmul" else (k,)
-    elements = math.prod(other) if case.model == "shared" else max(m * k, m * n, k * n)
-    batch = _SMALL_BATCH if case.model == "small" else _ELEMENTS[device.type] // elements
-    shapes = matrix if case.model == "shared" else (batch, *matrix), (batch, *other)
+    matrix = (case.dims * 2)[:2]
+    first = matrix if case.name.endswith("shared") else (case.batch, *matrix)
+    shapes = first, (case.batch, *_second_shape(case))
     return [torch.rand(shape, dtype=DTYPES[case.dtype], device=device) for shape in shapes]

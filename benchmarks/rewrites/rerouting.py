@@ -5,15 +5,17 @@ import logging.handlers
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.distributions import MultivariateNormal
 
 import glass_torch
-from benchmarks import timing
-from benchmarks.rewrites.calls import DTYPES, bind
+from benchmarks.harness import clock
+from benchmarks.harness.calls import bind
+from benchmarks.harness.case import DTYPES, Case
+from benchmarks.harness.results import Result
 from glass_torch import _reroute
 
 SIZES = (2, 3, 6, 8, 12, 16, 32, 64)
@@ -25,9 +27,9 @@ _ROUND_US = 400
 
 class Form(NamedTuple):
     function: Callable[..., Tensor]
-    # In a shape, b is the batch, n the size, and g and h factors of the batch. A first operand that is
-    # "definite" is positive definite, and so is a well-conditioned triangle too.
+    # Each letter of a shape is an extent: b is the batch, n is the size, and g times h is the batch.
     shapes: tuple[str, ...]
+    # Makes the first operand positive definite. Its triangles are then well conditioned too.
     definite: bool = False
 
 
@@ -82,7 +84,7 @@ FORMS = {
 
 def measure(
     device: torch.device, forms: Sequence[str], dtypes: Sequence[str], only_rerouted: bool
-) -> Iterator[dict[str, Any]]:
+) -> Iterator[Result]:
     for dtype, name, n in itertools.product(dtypes, forms, SIZES):
         form = FORMS[name]
         if form.definite and DTYPES[dtype].itemsize == 2:
@@ -94,44 +96,45 @@ def measure(
             for backward in False, True:
                 call = bind(form.function, operands, backward)
                 if (rerouted := _reroutes(call)) or not only_rerouted:
-                    point = {"form": name, "dtype": dtype, "n": n, "batch": batch, "backward": backward}
-                    yield point | {"rerouted": rerouted} | _time_both(call, device, force=not rerouted)
+                    case = Case(name, dtype, batch, (n,), ("backward",) if backward else ())
+                    times = _time_both(call, device, force=not rerouted)
+                    yield Result(case, "rerouted" if rerouted else "forced", times_us=times)
 
 
-def _time_both(call: timing.Call, device: torch.device, force: bool) -> dict[str, float]:
+def _time_both(call: clock.Call, device: torch.device, force: bool) -> dict[str, float]:
     """The best of several rounds by the wall clock. They alternate, so that a busy host slows both."""
-    accelerated = glass_torch.accelerate()(timing.host_time)
-    best = {"pytorch_us": math.inf, "glass_us": math.inf}
+    accelerated = glass_torch.accelerate()(clock.host_time)
+    best = {"eager": math.inf, "glass": math.inf}
     with _reroute.ignoring_table() if force else nullcontext():
         for _ in range(_ROUNDS):
-            for name, clock in zip(best, [timing.host_time, accelerated], strict=True):
+            for name, timer in zip(best, [clock.host_time, accelerated], strict=True):
                 calls = max(round(_ROUND_US / best[name]), 1)
-                best[name] = min(best[name], clock(call, device, calls=calls, rounds=1))
+                best[name] = min(best[name], timer(call, device, calls=calls, rounds=1))
     return best
 
 
-def measure_overhead(device: torch.device) -> Iterator[dict[str, Any]]:
+def measure_overhead(device: torch.device) -> Iterator[Result]:
     """The host time of calls that stay with PyTorch: before rerouting was ever on, inside a block, and after.
 
     Run it first in a process. The results are too small for the device's time to matter.
     """
     x = torch.ones(4, 4, device=device)
     large, batch = torch.ones(65, 65, device=device), torch.ones(2, 65, 65, device=device)
-    calls: dict[str, timing.Call] = {
-        "x + x": lambda: x + x,
-        "mm": lambda: torch.mm(large, large),
-        "matmul of a batch": lambda: batch @ batch,
+    calls: dict[Case, clock.Call] = {
+        Case("x + x", "f32", 1, (4, 4)): lambda: x + x,
+        Case("mm", "f32", 1, (65, 65)): lambda: torch.mm(large, large),
+        Case("matmul", "f32", 2, (65, 65)): lambda: batch @ batch,
     }
 
-    def best(clock: Callable[..., float], call: timing.Call) -> float:
-        return min(clock(call, device, rounds=1) for _ in range(_ROUNDS))
+    def best(timer: Callable[..., float], call: clock.Call) -> float:
+        return min(timer(call, device, rounds=1) for _ in range(_ROUNDS))
 
-    before = {name: min(best(timing.host_time, call) for _ in range(25)) for name, call in calls.items()}
-    accelerated = glass_torch.accelerate()(timing.host_time)
-    for name, call in calls.items():
-        turns = [(best(accelerated, call), best(timing.host_time, call)) for _ in range(25)]
+    before = {case: min(best(clock.host_time, call) for _ in range(25)) for case, call in calls.items()}
+    accelerated = glass_torch.accelerate()(clock.host_time)
+    for case, call in calls.items():
+        turns = [(best(accelerated, call), best(clock.host_time, call)) for _ in range(25)]
         inside, after = map(min, zip(*turns, strict=True))
-        yield {"call": name, "before_us": before[name], "inside_us": inside, "after_us": after}
+        yield Result(case, times_us={"before": before[case], "inside": inside, "after": after})
 
 
 def _make_operands(form: Form, batch: int, n: int, dtype: torch.dtype, device: torch.device) -> list[Tensor]:
@@ -142,7 +145,7 @@ def _make_operands(form: Form, batch: int, n: int, dtype: torch.dtype, device: t
     return operands
 
 
-def _reroutes(call: timing.Call) -> bool:
+def _reroutes(call: clock.Call) -> bool:
     """Whether the table lets anything in the call through."""
     handler, level = logging.handlers.BufferingHandler(capacity=2**31), _reroute.log.level
     _reroute.log.addHandler(handler)

@@ -4,25 +4,27 @@ import argparse
 import hashlib
 import json
 import os
-import re
+import shlex
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 from typing import Any
 
+from benchmarks.harness import report
+from benchmarks.harness.case import Case
+from benchmarks.harness.results import STORED, Environment, Result, Run
+from benchmarks.scopes.report import tables
+
 HERE = Path(__file__).parent
-ROOT = HERE.parents[1]
-INCLUDE = ROOT / "glass_torch" / "include"
-PAGE = ROOT / "docs" / "device-headers.md"
-TABLES = re.compile(r"(?<=<!-- scope tables -->\n).*(?=<!-- end of scope tables -->)", re.DOTALL)
+INCLUDE = report.ROOT / "glass_torch" / "include"
 
 
 def build(arch: str) -> Path:
     """Compiles the benchmark, unless build/scopes/ holds it for these sources and this architecture."""
     sources = [*sorted(INCLUDE.rglob("*.cuh")), *sorted(HERE.glob("*.cu*"))]
     key = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:16]
-    program = ROOT / "build" / "scopes" / f"{arch}-{key}"
+    program = report.ROOT / "build" / "scopes" / f"{arch}-{key}"
     if not program.exists():
         shutil.rmtree(program.parent, ignore_errors=True)
         program.parent.mkdir(parents=True)
@@ -32,55 +34,36 @@ def build(arch: str) -> Path:
     return program
 
 
-def table(routine: str, results: list[dict[str, Any]]) -> str:
-    """A row for each scope and way of reaching memory, with the best time of each size in bold."""
-    rows: dict[tuple[str, str], dict[int, float]] = {}
-    for result in results:
-        if result["routine"] == routine:
-            ratio = round(result["microseconds"] / result["floor_microseconds"], 2)
-            rows.setdefault((result["scope"], result["access"]), {})[result["n"]] = ratio
-    sizes = sorted({n for row in rows.values() for n in row})
-    best = {n: min(row[n] for row in rows.values() if n in row) for n in sizes}
-
-    def cell(row: dict[int, float], n: int) -> str:
-        if n not in row:
-            return ""
-        return f"**{row[n]:.2f}**" if row[n] == best[n] else f"{row[n]:.2f}"
-
-    lines = [[f"`{routine}`", "access", f"n = {sizes[0]}", *map(str, sizes[1:])]]
-    lines.append(["---", "---", *["---:"] * len(sizes)])
-    lines += [[*labels, *(cell(row, n) for n in sizes)] for labels, row in rows.items()]
-    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
-
-
-def render(run: dict[str, Any]) -> str:
-    """The run as Markdown. A time is worthless if its result was wrong, so that ends the program."""
-    if wrong := [result for result in run["results"] if not result["correct"]]:
+def as_run(output: dict[str, Any], command: str) -> Run:
+    """Converts what main.cu prints. One wrong result ends the program, so that no time is published."""
+    if wrong := [row for row in output["results"] if not row["correct"]]:
         sys.exit("Wrong results:\n" + "\n".join(map(str, wrong)))
-    machine = f"{run['device']}, CUDA {run['cuda']}, copying at {run['terabytes_per_second']:.2f} TB/s.\n"
-    return "\n".join([machine, table("gemv", run["results"]), table("trsv", run["results"])])
+    results: dict[Case, Result] = {}
+    for row in output["results"]:
+        case = Case(row["routine"], "f32", row["batch"], (row["n"], row["n"]))
+        result = results.setdefault(case, Result(case, floor_us=row["floor_microseconds"]))
+        result.times_us[f"{row['scope']}, {row['access']}"] = row["microseconds"]
+    environment = Environment(output["device"], output["cuda"], round(output["terabytes_per_second"] * 1e12))
+    return Run("scopes", command, environment, list(results.values()))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.scopes", description=__doc__)
-    parser.add_argument(
-        "action", choices=["build", "run", "docs"], help="compile only, measure, or write the tables"
-    )
-    parser.add_argument("--arch", default="native", help="nvcc's -arch, such as sm_90")
-    parser.add_argument(
-        "--json", type=Path, default=HERE / "results.json", help="written by run, read by docs"
-    )
+    add = parser.add_argument
+    add("action", choices=["build", "run", "docs"], help="compile only, measure, or write the tables")
+    add("--arch", default="native", help="nvcc's -arch, such as sm_90")
+    add("--json", type=Path, default=STORED / "scopes-gpu.json", help="written by run, read by docs")
     arguments = parser.parse_args()
 
     if arguments.action == "build":
         print(build(arguments.arch))
     elif arguments.action == "run":
         output = subprocess.run([build(arguments.arch)], stdout=subprocess.PIPE, text=True, check=True).stdout
-        arguments.json.write_text(output)
-        print(render(json.loads(output)))
+        run = as_run(json.loads(output), f"{parser.prog} {shlex.join(sys.argv[1:])}")
+        run.save(arguments.json)
+        print(tables(run))
     else:
-        tables = render(json.loads(arguments.json.read_text()))
-        PAGE.write_text(TABLES.sub(lambda _: tables, PAGE.read_text()))
+        report.main([str(arguments.json)])
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@
 
 namespace {
 
-constexpr size_t kSets = 4;  // Of operands. Together they are many times the L2 cache.
+constexpr size_t kSets = 4;  // Sets of operands, which together are many times the L2 cache.
 constexpr size_t kSetFloats = size_t{1} << 26;
 constexpr size_t kPoolBytes = kSets * kSetFloats * sizeof(float);
 constexpr int kReplays = 7;
@@ -113,7 +113,7 @@ double bytes_per_microsecond(float* pool) {
 
 /// The bytes that one problem must move. A triangle counts the 64-byte pieces that it touches.
 double floor_bytes(Routine routine, uint32_t n) {
-  constexpr uint32_t kPieceFloats = 16;  // Also a number of problems after which the pattern repeats.
+  constexpr uint32_t kPieceFloats = 16;  // The pattern also repeats after this many problems.
   std::set<uint32_t> pieces;
   for (uint32_t i = 0; i < kPieceFloats * n * n; ++i) {
     if (routine == Routine::Gemv || i % n >= i / n % n) pieces.insert(i / kPieceFloats);
@@ -156,7 +156,7 @@ struct Launch {
   std::optional<Staging> staging = std::nullopt;
 };
 
-/// About kStagedBytes of problems a block, and at least one a team. Fewer threads if those do not fit.
+/// Stages about kStagedBytes, and at least one problem for each team. The block shrinks until that fits.
 std::optional<Launch> staged_launch(const Candidate& candidate, const char* access, Staging one) {
   for (uint32_t threads = kThreads; threads >= 32; threads /= 2) {
     const uint32_t teams = threads / candidate.lanes;
@@ -240,11 +240,11 @@ int main() {
       const double time = microseconds([&](cudaStream_t stream) {
         for (const Batch& batch : sets) enqueue(candidate, launch, batch, stream);
       });
-      std::printf(R"(%s{"routine": "%s", "n": %u, "scope": "%s", "access": "%s", "correct": %s, )"
-                  R"("microseconds": %.2f, "floor_microseconds": %.2f})",
+      std::printf(R"(%s{"routine": "%s", "n": %u, "batch": %u, "scope": "%s", "access": "%s", )"
+                  R"("correct": %s, "microseconds": %.2f, "floor_microseconds": %.2f})",
                   separator, candidate.routine == Routine::Gemv ? "gemv" : "trsv", candidate.n,
-                  scope_name(candidate.lanes).c_str(), launch.access, correct ? "true" : "false",
-                  time / kSets, floor);
+                  sets[0].problems, scope_name(candidate.lanes).c_str(), launch.access,
+                  correct ? "true" : "false", time / kSets, floor);
       separator = ",\n";
     }
   }

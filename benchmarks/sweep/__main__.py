@@ -18,63 +18,63 @@ Confirm a point with python -m benchmarks --case.
 """
 
 import argparse
-import shlex
 import sys
-import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
-import torch
 from tqdm import tqdm
 
-from benchmarks.measure import QUICK, describe_environment
-from benchmarks.results import Result, Run
+from benchmarks.harness import clock
+from benchmarks.harness.command import Command, describe
+from benchmarks.harness.results import TIE, Result, Run
+from benchmarks.harness.worker import Worker
+from benchmarks.operators.measure import QUICK, measure_in
+from benchmarks.operators.workload import OPERATORS
 from benchmarks.sweep.axes import AXES, Points
-from benchmarks.sweep.findings import findings
-from benchmarks.worker import Worker
-from benchmarks.workloads import WORKLOADS
 
 _MEGABYTES = {"cuda": 128, "cpu": 8}
-# Writing thousands of points takes longer than measuring one.
-_SAVE_INTERVAL_S = 3
-# A new process costs as much as hundreds of points, and a kernel that faults does so at many.
+# Restarting the worker takes as long as hundreds of points, and a kernel that faults does so at many points.
 _MOST_CRASHES = 2
+# A loss must exceed this as well as TIE, because 5% of a small call is within the noise.
+_MARGIN_US = 1.0
 
 
 def main(argv: list[str]) -> int:
-    arguments = _parse(argv)
+    command = Command("sweep", __doc__)
+    add = command.add_argument
+    add("--operator", nargs="+", choices=OPERATORS, default=OPERATORS, metavar="NAME", help="default: all")
+    add("--axis", nargs="+", choices=AXES, default=AXES, metavar="NAME", help="default: all")
+    add("--megabytes", type=float, metavar="MB", help="default: {cuda}; on a CPU, {cpu}".format(**_MEGABYTES))
+    add("--timeout", type=float, default=60, metavar="S", help="give a point up after S seconds (60)")
+    add("--chart", type=Path, metavar="FILE", help="plot time over the floor against n")
+    add("--load", type=Path, metavar="FILE", help="list and plot a saved sweep instead of measuring")
+    arguments = command.parse(argv)
+    if arguments.megabytes is None:
+        arguments.megabytes = _MEGABYTES[arguments.device.type]
+    if not arguments.megabytes > 0:
+        command.error("--megabytes must be positive")
+    if arguments.chart and "n" not in arguments.axis:
+        command.error("--chart needs the axis n")
+
     if arguments.load:
         run = Run.load(arguments.load)
         print(run.environment)
     else:
-        run = _sweep(arguments, shlex.join(["python", "-m", "benchmarks.sweep", *argv]))
+        with closing(Worker(arguments.timeout)) as worker:
+            environment = describe(arguments.device, worker.call(clock.copy_bandwidth, arguments.device))
+            run = command.record(environment, _measure(worker, arguments), quiet=True)
     print(*findings(run.results), sep="\n", flush=True)
     if arguments.chart:
-        # Imported here because only the chart needs matplotlib.
-        from benchmarks.sweep.chart import draw_chart
+        # Imported here because only charts need matplotlib.
+        from benchmarks.operators.charts import draw_sweep
 
-        draw_chart(run, arguments.chart)
-    return int(any("glass" in result.errors for result in run.results))
-
-
-def _sweep(arguments: argparse.Namespace, command: str) -> Run:
-    with closing(Worker(arguments.timeout)) as worker:
-        run = Run(command, worker.call(describe_environment, torch.device(arguments.device)))
-        print(run.environment, flush=True)
-        next_save = 0.0
-        for result in _measure_points(worker, arguments):
-            run.results.append(result)
-            if arguments.json and time.monotonic() >= next_save:
-                run.save(arguments.json)
-                next_save = time.monotonic() + _SAVE_INTERVAL_S
-    if arguments.json:
-        run.save(arguments.json)
-    return run
+        draw_sweep(run, loses, arguments.chart)
+    return int(run.failures() > 0)
 
 
-def _measure_points(worker: Worker, arguments: argparse.Namespace) -> Iterator[Result]:
+def _measure(worker: Worker, arguments: argparse.Namespace) -> Iterator[Result]:
     points = [
         (axis, case)
         for operator in arguments.operator
@@ -83,39 +83,35 @@ def _measure_points(worker: Worker, arguments: argparse.Namespace) -> Iterator[R
     ]
     crashes: Counter[tuple[str, str]] = Counter()
     for axis, case in tqdm(points, "sweeping", leave=False, disable=None):
-        series = case.operator, axis
+        series = case.name, axis
         if crashes[series] == _MOST_CRASHES:
             continue
-        result = worker.measure(case, torch.device(arguments.device), ["eager"], QUICK)
-        result.axis = axis
+        result = measure_in(worker, case, arguments.device, ["eager"], QUICK)
+        result.group = axis
         yield result
         crashes[series] += not worker.running
         if crashes[series] == _MOST_CRASHES:
-            tqdm.write(f"Skipping the rest of the axis {axis} of {case.operator}: it keeps crashing.")
+            tqdm.write(f"Skipping the rest of the axis {axis} of {case.name}: it keeps crashing.")
 
 
-def _parse(argv: list[str]) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(
-        "python -m benchmarks.sweep", description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+def loses(result: Result) -> bool:
+    if not {"glass", "eager"} <= result.times_us.keys():
+        return False
+    glass, eager = result.times_us["glass"], result.times_us["eager"]
+    return glass > max(eager * TIE, eager + _MARGIN_US)
+
+
+def findings(results: list[Result]) -> Iterator[str]:
+    """A line for each loss, the worst first, then for each failure, and then the totals."""
+    losses = sorted(filter(loses, results), key=lambda result: result.speedup("eager") or 0)
+    for result in losses:
+        yield f"{result}  {result.times_us['glass'] / result.times_us['eager']:.2f}x eager"
+    yield from (str(result) for result in results if result.errors)
+    glass, eager = (sum(name in result.errors for result in results) for name in ("glass", "eager"))
+    yield (
+        f"Of {len(results)} points, glass is more than {TIE - 1:.0%} and {_MARGIN_US:g} us behind "
+        f"eager PyTorch at {len(losses)} and fails at {glass}. Eager PyTorch fails at {eager}."
     )
-    add = parser.add_argument
-    add("--operator", nargs="+", choices=WORKLOADS, default=WORKLOADS, metavar="NAME", help="default: all")
-    add("--axis", nargs="+", choices=AXES, default=AXES, metavar="NAME", help="default: all")
-    add("--device", choices=_MEGABYTES, default="cuda" if torch.cuda.is_available() else "cpu")
-    add("--megabytes", type=float, metavar="MB", help="default: {cuda}; on a CPU, {cpu}".format(**_MEGABYTES))
-    add("--timeout", type=float, default=60, metavar="S", help="give a point up after S seconds (60)")
-    add("--json", type=Path, metavar="FILE", help="save the points, every few seconds")
-    add("--chart", type=Path, metavar="FILE", help="plot time over the floor against n")
-    add("--load", type=Path, metavar="FILE", help="list and plot a saved sweep instead of measuring")
-    arguments = parser.parse_args(argv)
-
-    if arguments.megabytes is None:
-        arguments.megabytes = _MEGABYTES[arguments.device]
-    if not arguments.megabytes > 0:
-        parser.error("--megabytes must be positive")
-    if arguments.chart and "n" not in arguments.axis:
-        parser.error("--chart needs the axis n")
-    return arguments
 
 
 if __name__ == "__main__":

@@ -4,12 +4,11 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
-from benchmarks.case import DTYPES, Case
-from benchmarks.workloads import WORKLOADS, workload_of
-from benchmarks.workloads.base import TRIANGLE_FLAGS
+from benchmarks.harness.case import DTYPES, Case
+from benchmarks.operators.workload import OPERATORS, TRIANGLE_FLAGS, floor_bytes
 
 _ORDERS = (*range(1, 131), 160, 192, 255, 256, 257, 384, 512, 1000)
-# Tiny, odd, a warp wide, and too large to be held on chip.
+# These include a tiny order, an odd one, the width of a warp, and one too large to be held on chip.
 _FEW_ORDERS = (3, 6, 19, 32, 100)
 _RECTANGLES = ((1, 64), (2, 7), (3, 1000), (4, 16), (6, 23), (12, 100), (37, 64), (16, 4096))
 _FEW_VECTORS = (2, 15, 100)
@@ -17,9 +16,6 @@ _BATCHES = tuple(10**power for power in range(8))
 
 # A point may be this many times the usual size, to reach a large batch.
 _LARGEST_MULTIPLE = 16
-_LINKS = 3
-_SQUARE_ONLY = ("trmv", "trsv", "cholesky")
-_SOLVES_FOR_COLUMNS = ("trsm", "cholesky_solve", "solve_spd")
 # PyTorch takes ten seconds to solve one system for five million right-hand sides.
 _MOST_SHARING_SYSTEMS = 2**18
 # Beyond this order a solve is bound by arithmetic, and one point would take as long as hundreds.
@@ -34,12 +30,9 @@ class Points:
     size: int
 
     def case(self, m: int, n: int, dtype: str = "f32", *variants: str) -> Case:
-        dims = (m, n, _LINKS) if self.operator == "segmented" else (m, n)
-        if self.operator == "matmul":
-            dims = (m, n, m)
-        case = Case(self.operator, dtype, 1, dims, variants)
-        # A difference, so that a shared matrix does not count.
-        few, more = (workload_of(replace(case, batch=batch)).floor_bytes() for batch in (64, 128))
+        case = Case(self.operator, dtype, 1, OPERATORS[self.operator].swept_dims(m, n), variants)
+        # The bytes of an item are taken from the difference of two batches, which leaves out a shared matrix.
+        few, more = (floor_bytes(replace(case, batch=batch)) for batch in (64, 128))
         batch = self.size * 64 // (more - few)
         # PyTorch may copy a shared matrix for each item.
         copies = _LARGEST_MULTIPLE * self.size // (m * n * DTYPES[dtype].itemsize)
@@ -48,19 +41,16 @@ class Points:
 
     def with_variants(self, *variants: str) -> Iterator[Case]:
         """A few orders with each of ``variants`` that the operator has, one at a time."""
-        for variant in filter(WORKLOADS[self.operator].has_variant, variants):
+        for variant in filter(OPERATORS[self.operator].has_variant, variants):
             yield from (self.case(n, n, "f32", variant) for n in _FEW_ORDERS)
 
 
-def _orders(points: Points) -> Iterator[Case]:
-    return (points.case(n, n) for n in _ORDERS)
-
-
 def _shapes(points: Points) -> Iterator[Case]:
-    if points.operator in _SQUARE_ONLY:
+    dims = OPERATORS[points.operator].dims
+    if dims == "square":
         return
     shapes = [*_RECTANGLES, *((n, m) for m, n in _RECTANGLES)]
-    if points.operator in _SOLVES_FOR_COLUMNS:
+    if dims == "order and right-hand sides":
         shapes = [(m, n) for m, n in shapes if m <= _LARGEST_RECTANGULAR_SOLVE]
         shapes += [(n, 1) for n in _FEW_ORDERS]
     yield from (points.case(m, n) for m, n in shapes)
@@ -88,7 +78,7 @@ def _dtypes(points: Points) -> Iterator[Case]:
 
 
 AXES: dict[str, Callable[[Points], Iterator[Case]]] = {
-    "n": _orders,
+    "n": lambda points: (points.case(n, n) for n in _ORDERS),
     "shape": _shapes,
     "batch": _batches,
     "layout": lambda points: points.with_variants("column_major"),
