@@ -50,7 +50,7 @@ def test_the_core_and_the_backends_include_neither_pytorch_nor_the_binding():
             name in files and any(map(sees_pytorch, includes(files[name])))
         )
 
-    backends = [name for name in files if re.search(r"^core/|/cuda/|/cpu|/problem\.h|/routing\.h", name)]
+    backends = [name for name in files if re.search(r"^core/|/cuda/|/cpu|/problem\.h|/select\.", name)]
     assert len(backends) > 50
     assert list(filter(sees_pytorch, backends)) == []
 

@@ -4,6 +4,7 @@
 #include <torch/library.h>
 
 #include "binding/checks.h"
+#include "binding/in_place.h"
 #include "ops/segmented/cpu_checks.h"
 #include "ops/segmented/segments.h"
 

@@ -8,6 +8,7 @@ from torch.profiler import ProfilerActivity, profile
 from glass_torch._explain import DeviceLimits, explain_on, kernel_names, short_name
 from tests.support.optable.case import differentiate
 from tests.support.optable.harness import deterministic_algorithms
+from tests.support.optable.results import as_tuple, cotangent_of_ones
 
 # One of each width. float16 takes the paths of bfloat16.
 KERNEL_DTYPES = (torch.float32, torch.bfloat16, torch.float64)
@@ -32,11 +33,11 @@ def kernels_planned_for(case, device):
 def launch(case):
     """Calls the operator forward, backward and in place, and returns all that it wrote."""
     op, arguments, written = case.op, case.arguments(poison=False), []
-    cotangent = torch.ones_like(op(**arguments))
+    cotangent = cotangent_of_ones(op(**arguments))
     for deterministic in (False, True) if op.sums_into_shared_outputs else (False,):
         with deterministic_algorithms(deterministic):
             result, gradients = differentiate(op, arguments, case.names, cotangent)
-        written += [result, *gradients.values()]
+        written += [*as_tuple(result), *gradients.values()]
     if op.target in case.names and arguments[op.target].shape == cotangent.shape:
         written.append(op.in_place(**arguments))
     return written
