@@ -85,7 +85,9 @@ def explain(operator: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Plan:
     devices = {leaf.device for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, Tensor)}
     if len(devices) != 1 or (device := next(iter(devices))).type not in ("cpu", "cuda"):
         found = ", ".join(sorted(map(str, devices))) or "none"
-        raise ValueError(f"explain needs tensors on the CPU or on one CUDA device, but their devices are: {found}")
+        raise ValueError(
+            f"explain needs tensors on the CPU or on one CUDA device, but their devices are: {found}"
+        )
     return explain_on(limits_of(device), operator, *args, **kwargs)
 
 
@@ -138,6 +140,8 @@ def _stand_in(tensor: Tensor) -> Tensor:
         return tensor.to("meta")
     offset = tensor.data_ptr() % 256 // tensor.element_size()
     reach = sum(max(size - 1, 0) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
-    memory = torch.empty(offset + reach + 1, dtype=tensor.dtype, device="meta", requires_grad=tensor.requires_grad)
+    memory = torch.empty(
+        offset + reach + 1, dtype=tensor.dtype, device="meta", requires_grad=tensor.requires_grad
+    )
     # The clone is not a leaf, and so may be overwritten.
     return memory.clone().as_strided(tensor.shape, tensor.stride(), offset)

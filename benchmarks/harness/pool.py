@@ -38,9 +38,11 @@ def fresh_cache() -> Iterator[Path]:
 
 
 @contextmanager
-def prepared(jobs: Sequence[Job], prepare: Callable[[Worker, Job], object]) -> Iterator[dict[Job, Worker]]:
+def prepared(
+    jobs: Sequence[Job], prepare: Callable[[Worker, Job], object], most_processes: int | None = None
+) -> Iterator[dict[Job, Worker]]:
     """Calls ``prepare`` for each job with an idle worker, and maps each job to the worker that it got."""
-    processes = min(len(jobs), len(os.sched_getaffinity(0)))
+    processes = min(len(jobs), most_processes or len(os.sched_getaffinity(0)))
     if jobs and jobs[0].device.type == "cuda":
         memory = torch.cuda.get_device_properties(jobs[0].device).total_memory
         processes = min(processes, memory // _GPU_BYTES_PER_PROCESS)

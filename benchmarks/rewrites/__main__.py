@@ -6,6 +6,7 @@ overhead   what accelerate() adds to a call that stays with PyTorch
 fusion     compiled models whose product is opaque, lowered for Inductor to fuse, or plain PyTorch
 """
 
+import math
 import sys
 
 from benchmarks.harness.command import Command, describe
@@ -22,6 +23,8 @@ def main(argv: list[str]) -> None:
     add("--only", nargs="+", default=[""], metavar="TEXT", help="the cases whose name contains TEXT")
     add("--rerouted", action="store_true", help="only the points that the table lets through")
     add("--variant", nargs="+", choices=fusion.VARIANTS, default=["glass", "opaque", "sum"], help="of fusion")
+    add("--processes", type=int, help="that compile the models of fusion; default: one for each core")
+    add("--seconds", type=float, default=math.inf, help="after which no more models are compiled")
     arguments = command.parse(argv)
     device = arguments.device
 
@@ -35,7 +38,7 @@ def main(argv: list[str]) -> None:
         results = rerouting.measure_overhead(device)
     else:
         cases = [case for case in fusion.CASES if case.dtype in arguments.dtype and is_wanted(case.name)]
-        results = fusion.measure(device, cases, arguments.variant)
+        results = fusion.measure(device, cases, arguments.variant, arguments.processes, arguments.seconds)
     command.record(describe(device), results)
 
 

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import time
 import types
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -17,7 +18,7 @@ from benchmarks.harness import clock, pool
 from benchmarks.harness.calls import bind
 from benchmarks.harness.case import DTYPES, Case
 from benchmarks.harness.results import Result
-from benchmarks.harness.worker import WorkerError
+from benchmarks.harness.worker import Worker, WorkerError
 from benchmarks.operators.workloads.products import summed_matmul
 
 Product = Callable[[Tensor, Tensor], Tensor]
@@ -118,13 +119,27 @@ CASES = [
 ]
 
 
-def measure(device: torch.device, cases: Sequence[Case], variants: Sequence[str]) -> Iterator[Result]:
+def measure(
+    device: torch.device,
+    cases: Sequence[Case],
+    variants: Sequence[str],
+    processes: int | None,
+    seconds: float,
+) -> Iterator[Result]:
+    """Models that have not begun to compile after ``seconds`` are left out."""
     cases = [replace(case, batch=_batch(case, device)) for case in cases]
     jobs = [pool.Job(case, variant, device) for case in cases for variant in variants]
-    with pool.fresh_cache(), pool.prepared(jobs, lambda worker, job: worker.call(_prepare, job)) as holders:
+    deadline, begun = time.monotonic() + seconds, set()
+
+    def prepare(worker: Worker, job: pool.Job) -> None:
+        if time.monotonic() < deadline:
+            begun.add(job)
+            worker.call(_prepare, job)
+
+    with pool.fresh_cache(), pool.prepared(jobs, prepare, processes) as holders:
         for case in cases:
             result = Result(case)
-            for job in (job for job in jobs if job.case == case):
+            for job in (job for job in jobs if job.case == case and job in begun):
                 try:
                     result.times_us[job.implementation] = holders[job].call(_time, job)
                 except WorkerError as error:

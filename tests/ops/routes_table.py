@@ -45,7 +45,9 @@ def largest_kept(device, dtype, name, shapes):
     def goes_to_aten(n):
         sizes = [[n if size == "n" else int(size) for size in shape.split(", ")] for shape in shapes]
         operands = [torch.empty(size, dtype=dtype, device="meta") for size in sizes]
-        return any(step.kernel == "ATen" for step in explain_on(device, getattr(glass, name), *operands).steps)
+        return any(
+            step.kernel == "ATen" for step in explain_on(device, getattr(glass, name), *operands).steps
+        )
 
     largest = bisect.bisect(range(1, LARGEST + 1), False, key=goes_to_aten)
     return "any" if largest == LARGEST else f"{largest:,}"
@@ -54,7 +56,9 @@ def largest_kept(device, dtype, name, shapes):
 def rows():
     yield ["operator", "shapes", *(f"{device} {dtype}" for device in DEVICES for dtype in DTYPES)]
     for name, *shapes in CALLS:
-        limits = [largest_kept(on, dtype, name, shapes) for on in DEVICES.values() for dtype in DTYPES.values()]
+        limits = [
+            largest_kept(on, dtype, name, shapes) for on in DEVICES.values() for dtype in DTYPES.values()
+        ]
         yield [f"`{name}`", ", ".join(f"`({shape})`" for shape in shapes), *limits]
 
 

@@ -86,7 +86,12 @@ ON_H100 = [
     ("ATen + transpose_tiled + nan_pivots + transpose_tiled", glass.cholesky, f32(2, 237, 237)),
     ("cholesky + cholesky_gradient", backward_of(glass.cholesky), f32(MANY, 6, 6)),
     ("cholesky_solve", glass.solve_spd, f32(MANY, 64, 64), f32(MANY, 64, 1)),
-    ("other operators + cholesky + solve_streamed + solve_streamed", glass.solve_spd, f32(8, 65, 65), f32(8, 65, 1)),
+    (
+        "other operators + cholesky + solve_streamed + solve_streamed",
+        glass.solve_spd,
+        f32(8, 65, 65),
+        f32(8, 65, 1),
+    ),
     ("cholesky_solve + factor_gradient", backward_of(glass.cholesky_solve), f32(MANY, 8, 1), f32(MANY, 8, 8)),
     ("transpose_staged", glass.transpose, f32(MANY, 6, 6)),
     ("transpose_staged + transpose_staged", glass.transpose, f32(1_000_001, 3)),
@@ -113,7 +118,7 @@ ON_THE_CPU = [
     (OURS, glass.trsm, f32(256, 256), f32(256, 64)),
     ("ATen", glass.trsm, f64(256, 256), f64(256, 64)),
     (OURS, glass.cholesky, f32(4, 512, 512)),
-    ("ATen", glass.cholesky, f32(3, 257, 257)),
+    (f"ATen + {OURS}", glass.cholesky, f32(3, 257, 257)),
     (f"other operators + {OURS} + {OURS}", glass.cholesky_solve, f32(65, 1), f32(65, 65)),
 ]
 

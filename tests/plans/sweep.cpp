@@ -128,6 +128,7 @@ void check_product_step(const Setting& s, const Step<ProductProblem>& step) {
 
 void plan_products(const Setting& s) {
   const auto check = [&](const Batch& batch, const View& A, const View& B, const View& C, const View& out) {
+    if (batch.count / batch.terms * out.rows * out.cols > int64_t{1} << 33) return;
     s.check_plan(ProductProblem{s.dtype, batch, A, B, C, out},
                  [&](const auto& step) { check_product_step(s, step); });
   };

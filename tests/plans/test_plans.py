@@ -16,7 +16,9 @@ def test_every_plan_can_be_launched(tmp_path):
     program = tmp_path / "sweep"
     includes = [f"-I{ROOT / 'csrc'}", f"-I{glass_torch.get_include()}"]
     sources = [Path(__file__).with_name("sweep.cpp"), *ROOT.glob("csrc/ops/*/select.cpp")]
-    subprocess.run([os.environ.get("CXX", "c++"), "-std=c++17", "-O1", *includes, *sources, "-o", program], check=True)
+    subprocess.run(
+        [os.environ.get("CXX", "c++"), "-std=c++17", "-O1", *includes, *sources, "-o", program], check=True
+    )
     *faults, launches = subprocess.check_output([program], text=True).splitlines()
 
     assert not faults, "\n".join([f"{len(faults)} faults", *faults[:: len(faults) // 30 + 1]])
