@@ -182,7 +182,12 @@ def _lowering(variant: str) -> AbstractContextManager[Any]:
     if variant not in ("opaque", "lowered"):
         return nullcontext()
     decision = mock.Mock(return_value=variant == "lowered")
-    return mock.patch.multiple("glass_torch._compile.decompositions", fuses=decision, fuses_copy=decision)
+    return mock.patch.multiple(
+        "glass_torch._compile.decompositions",
+        fuses=decision,
+        fuses_copy=decision,
+        fuses_ger_gradients=decision,
+    )
 
 
 def _batch(case: Case, device: torch.device) -> int:

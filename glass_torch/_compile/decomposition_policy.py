@@ -19,6 +19,8 @@ _CUDA_GEMV_TERMS = 64
 # Beyond this, a matrix that many vectors share is better kept on chip, as cuBLAS and our kernels do.
 _CUDA_SHARED_EXTENT = 16
 
+_GER_GRADIENTS_ROWS = 15
+
 _CPU_GEMV_EXTENT = 32
 _CPU_MATMUL_EXTENT = 8
 
@@ -30,6 +32,15 @@ def fuses(A: Tensor, B: Tensor) -> bool:
     if A.is_cuda:
         return _fuses_on_cuda(A, B)
     return A.is_cpu and _fuses_on_cpu(A, B)
+
+
+def fuses_ger_gradients(G: Tensor, x: Tensor, y: Tensor) -> bool:
+    """Whether to lower both gradients of an outer product. Larger ones keep their one-pass kernel."""
+    return (
+        _at_most(_GER_GRADIENTS_ROWS, G.shape[-2])
+        and fuses(G, y.unsqueeze(-1))
+        and fuses(G.mT, x.unsqueeze(-1))
+    )
 
 
 def fuses_copy(A: Tensor) -> bool:

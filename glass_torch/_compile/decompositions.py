@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from glass_torch._compile.decomposition_policy import fuses, fuses_copy, is_graph_input
+from glass_torch._compile.decomposition_policy import fuses, fuses_copy, fuses_ger_gradients, is_graph_input
 from glass_torch._compile.symbolic_scalars import is_symbolic, operators_with_scalars, pass_as_tensors
 
 _glass = torch.ops.glass
@@ -74,7 +74,7 @@ def _ger(A: Tensor | None, x: Tensor, y: Tensor, *, alpha: float = 1) -> Any:
 
 def _ger_gradients(G: Tensor, x: Tensor, y: Tensor, *, alpha: float) -> Any:
     batch = torch.broadcast_shapes(G.shape[:-2], x.shape[:-1], y.shape[:-1])
-    if not (fuses(G, y.unsqueeze(-1)) and fuses(G.mT, x.unsqueeze(-1))):
+    if not fuses_ger_gradients(G, x, y):
         return NotImplemented
     G = G.expand(*batch, -1, -1)
     return tuple(_finish(_row_terms(A, v).sum(-1), None, alpha, 0, G.dtype) for A, v in ((G, y), (G.mT, x)))

@@ -29,7 +29,9 @@ class Lowered(TorchDispatchMode):
 
 @pytest.fixture
 def always_lowered():
-    with mock.patch.multiple(decompositions, fuses=lambda *_: True, fuses_copy=lambda _: True):
+    with mock.patch.multiple(
+        decompositions, **dict.fromkeys(["fuses", "fuses_copy", "fuses_ger_gradients"], lambda *_: True)
+    ):
         yield
 
 

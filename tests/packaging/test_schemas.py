@@ -32,7 +32,16 @@ def test_every_public_operator_has_a_row_in_the_table():
 
 
 def test_the_public_names():
-    others = {"BuildInfo", "accelerate", "build_info", "check_segments", "disable", "enable", "get_include"}
+    others = {
+        "BuildInfo",
+        "accelerate",
+        "build_info",
+        "check_segments",
+        "disable",
+        "enable",
+        "explain",
+        "get_include",
+    }
     visible = {name for name in dir(glass_torch) if not name.startswith("_")}
     assert visible == set(glass_torch.__all__) == set(SCHEMAS) | others
 

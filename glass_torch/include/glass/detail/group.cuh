@@ -24,7 +24,9 @@ struct ThisBlock;
 
 #ifdef __CUDACC__
 
+#ifndef __CUDACC_RTC__
 [[gnu::error("glass: only glass::thread:: routines run on the host")]] void block_routine_called_on_host();
+#endif
 
 struct ThisBlock : BlockScope {
   // The routines are __host__ __device__ for the thread scope's sake, and nvcc does not check what such a
