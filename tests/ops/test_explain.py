@@ -99,7 +99,7 @@ ON_H100 = [
     ("transpose_copy", glass.transpose, f32(4096, 4096).mT),
     ("segmented_staged", glass.gemv_indexed, f32(MANY, 6, 6), f32(MANY, 6), index(MANY)),
     ("segmented_batched", glass.gemv_indexed, f32(MANY, 12, 6, 6), f32(MANY, 12, 6), index(12)),
-    ("gemv_rows", glass.gemv_indexed, f32(1000, 32, 32), f32(MANY, 32), index(MANY)),
+    ("gemv_rows", glass.gemv_indexed, f32(1000, 128, 128), f32(MANY, 128), index(MANY)),
     ("group_segments + segmented_grouped", glass.gemv_indexed, f32(8, 32, 32), f32(MANY, 32), index(MANY)),
 ]
 
@@ -145,7 +145,7 @@ def test_routes_on_the_cpu(expected, operator, operands):
     "strategy, operand",
     [
         ("ByThreads<4>", f32(MANY, 16, 16)),
-        ("ByThreads<8>", f32(MANY, 32, 32)),
+        ("ByThreads<8>", f32(MANY, 64, 64)),
         ("ByTensorCores", bf16(MANY, 16, 16)),
         ("ByTensorCores", f64(MANY, 9, 9)),
     ],

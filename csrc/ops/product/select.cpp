@@ -1,4 +1,25 @@
-// TABLE
+// On an H100, in float32 unless noted. The gain is the time without the special case over that with it.
+//
+//   special case                the call that justifies it               gain
+//   is_latency_bound            matmul, 256 of 6 x 6                      1.8
+//   suits_tall_tiles            matmul, 17,199 of 61 x 61                1.17
+//   multiplies_on_tensor_cores  matmul, 32,768 of 32 x 32, bfloat16       1.6
+//                               matmul, 4,096 of 64 x 64, float64         1.4
+//   stages_long_inner           matmul, 32,768 of 8 x 128 by 128 x 8      3.0
+//   splits_inner                matmul, 6 x 2^22 by 2^22 x 6              4.5
+//   suits_packs                 ger, 4,096 x 4,096 without A, bfloat16    2.2
+//   stages_whole_result         ger, 2^20 of 6 x 6 without A              1.4
+//   stages_slices               ger, 2^22 x 3, column-major, bfloat16     1.2
+//   suits_dense_kernel          ger, 16 of 1,001 x 1,001, bfloat16        1.3
+//   is_matrix_product           gemv, 1,024 x 1,024 for 256 vectors       6.5
+//   is_refetched_too_often      gemv, 4,096 x 4,096 for 8 vectors         3.7
+//   is_long_and_much_shared     gemv, 3 x 170 for 2^18 vectors            1.7
+//   is_tall_product             gemv, 12 x 12 for 2^21 vectors            1.2
+//   keeps_matrix_in_registers   gemv, 16 of 3 x 3 for 2^18 vectors each   2.4
+//   scales_as_outer_product     gemv, 16 of 2^20 x 1                      1.5
+//   suits_staging_when_many     gemv, 4,096 of 150 x 150, bfloat16        1.5
+//   is_tall_with_short_rows     gemv, 2^23 x 3                            1.3
+//   GerGradientsProblem         ger, forward and backward, 32 x 32        1.4
 #include "ops/product/select.h"
 
 #include <algorithm>
@@ -44,19 +65,14 @@ ProductPlan run_in_slices_of_rows(const Problem& problem, int64_t row_length, Ke
 
 // Matrix times matrix.
 
-// An 8 x 4 tile halves the threads, which small results and small batches cannot spare. Nor does it pay if
-// the last tile is half empty, unless it saves reading single elements and the tiles fill their warps.
-bool suits_tall_tiles(const Problem& problem, const Factors& factors, const DeviceLimits& device) {
-  constexpr int kFewestElements = 24 * 24;
-  constexpr int64_t kFewestResultsPerMultiprocessor = 3;
-  const int rows = factors.A.tile.rows, cols = factors.B.tile.cols;
-  if (problem.dtype == DType::Float64 || rows * cols < kFewestElements ||
-      problem.batch.count < kFewestResultsPerMultiprocessor * device.multiprocessors)
-    return false;
-  const int tiles = ceil_div(rows, 2 * kVec4) * ceil_div(cols, kVec4);
-  const int tasks = tiles * std::max(1, 3 * kWarpSize / tiles);
-  const bool fills_warps = 8 * tasks >= 7 * round_up(tasks, kWarpSize);
-  return round_up(rows, 2 * kVec4) - rows < kVec4 || (factors.a_access == Access::Elements && fills_warps);
+// An 8 x 4 tile halves the threads, which smaller results and small batches cannot spare. Nor does it pay if
+// the last tile is half empty.
+bool suits_tall_tiles(const Problem& problem, const DeviceLimits& device) {
+  constexpr int64_t kFewestElements = 56 * 56, kFewestResultsPerMultiprocessor = 3;
+  const int64_t rows = problem.out.rows;
+  return problem.dtype != DType::Float64 && rows * problem.out.cols >= kFewestElements &&
+         problem.batch.count >= kFewestResultsPerMultiprocessor * device.multiprocessors &&
+         round_up<int64_t>(rows, 8) - rows < kVec4;
 }
 
 // Up to half of a warp's block, too much of it would be padding.
@@ -74,7 +90,7 @@ Kernel matmul_kernel(const Problem& problem, const Factors& factors, const Devic
   if (terms > 1 && (terms > kMostSerialTerms || terms * factors.bytes_per_term() > 2 * kStagedBytes))
     return Kernel::BatchReduce;
   if (multiplies_on_tensor_cores(problem, factors, device)) return Kernel::TensorCores;
-  if (suits_tall_tiles(problem, factors, device)) return Kernel::Tiles8x4;
+  if (suits_tall_tiles(problem, device)) return Kernel::Tiles8x4;
   return Kernel::Tiles4x4;
 }
 

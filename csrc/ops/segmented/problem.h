@@ -38,7 +38,7 @@ enum class SegmentedKernel : uint8_t {
   Staged,         // small matrices, gathered into shared memory
   Batched,        // smaller ones in a batch, with a thread for one row of one segment in several items
   Grouped,        // the segments of one matrix together, as a matrix product
-  Rows,           // gemv's direct kernel, for larger matrices and for those that the cache keeps
+  Rows,           // gemv's direct kernel, for larger matrices
   Columns,        // the same for column-major ones
   Outer,          // outer products, with a thread for a few elements
   FirstWriters,   // the same into an uninitialised result

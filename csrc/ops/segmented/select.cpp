@@ -1,4 +1,11 @@
-// TABLE
+// On an H100, in float32 unless noted. The gain is the time without the special case over that with it.
+//
+//   special case                 the call that justifies it                    gain
+//   groups_by_matrix             2^20 segments over 8 matrices of 32 x 32       7.0
+//   shares_indices_across_batch  2^17 items of 12 segments of 6 x 6             1.4
+//   gathers_matrices             2^20 segments over as many matrices of 6 x 6   1.4
+//   sorts_outer_products         the first call, forward and backward           2.5
+//   uses_first_writers           2^20 permuted 6 x 6, forward and backward      1.5
 #include "ops/segmented/select.h"
 
 #include <utility>
@@ -42,16 +49,6 @@ bool shares_indices_across_batch(const SegmentedGemvProblem& problem) {
          problem.segments <= INT32_MAX / problem.out.view.rows / batch.count;
 }
 
-// A few matrices that are picked again and again are read faster from the L1 cache than staged each time.
-bool stays_in_cache(const SegmentedGemvProblem& problem) {
-  constexpr int64_t kFewestReuses = 8, kSmallestMatrixBytes = 1024;
-  const int64_t elements = problem.A.view.rows * problem.A.view.cols;
-  const int64_t matrices =
-      problem.addressing == Addressing::Rows ? problem.A.limit : problem.A.limit / elements + 1;
-  return problem.segments >= kFewestReuses * matrices &&
-         elements * size_of(problem.dtype) >= kSmallestMatrixBytes;
-}
-
 // In packs, a gather of large matrices gains nothing over the direct kernels.
 bool gathers_matrices(const SegmentedGemvProblem& problem, const DeviceLimits& device) {
   const View& A = problem.A.view;
@@ -87,10 +84,8 @@ Plan<SegmentedGemvProblem> select(const SegmentedGemvProblem& problem, const Dev
   if (shares_indices_across_batch(problem))
     return run(Kernel::Batched, "the segments are small, and a batch shares their indices");
   if (A.cols == 0) return run(Kernel::Rows, "there is nothing to multiply");
-  if (!stays_in_cache(problem) && gathers_matrices(problem, device))
-    return run(Kernel::Staged, "the matrices fit in shared memory");
-  return run(A.is_row_major() ? Kernel::Rows : Kernel::Columns,
-             "the matrices are large, or stay in the cache");
+  if (gathers_matrices(problem, device)) return run(Kernel::Staged, "the matrices fit in shared memory");
+  return run(A.is_row_major() ? Kernel::Rows : Kernel::Columns, "the matrices are large");
 }
 
 Plan<SegmentedGerProblem> select(const SegmentedGerProblem& problem, const DeviceLimits& device) {
