@@ -3,6 +3,7 @@
 import ctypes
 import itertools
 import re
+import threading
 from collections.abc import Callable
 from ctypes import POINTER, c_char_p, c_int, c_int64, c_size_t
 from dataclasses import dataclass
@@ -50,7 +51,7 @@ class Plan:
         lines = []
         for reason, steps in itertools.groupby(self.steps, lambda step: step.reason):
             lines += [*map(str, steps), f"  because {reason}"]
-        return "\n".join(lines) or "nothing to compute"
+        return "\n".join(lines) or "nothing for glass_torch to compute"
 
 
 class DeviceLimits(ctypes.Structure):
@@ -71,6 +72,8 @@ _set_dry_run = _library.function("set_dry_run", None, POINTER(_DryRun))
 _read_limits = _library.function("device_limits", c_char_p, c_int, POINTER(DeviceLimits))
 _kernel_name = _library.function("kernel_name", c_char_p, c_size_t)
 _demangle = _library.function("demangle", c_char_p, c_char_p)
+# Holds this thread's dry run, so that a nested one can put it back.
+_current = threading.local()
 
 
 def explain(operator: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Plan:
@@ -111,13 +114,16 @@ def explain_on(device: DeviceLimits, operator: Callable[..., Any], /, *args: Any
     def launch(kernel: bytes, *size: int) -> None:
         steps.append(Step(short_name(_demangle(kernel).decode()), reasons[-1], *size))
 
-    args, kwargs = tree_map_only(Tensor, _stand_in, (args, kwargs))
-    run = _DryRun(device, _Decide(decide), _Launch(launch))
+    memories: _Memories = {}
+    args, kwargs = tree_map_only(Tensor, lambda tensor: _stand_in(tensor, memories), (args, kwargs))
+    outer = getattr(_current, "run", None)
     try:
-        _set_dry_run(run)
+        _current.run = _DryRun(device, _Decide(decide), _Launch(launch))
+        _set_dry_run(_current.run)
         operator(*args, **kwargs)
     finally:
-        _set_dry_run(None)
+        _set_dry_run(outer)
+        _current.run = outer
     return Plan(tuple(steps))
 
 
@@ -134,14 +140,23 @@ def short_name(signature: str) -> str:
     return kernel[0].replace(" >", ">") if kernel else name
 
 
-def _stand_in(tensor: Tensor) -> Tensor:
-    """A meta tensor with the same strides and alignment."""
+# The meta tensor that stands for each storage, by its identity, dtype and whether it has a history.
+_Memories = dict[tuple[int, torch.dtype, bool], Tensor]
+
+
+def _stand_in(tensor: Tensor, memories: _Memories) -> Tensor:
+    """A meta tensor with the same strides and alignment, which overlaps the others as ``tensor`` does."""
     if tensor.layout != torch.strided:
         return tensor.to("meta")
-    offset = tensor.data_ptr() % 256 // tensor.element_size()
-    reach = sum(max(size - 1, 0) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
-    memory = torch.empty(
-        offset + reach + 1, dtype=tensor.dtype, device="meta", requires_grad=tensor.requires_grad
+    storage, size = tensor.untyped_storage(), tensor.element_size()
+    misalignment = storage.data_ptr() % 256 // size
+    key = (storage._cdata, tensor.dtype, not tensor.is_leaf)
+    if key not in memories:
+        length = misalignment + storage.nbytes() // size
+        memory = torch.empty(length, dtype=tensor.dtype, device="meta", requires_grad=not tensor.is_leaf)
+        # The clone is not a leaf, and so may be overwritten.
+        memories[key] = memory.clone()
+    view = memories[key].as_strided(
+        tensor.shape, tensor.stride(), misalignment + int(tensor.storage_offset())
     )
-    # The clone is not a leaf, and so may be overwritten.
-    return memory.clone().as_strided(tensor.shape, tensor.stride(), offset)
+    return view.detach().requires_grad_(tensor.requires_grad) if tensor.is_leaf else view

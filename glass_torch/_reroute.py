@@ -32,7 +32,7 @@ _SHORTFALLS = {
     for problem, sizes in {"product": 4, "solve": 3, "factorisation": 2}.items()
 }
 
-# In the order of DType in csrc/core/dtype.h.
+# In the order of DType in include/glass/detail/dtype.cuh.
 DTYPES = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 
 

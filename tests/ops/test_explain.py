@@ -181,7 +181,7 @@ def test_nothing_is_run_or_written(device):
     assert (step.blocks > 0) == (device == "cuda")
     assert y._version == 0 and (y == 1).all()
     assert glass.explain(torch.ops.glass.cholesky, -A).steps
-    assert str(glass.explain(glass.transpose, A[:0])) == "nothing to compute"
+    assert str(glass.explain(glass.transpose, A[:0])) == "nothing for glass_torch to compute"
 
 
 def test_bad_arguments_raise_and_end_the_dry_run():
@@ -192,3 +192,27 @@ def test_bad_arguments_raise_and_end_the_dry_run():
     with pytest.raises(ValueError, match="their devices are: none"):
         glass.explain(glass.gemv)
     assert glass.gemv(f32(3, 3), f32(3)).shape == (3,)
+
+
+def test_what_may_be_overwritten_is_checked_as_the_operator_does(device):
+    A, x = torch.ones(4, 3, device=device), torch.ones(3, device=device)
+    with pytest.raises(RuntimeError, match="y is overwritten, but overlaps x"):
+        glass.explain(glass.gemv_, x, A[:3], x)
+    with pytest.raises(RuntimeError, match="A is overwritten, but overlaps x"):
+        glass.explain(glass.ger_, A[:3], A[2], x)
+    assert glass.explain(glass.ger_, A[:3], A[3], x).steps
+
+    leaf = torch.ones(4, device=device, requires_grad=True)
+    with pytest.raises(RuntimeError, match="leaf"):
+        glass.explain(glass.gemv_, leaf, A, x)
+    assert glass.explain(glass.gemv_, leaf.clone(), A, x).steps
+
+
+def test_a_nested_explain_leaves_the_outer_one_running():
+    def multiply(A, x):
+        glass.explain(glass.transpose, torch.ones(2, 2))
+        return glass.gemv(A, x)
+
+    operands = torch.ones(3, 3), torch.ones(3)
+    (step,) = glass.explain(multiply, *operands).steps
+    assert (step,) == glass.explain(glass.gemv, *operands).steps
