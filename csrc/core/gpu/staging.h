@@ -74,35 +74,58 @@ inline bool is_packed_by_rows(const View& view, const Batch& batch) {
 // Lines up to this long are copied whole: memory is fetched in pieces of this size anyway.
 inline constexpr int kFetchBytes = 64;
 
-// `max_chunk_bytes` is for items whose alignment the batch strides do not tell.
+// The bytes that one copy instruction moves along the rows of both sides. There is no asynchronous copy of
+// under 4 bytes, so those go element by element.
+inline int chunk_bytes(const View& global, const Batch& batch, const Tile& local, int max_chunk_bytes) {
+  const int bytes = local.element_bytes;
+  const int widest =
+      std::min({row_access_bytes(global, batch, bytes), row_access_bytes(local), max_chunk_bytes});
+  return widest < 4 ? bytes : std::max(bytes, widest);
+}
+
+// Whether a matrix is one run without gaps, row after row, on both sides.
+inline bool is_one_run(const View& global, const Tile& local) {
+  const bool dense_rows = global.cols == 1 || (global.col_stride == 1 && local.col_pitch == 1);
+  return dense_rows &&
+         (global.rows == 1 || (global.row_stride == global.cols && local.row_pitch == local.cols));
+}
+
+// Without the L1 cache, short lines that land apart are fetched several times, and all reads of a broadcast
+// operand queue at one slice of the L2 cache.
+inline bool suits_l1(const View& global, const Batch& batch, const Tile& local) {
+  const bool is_broadcast =
+      (batch.count > 1 && global.batch_strides.of[0] == 0) || (global.rows > 1 && global.row_stride == 0);
+  return is_broadcast || local.cols * local.element_bytes < kCacheLineBytes;
+}
+
+// Plans the copy between `view` and `tile`, of which only `part` is needed. `max_chunk_bytes` is for items
+// whose alignment the batch strides do not tell.
 inline Transfer plan_transfer(const View& view, const Batch& batch, const Tile& tile,
                               Triangle part = Triangle::Full, int max_chunk_bytes = kPackBytes) {
+  // Turn both sides so that the lines to copy are their rows.
   const bool row_major = is_staged_by_rows(view);
   View global = row_major ? view : view.transposed();
   Tile local = row_major ? tile : tile.transposed();
   const int bytes = tile.element_bytes;
-  const auto chunk_bytes = [&] {
-    const int widest =
-        std::min({row_access_bytes(global, batch, bytes), row_access_bytes(local), max_chunk_bytes});
-    return widest < 4 ? bytes : std::max(bytes, widest);
-  };
+  const bool dense = is_one_run(global, local);
 
   Transfer transfer;
-  const bool dense_lines = global.cols == 1 || (global.col_stride == 1 && local.col_pitch == 1);
-  const bool dense = dense_lines && (global.rows == 1 ||
-                                     (global.row_stride == global.cols && local.row_pitch == local.cols));
   transfer.item_elements = local.rows * local.cols;
   transfer.packed = is_packed_by_rows(global, batch);
   transfer.flat = dense && (tile.item_pitch == 0 || tile.item_pitch == transfer.item_elements) &&
                   batch.has_uniform_stride(view.batch_strides, tile.item_pitch);
 
-  if (global.cols * bytes > kFetchBytes && (transfer.flat || chunk_bytes() >= 4))
+  // Skip what lies outside a triangle only if the lines are long, and are copied asynchronously.
+  if (global.cols * bytes > kFetchBytes &&
+      (transfer.flat || chunk_bytes(global, batch, local, max_chunk_bytes) >= 4))
     transfer.part = row_major ? part : transposed(part);
+  // A dense matrix that is copied whole is one long line, which may allow wider chunks.
   if (dense && transfer.part == Triangle::Full) {
     global.cols = local.cols = transfer.item_elements;
     global.rows = local.rows = 1;
     global.col_stride = local.col_pitch = 1;
   }
+
   transfer.data = view.data;
   transfer.misalignment = static_cast<int>(reinterpret_cast<uintptr_t>(view.data) % kPackBytes);
   transfer.batch_strides = view.batch_strides;
@@ -113,14 +136,12 @@ inline Transfer plan_transfer(const View& view, const Batch& batch, const Tile& 
   transfer.line_pitch = local.row_pitch;
   transfer.element_pitch = local.col_pitch;
   transfer.lines = local.rows;
-  transfer.chunk = transfer.flat && transfer.part != Triangle::Full ? 1 : chunk_bytes() / bytes;
+  transfer.chunk = transfer.flat && transfer.part != Triangle::Full
+                       ? 1
+                       : chunk_bytes(global, batch, local, max_chunk_bytes) / bytes;
   transfer.chunks_per_line = Divisor(local.cols / transfer.chunk);
   transfer.chunks_per_item = Divisor(transfer.item_elements / transfer.chunk);
-  // Past the L1 cache, short lines that land apart are fetched several times, and a broadcast queues at one
-  // slice of the L2 cache.
-  const bool is_broadcast =
-      (batch.count > 1 && view.batch_strides.of[0] == 0) || (global.rows > 1 && global.row_stride == 0);
-  transfer.through_l1 = is_broadcast || local.cols * bytes < kCacheLineBytes;
+  transfer.through_l1 = suits_l1(global, batch, local);
   return transfer;
 }
 

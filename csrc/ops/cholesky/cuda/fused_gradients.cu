@@ -38,49 +38,62 @@ GLASS_DEVICE void gradient_by_thread(const SharedMatrix<T>& L, const SharedMatri
   for (int i = 0; i < kOrder * kOrder; ++i) G(i / kOrder, i % kOrder) = x[i / kOrder][i % kOrder];
 }
 
-// Overwrites G with the symmetric matrix whose lower triangle is that of L.T @ G / 2; this call, one column
-// of that triangle and its mirror image. Going down, each element is replaced after its last use.
+// Calls `finish(row, sum)` for column `col` of L.T @ G, from the diagonal down. The column of G is held in
+// registers.
+template <int kOrder, class T, class Finish>
+GLASS_DEVICE void product_column_in_registers(const SharedMatrix<T>& L, const SharedMatrix<T>& G, int col,
+                                              Finish finish) {
+  T column[kOrder];
+#pragma unroll
+  for (int row = 0; row < kOrder; ++row) column[row] = row >= col ? G(row, col) : T(0);
+#pragma unroll
+  for (int row = 0; row < kOrder; ++row) {
+    T sum = 0;
+#pragma unroll
+    for (int k = row; k < kOrder; ++k) sum += L(k, row) * column[k];
+    if (row >= col) finish(row, sum);
+  }
+}
+
+// The same for any order, four rows at a time. Their sums take the rows of L below them, and then the 4 x 4
+// triangle on its diagonal. A row of G is not read again once it is finished, so `finish` may overwrite it.
+template <Access kAccess, class T, class Finish>
+GLASS_DEVICE void product_column_by_vec4(const SharedMatrix<T>& L, const SharedMatrix<T>& G, int n, int col,
+                                         Finish finish) {
+  // Every column starts from row 0, so that the threads of an item read the same elements of L together.
+#pragma unroll 1
+  for (int top = 0; top < n; top += kVec4) {
+    const int below = top + kVec4;
+    if (below <= col) continue;
+    T sums[kVec4][1] = {}, diagonal[kVec4][kVec4];
+    add_product(sums, RowReader<T, kVec4, kAccess>({&L(below, 0), L.col_pitch, L.row_pitch}, top, 1, n - 1),
+                RowReader<T, 1, Access::Elements>({&G(below, col), 0, G.row_pitch}, 0, 0, 0), n - below);
+    read_block<kAccess>(L.transposed(), n, top, top, diagonal);
+#pragma unroll
+    for (int k = 0; k < kVec4; ++k) {
+      const T g = col <= top + k && top + k < n ? G(top + k, col) : T(0);
+#pragma unroll
+      for (int i = 0; i <= k; ++i) sums[i][0] += diagonal[i][k] * g;
+    }
+#pragma unroll
+    for (int i = 0; i < kVec4; ++i) {
+      if (col <= top + i && top + i < n) finish(top + i, sums[i][0]);
+    }
+  }
+}
+
+// Together, the calls for all columns overwrite G with the symmetric matrix whose lower triangle is that of
+// L.T @ G / 2. This one writes column `col` of that triangle, and its mirror image in row `col`.
 template <class T>
 GLASS_DEVICE void mirror_half_product(const SharedMatrix<T>& L, Access access, const SharedMatrix<T>& G,
                                       int n, int col) {
   const auto finish = [&](int row, T sum) { G(col, row) = G(row, col) = sum / 2; };
   if (n <= kMaxTinyOrder) {
-    return with_static_size<kMaxTinyOrder, kMaxGradientOrderByThread + 1>(n, [&](auto size) {
-      T column[size];
-#pragma unroll
-      for (int row = 0; row < int{size}; ++row) column[row] = row >= col ? G(row, col) : T(0);
-#pragma unroll
-      for (int row = 0; row < int{size}; ++row) {
-        T sum = 0;
-#pragma unroll
-        for (int k = row; k < int{size}; ++k) sum += L(k, row) * column[k];
-        if (row >= col) finish(row, sum);
-      }
-    });
+    return with_static_size<kMaxTinyOrder, kMaxGradientOrderByThread + 1>(
+        n, [&](auto size) { product_column_in_registers<size>(L, G, col, finish); });
   }
-  // All threads of an item count the same rows, so that they read the same elements of L together.
-  with_access(access_to_transpose(access), [&](auto tag) {
-#pragma unroll 1
-    for (int top = 0; top < n; top += kVec4) {
-      const int below = top + kVec4;
-      if (below <= col) continue;
-      T sums[kVec4][1] = {}, diagonal[kVec4][kVec4];
-      add_product(sums,
-                  RowReader<T, kVec4, tag.value>({&L(below, 0), L.col_pitch, L.row_pitch}, top, 1, n - 1),
-                  RowReader<T, 1, Access::Elements>({&G(below, col), 0, G.row_pitch}, 0, 0, 0), n - below);
-      read_block<tag.value>(L.transposed(), n, top, top, diagonal);
-#pragma unroll
-      for (int k = 0; k < kVec4; ++k) {
-        const T g = col <= top + k && top + k < n ? G(top + k, col) : T(0);
-#pragma unroll
-        for (int i = 0; i <= k; ++i) sums[i][0] += diagonal[i][k] * g;
-      }
-#pragma unroll
-      for (int i = 0; i < kVec4; ++i) {
-        if (col <= top + i && top + i < n) finish(top + i, sums[i][0]);
-      }
-    }
-  });
+  with_access(access_to_transpose(access),
+              [&](auto tag) { product_column_by_vec4<tag.value>(L, G, n, col, finish); });
 }
 
 template <class T>

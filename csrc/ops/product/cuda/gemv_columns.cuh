@@ -38,6 +38,26 @@ GLASS_DEVICE void add_columns(const GemvShape& shape, const T* x, Range<int64_t>
   if (col < columns.end) add_round([&](int i) { return i < kInFlight - 1 && col + i * step < columns.end; });
 }
 
+// Adds up the partial sums that a team has left in shared memory, one strip for each of its `plan.depth`
+// slices, and calls `put(row, sum)` for the strip's first `row_count` rows. The whole block calls it.
+template <int kPack, class Sum, class Put>
+GLASS_DEVICE void add_k_slices(Sum* k_slices, const ColumnsPlan& plan, uint32_t rank, int row_count,
+                               Put put) {
+  const int strip_rows = static_cast<int>(plan.width.value()) * kPack;
+  int depth = plan.depth;
+  // If the slices are many, all threads shorten the sums first, because only a few have a row to finish.
+  if (depth >= kWarpSize && depth % kPack == 0) {
+    k_slices[rank] = sum_of_k_slices(k_slices + rank, kPack, plan.team.value());
+    depth /= kPack;
+    __syncthreads();
+  }
+  for (int row = rank; row < row_count; row += plan.team.value())
+    put(row, sum_of_k_slices(k_slices + row, depth, strip_rows));
+}
+
+// A team of `width` x `depth` threads computes one strip of an item's rows, over one split-K range of its
+// columns. Each thread sums a pack of rows over every `depth`-th column (sliced-K), and the team then adds up
+// those sums in shared memory.
 template <class Source, bool kTriangular>
 __global__ void __launch_bounds__(kTriangular ? kMaxThreads : kMaxColumnsThreads, kTriangular ? 3 : 1)
     gemv_columns_kernel(const __grid_constant__ GemvSink<Source> sink,
@@ -57,7 +77,8 @@ __global__ void __launch_bounds__(kTriangular ? kMaxThreads : kMaxColumnsThreads
       task < plan.tasks ? static_cast<int>(min(shape.rows - first_row, int64_t{strip_rows})) : 0;
   const auto [A, x] = row_count > 0 ? sink.source.operands(item) : GemvOperands<T>{};
 
-  // Without packs a thread's rows are interleaved with its neighbours', which keeps single loads coalesced.
+  // A thread's rows are adjacent if it can load them as one pack. Otherwise they are `width` apart, which
+  // keeps single loads coalesced.
   const bool in_packs = plan.in_packs && misalignment(A) == 0;
   const int own_first = in_packs ? lane * kPack : lane;
   const int own_step = in_packs ? 1 : width;
@@ -94,16 +115,10 @@ __global__ void __launch_bounds__(kTriangular ? kMaxThreads : kMaxColumnsThreads
 #pragma unroll
   for (int i = 0; i < kPack; ++i) k_slices[k_slice * strip_rows + own_first + i * own_step] = sums[i];
   __syncthreads();
-  int depth = plan.depth;
-  // Many sliced-K sums are first folded by all threads, rather than left to the few that have a row.
-  if (depth >= kWarpSize && depth % kPack == 0) {
-    k_slices[rank] = sum_of_k_slices(k_slices + rank, kPack, plan.team.value());
-    depth /= kPack;
-    __syncthreads();
-  }
-  for (int row = rank; row < row_count; row += plan.team.value()) {
-    sink.put(item, first_row + row, k_split, sum_of_k_slices(k_slices + row, depth, strip_rows));
-  }
+  add_k_slices<kPack>(k_slices, plan, rank, row_count,
+                      [&, item = item, k_split = k_split](int row, Compute<T> sum) {
+                        sink.put(item, first_row + row, k_split, sum);
+                      });
 }
 
 template <bool kTriangular, class Source>

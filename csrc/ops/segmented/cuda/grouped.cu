@@ -48,23 +48,13 @@ __global__ void __launch_bounds__(kGroupingThreads)
   }
 }
 
-template <class T, class Block>
-__global__ void __launch_bounds__(kMaxThreads, sizeof(T) == 8         ? 2
-                                               : Block::kThreads == 1 ? 3
-                                                                      : 4)
-    segmented_grouped_kernel(const __grid_constant__ SegmentedGemvProblem problem,
-                             const __grid_constant__ GroupedPlan plan, const int32_t* const all_slots,
-                             const ResultWriter<T> write) {
-  sync_dependent_launch();
-  const auto [item_and_group, row_tile] = plan.row_tiles.divide(blockIdx.x);
-  const auto [item, group] = plan.groups.divide(item_and_group);
-  const int32_t* slots = all_slots + group * plan.group_size;
-  if (slots[0] < 0) return;
-  const int64_t matrix = locate(problem, problem.A, {static_cast<uint32_t>(item), slots[0]});
-  auto* x_offsets = reinterpret_cast<int64_t*>(shared_memory());
-  auto* destinations = reinterpret_cast<Destination<T>*>(x_offsets + plan.group_size);
+// Fills in, for each segment of a group, where its vector is and where its result goes. An offset of -1 means
+// that its product counts as 0.
+template <class T>
+GLASS_DEVICE void locate_members(const SegmentedGemvProblem& problem, const GroupedPlan& plan, uint32_t item,
+                                 const int32_t* slots, int64_t* x_offsets, Destination<T>* destinations) {
   if (const int member = threadIdx.x; member < plan.group_size) {
-    const Segment segment{static_cast<uint32_t>(item), slots[member]};
+    const Segment segment{item, slots[member]};
     const bool is_padding = segment.index < 0;
     const bool has_matrix = !is_padding && locate(problem, problem.A, segment) >= 0;
     const int64_t x = is_padding ? -1 : locate(problem, problem.x, segment);
@@ -72,14 +62,19 @@ __global__ void __launch_bounds__(kMaxThreads, sizeof(T) == 8         ? 2
     destinations[member] = is_padding ? Destination<T>() : Destination<T>(problem, segment);
   }
   __syncthreads();
+}
 
+// Multiplies the rows from `top` on of the matrix at offset `matrix` by the group's vectors, staging one tile
+// of columns at a time. Each sliced-K group of threads leaves its own partial sums in `sums`.
+template <class T, class Block>
+GLASS_DEVICE void multiply_group(const SegmentedGemvProblem& problem, const GroupedPlan& plan, int64_t matrix,
+                                 int64_t top, const int64_t* x_offsets, Compute<T>* sums) {
   const View& A = problem.A.view;
   const Factors& factors = plan.factors;
-  const int64_t first_row = row_tile * plan.A.rows, top = min(first_row, A.rows - plan.A.rows);
   const SharedItems<T> vectors = items_at<T>(factors.A.tile), columns = items_at<T>(factors.B.tile);
-  auto* sums = reinterpret_cast<Compute<T>*>(shared_memory() + plan.sums_offset);
   const int k_slice_pitch = plan.group_size * plan.sums_pitch;
   for (int64_t col = 0; matrix >= 0 && col < A.cols; col += plan.A.cols) {
+    // The last tile is moved back to end with the matrix, and skips the terms that it repeats.
     const int64_t left = min(col, A.cols - plan.A.cols);
     stage_scattered(plan.a_transfer, columns.first.data, 1,
                     [&](uint32_t) { return matrix + top * A.row_stride + left * A.col_stride; });
@@ -107,9 +102,16 @@ __global__ void __launch_bounds__(kMaxThreads, sizeof(T) == 8         ? 2
     }
     __syncthreads();
   }
+}
 
+// Adds up the partial sums and writes them, four rows to a thread. The first `repeated_rows` belong to the
+// block before.
+template <class T>
+GLASS_DEVICE void write_group(const SegmentedGemvProblem& problem, const GroupedPlan& plan, int64_t top,
+                              int repeated_rows, const int64_t* x_offsets, const Destination<T>* destinations,
+                              const Compute<T>* sums, const ResultWriter<T>& write) {
   const auto alpha = static_cast<Compute<T>>(problem.alpha);
-  const auto repeated_rows = static_cast<int>(first_row - top);
+  const int k_slice_pitch = plan.group_size * plan.sums_pitch;
   const bool plain =
       problem.y.view.data == nullptr && problem.s.view.data == nullptr && problem.out.view.row_stride == 1;
 #pragma unroll 1
@@ -140,6 +142,31 @@ __global__ void __launch_bounds__(kMaxThreads, sizeof(T) == 8         ? 2
       }
     }
   }
+}
+
+// A block multiplies one tile of a matrix's rows by the vectors of one group of segments.
+template <class T, class Block>
+__global__ void __launch_bounds__(kMaxThreads, sizeof(T) == 8         ? 2
+                                               : Block::kThreads == 1 ? 3
+                                                                      : 4)
+    segmented_grouped_kernel(const __grid_constant__ SegmentedGemvProblem problem,
+                             const __grid_constant__ GroupedPlan plan, const int32_t* const all_slots,
+                             const ResultWriter<T> write) {
+  sync_dependent_launch();
+  const auto [item_and_group, row_tile] = plan.row_tiles.divide(blockIdx.x);
+  const auto [item, group] = plan.groups.divide(item_and_group);
+  const int32_t* slots = all_slots + group * plan.group_size;
+  if (slots[0] < 0) return;  // the group is empty
+  const int64_t matrix = locate(problem, problem.A, {static_cast<uint32_t>(item), slots[0]});
+  auto* x_offsets = reinterpret_cast<int64_t*>(shared_memory());
+  auto* destinations = reinterpret_cast<Destination<T>*>(x_offsets + plan.group_size);
+  locate_members(problem, plan, static_cast<uint32_t>(item), slots, x_offsets, destinations);
+
+  // The last tile of rows is moved up to end with the matrix.
+  const int64_t first_row = row_tile * plan.A.rows, top = min(first_row, problem.A.view.rows - plan.A.rows);
+  auto* sums = reinterpret_cast<Compute<T>*>(shared_memory() + plan.sums_offset);
+  multiply_group<T, Block>(problem, plan, matrix, top, x_offsets, sums);
+  write_group(problem, plan, top, static_cast<int>(first_row - top), x_offsets, destinations, sums, write);
 }
 
 }  // namespace

@@ -226,6 +226,9 @@ class DiagonalRow {
   T* corners_;
 };
 
+// Each thread owns one row. Its `value` starts as that row of B, loses one tile's product in each step, and
+// ends as that row of the solution. Shared memory holds the ticket, the panel's solution, the 4 x 4 corners
+// of the diagonal tiles, and each warp's queue of tiles.
 template <class T>
 __global__ void __launch_bounds__(kPanelWarps* kWarpSize, sizeof(T) == 8 ? 3 : 5)
     solve_streamed_kernel(const __grid_constant__ SolveProblem problem,
@@ -235,6 +238,7 @@ __global__ void __launch_bounds__(kPanelWarps* kWarpSize, sizeof(T) == 8 ? 3 : 5
   using Value = Compute<T>;
   auto* ticket = reinterpret_cast<uint32_t*>(shared_memory());
   auto* solved = reinterpret_cast<Value*>(shared_memory() + kPackBytes);
+  // The ticket says which panel of which system this block solves. A system is one column of one item.
   if (threadIdx.x == 0) *ticket = plan.panels > 1 ? exchange.take_ticket() : blockIdx.x;
   __syncthreads();
   const auto [panel, system] = plan.systems.divide(*ticket);
@@ -254,6 +258,7 @@ __global__ void __launch_bounds__(kPanelWarps* kWarpSize, sizeof(T) == 8 ? 3 : 5
   const TileQueue<T> tiles(problem.A, problem.A.item<T>(problem.batch, item), own_tile, rows, slots, plan);
   Value value = row < n ? widen(*element_of(problem.B)) : Value(0);
 
+  // Prepare the diagonal tile, and ask for the first part of the solution, before waiting for anything.
   DiagonalRow<Value> diagonal(corners + warp * kWarpSize * kVec4);
   diagonal.load(tiles.front(tiles.kDiagonal), rows, is_strict(problem.part));
   tiles.pop(tiles.kDiagonal);
@@ -262,6 +267,8 @@ __global__ void __launch_bounds__(kPanelWarps* kWarpSize, sizeof(T) == 8 ? 3 : 5
 
 #pragma unroll 1
   for (int tile = 0; tile < first_tile_of_panel + plan.warps; ++tile) {
+    // The warp of this block that solves the rows matching this tile's columns. It is negative if an earlier
+    // panel does.
     const int solver = tile - first_tile_of_panel;
     if (rows > 0 && tile == own_tile) {
       diagonal.solve(value, solved + warp * kWarpSize);
@@ -269,9 +276,10 @@ __global__ void __launch_bounds__(kPanelWarps* kWarpSize, sizeof(T) == 8 ? 3 : 5
       if (panel + 1 < plan.panels) exchange.publish(system * n + row, value);
     }
     const Value* entries = rows > 0 && tile < own_tile ? tiles.front(tile) : nullptr;
-    if (solver >= 0) __syncthreads();
+    if (solver >= 0) __syncthreads();  // for that warp's solution
     if (entries == nullptr) continue;
     if (solver < 0) {
+      // Each warp fetches an earlier panel's solution into its own part of `solved`, and asks for the next.
       solved[threadIdx.x] = exchange.wait_for(awaited, answer);
       if (solver < -1) answer = exchange.ask_for(awaited += kWarpSize);
       __syncwarp();
@@ -282,7 +290,7 @@ __global__ void __launch_bounds__(kPanelWarps* kWarpSize, sizeof(T) == 8 ? 3 : 5
   if (row < n) *element_of(problem.out) = convert<T>(value);
 }
 
-// Only here may strides be negative.
+// An upper triangle is a lower one read backwards. Only here may strides be negative.
 SolveProblem as_lower(SolveProblem problem) {
   if (!is_upper(problem.part)) return problem;
   const auto reverse = [&](View& view, int64_t& stride) {
