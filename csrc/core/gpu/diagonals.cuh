@@ -4,7 +4,8 @@
 
 namespace glass::gpu {
 
-// A part as seen from one element, for testing those near it with two comparisons of small integers.
+// The diagonals that a triangle covers, counted from one element. Two comparisons of small integers then tell
+// whether a nearby element is inside it.
 struct Diagonals {
   int lowest, highest;
 

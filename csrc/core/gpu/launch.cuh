@@ -32,7 +32,7 @@ void with_type(DType dtype, Body&& body) {
   }
 }
 
-// The same for kernels that widen as they stage, to which the two 16-bit types are one.
+// The same for kernels that widen as they stage. One instance of those serves both 16-bit types.
 template <class Body>
 void with_stored_type(DType dtype, Body&& body) {
   if (dtype == DType::Float64) return body(Tag<double>{});

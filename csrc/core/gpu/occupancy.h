@@ -18,8 +18,8 @@ struct BlockShape {
   int items, threads;
 };
 
-// These kernels are bound by the instructions issued, of which each warp spends hundreds on staging whether
-// or not it has a task. So a block has few warps, and tasks that fill them.
+// These kernels are bound by instruction issue, and every warp spends hundreds of instructions on staging
+// even if it has no task. So a block gets few warps, and enough tasks to fill them.
 inline BlockShape shape_compute_bound_block(int64_t count, const ItemWork& work, const DeviceLimits& device) {
   // Shared memory is divided among the blocks that should be resident on a multiprocessor: six as a rule,
   // five where a factorisation's registers allow no more, and seven for small items with a thread each.
@@ -38,7 +38,8 @@ inline BlockShape shape_compute_bound_block(int64_t count, const ItemWork& work,
   const int64_t threads = std::min<int64_t>(round_up<int64_t>(items * work.tasks, kWarpSize), kMaxThreads);
   while (2 * items <= fitting) items *= 2;
 
-  // With less than a warp's work a block mostly copies, and copies that widen hold a thread each.
+  // A block that mostly copies needs more threads. That is so if it has less than a warp of tasks, or if its
+  // copies widen, which is not asynchronous.
   const bool mostly_copies = work.widens || items * work.tasks < kWarpSize;
   return {static_cast<int>(items),
           std::max(static_cast<int>(threads), mostly_copies ? kStagedThreads : 2 * kWarpSize)};

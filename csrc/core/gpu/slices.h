@@ -11,7 +11,7 @@ namespace glass::gpu {
 
 enum class Along : uint8_t { Rows, Columns };
 
-// A block's worth, in whole warps and so in whole sectors.
+// As many lines as fit in `budget`. They are a multiple of 32, so that a slice ends on a sector.
 inline int64_t lines_per_slice(int64_t line_bytes, int budget = kStagedBytes) {
   return std::max<int64_t>(1, budget / line_bytes / kWarpSize) * kWarpSize;
 }

@@ -29,9 +29,9 @@ inline Access access_to(const Tile& tile) {
   return rows_are_vec4s(tile.transposed()) ? Access::ColumnVec4 : Access::Elements;
 }
 
-// Which pitches neighbouring threads step by. Those are kept an odd number of packs long, which makes pack
-// accesses conflict-free and bounds the conflicts of scalar ones at four. Any padding gives up the flat copy,
-// so items are worth it only if a warp works on several at once.
+// Padding against bank conflicts, for the pitches that neighbouring threads step by. A padded pitch is an odd
+// number of packs, so pack accesses never conflict and scalar ones at most four ways. Any padding rules out
+// the flat copy, so pad items only if a warp works on several at once.
 struct Padding {
   bool lines = false;
   bool items = false;
@@ -145,7 +145,7 @@ inline Transfer plan_transfer(const View& view, const Batch& batch, const Tile& 
   return transfer;
 }
 
-// For a kernel that only streams, that is faster for padded lines of any length.
+// In a kernel that only streams, padded lines of any length are copied faster through the L1 cache.
 inline void copy_lines_through_l1(Transfer& transfer) { transfer.through_l1 |= transfer.lines > 1; }
 
 inline bool is_widened(DType dtype) { return dtype != compute_dtype(dtype); }
@@ -200,7 +200,7 @@ inline int place(std::initializer_list<Tile*> tiles, int items, int reserved = 0
   return end;
 }
 
-// Whole sectors at the ends of each block's runs, so that two blocks never fetch or write the same one.
+// Rounds a block's items down so that they end on a sector, and two blocks never fetch or write the same one.
 inline int64_t in_whole_sectors(int64_t items) { return items < 32 ? items : items - items % 8; }
 
 // As many items as fit `budget`, but few enough that a small batch still spreads over the whole GPU.

@@ -66,7 +66,7 @@ inline Plan<CholeskyGradientProblem> select(const CholeskyGradientProblem& probl
 inline Plan<FactorGradientProblem> select(const FactorGradientProblem& problem, const DeviceLimits& device) {
   using GradientPlan = Plan<FactorGradientProblem>;
   const int64_t n = problem.L.rows, columns = problem.P.cols;
-  // Out of registers, the kernel loses to separate products beyond a few columns.
+  // Above the order that fits in registers, the kernel loses to separate products beyond a few columns.
   const int64_t most_columns = n <= kMaxRegisterGradientOrder ? 32 : 2;
   const bool fits = stages_gradient(n, problem.dtype, device) && columns > 0 && columns <= most_columns;
   if (problem.solved.data == nullptr) {

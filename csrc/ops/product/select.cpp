@@ -75,7 +75,7 @@ bool suits_tall_tiles(const Problem& problem, const DeviceLimits& device) {
          round_up<int64_t>(rows, 8) - rows < kVec4;
 }
 
-// Up to half of a warp's block, too much of it would be padding.
+// A warp computes a 16 x 16 block, so a smaller result would be mostly padding.
 bool multiplies_on_tensor_cores(const Problem& problem, const Factors& factors, const DeviceLimits& device) {
   const int rows = factors.A.tile.rows, cols = factors.B.tile.cols;
   if (problem.dtype == DType::Float64)
@@ -210,8 +210,8 @@ bool has_too_few_rows(const GerProblem& problem) {
   return problem.out.rows < ger_rows_per_thread(kPackBytes / size_of(problem.dtype));
 }
 
-// Each store of GerPacks covers a quarter of a matrix, or one of its few rows. That should be whole cache
-// lines, or many.
+// One store by the threads of GerPacks covers a quarter of a matrix, or one row if there are few. That is
+// efficient if it is a whole number of cache lines, or a large one.
 bool suits_packs(const GerProblem& problem) {
   const int bytes = size_of(problem.dtype);
   for (const View& view : {problem.out, problem.A}) {
@@ -243,8 +243,9 @@ bool stages_slices(const GerProblem& problem) {
          problem.keep == Triangle::Full;
 }
 
-// GerDense loads two vector elements for each of the result's. The wait for A hides that, except in 16 bits,
-// where it wins only if the alternative moves single elements or has little more matrix than vectors.
+// GerDense loads an element of x and one of y for each element of the result. In 32 and 64 bits, the wait for
+// A hides those loads. In 16 bits it does not, so the kernel is used only in place of GerElements, or for
+// tiny matrices and single rows.
 bool suits_dense_kernel(const GerProblem& problem, bool in_packs, bool staged) {
   const auto is_one_aligned_run = [&](const View& view) {
     return view.data == nullptr || (is_packed_by_rows(view, problem.batch) &&
@@ -292,15 +293,16 @@ bool is_matrix_product(const View& A, int64_t vectors) {
   return vectors >= kFewestProductVectors && A.rows > kMostCachedElements / A.cols;
 }
 
-// On the CPU, many more repay that call however small the matrix is, unless they must be widened for it. A
-// BLAS would take a single row to its gemv, whose rounding depends on the thread count.
+// On the CPU, over a thousand vectors repay the call into ATen however small the matrix is, unless they are
+// 16-bit and must be widened for it. A single row stays here, because a BLAS would take it to its gemv, whose
+// rounding depends on the thread count.
 bool is_small_product_on_cpu(const View& A, int64_t vectors, int bytes) {
   constexpr int64_t kMostVectors = 1024;
   return A.rows > 1 && bytes > 2 && vectors > kMostVectors;
 }
 
-// On CUDA, even a few vectors make a product of a large matrix, which our kernels would fetch again for each.
-// Blocks that walk down its columns run close enough together to find it in the cache a few times.
+// Our CUDA kernels fetch a large matrix again for each vector, so cuBLAS wins with only a few vectors. The
+// column-major kernel lasts a little longer, because its blocks find the matrix in the L2 cache.
 bool is_refetched_too_often(const View& A, int64_t vectors, int bytes) {
   constexpr int64_t kFewestFetchedBytes = 64 << 20;
   const int64_t fewest_vectors = A.is_row_major() || bytes == 2 ? 2 : 6;
@@ -308,13 +310,14 @@ bool is_refetched_too_often(const View& A, int64_t vectors, int bytes) {
          A.rows >= kFewestFetchedBytes / bytes / vectors / A.cols;
 }
 
-// So do very many vectors of a small matrix, if it is too long for a thread to take a whole row or column.
+// cuBLAS also wins when very many vectors share a small matrix whose rows or columns are too long for one
+// thread.
 bool is_long_and_much_shared(const View& A, int64_t vectors) {
   constexpr int64_t kFewestVectors = 1 << 14, kLongExtent = 128;
   return vectors >= kFewestVectors && (A.cols > kLongExtent || (A.rows >= kLongExtent && A.cols > 1));
 }
 
-// Far more vectors make a product of a smaller matrix too, as the rows of a tall left factor. Register tiles
+// When thousands of vectors share a small matrix, they become the rows of a tall left factor. Register tiles
 // then beat the gemv kernels, which read the matrix again for each vector.
 bool is_tall_product(const Problem& problem) {
   constexpr int64_t kFewestVectors = 4096, kFewestRows = 4, kFewestElements = 36;
@@ -359,7 +362,7 @@ bool scales_as_outer_product(const Problem& problem, const DeviceLimits& device)
          (problem.C.data != nullptr || !device.is_cuda() || problem.A.rows > kMostShortRows);
 }
 
-// A team of the direct kernel would find too little in each row.
+// Rows this short would leave most threads of the direct kernel with nothing to load.
 bool is_tall_with_short_rows(const Problem& problem, bool in_packs) {
   const int64_t row_bytes = problem.A.cols * size_of(problem.dtype);
   return row_bytes < (in_packs ? kFetchBytes : 4 * kFetchBytes) && problem.A.rows * row_bytes > kStagedBytes;

@@ -8,8 +8,6 @@
 //   compute(segment, tile, values)  the piece's values, row by row; false if the segment is skipped
 #pragma once
 
-#include <vector>
-
 #include "core/cpu/lines.h"
 #include "core/cpu/tasks.h"
 #include "ops/segmented/problem.h"

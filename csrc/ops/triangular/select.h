@@ -28,8 +28,8 @@ bool has_few_columns(const Problem& problem, const DeviceLimits& device) {
 
 inline constexpr int64_t kWarpsPerBlock = gpu::kMaxThreads / kWarpSize;
 
-// A thread alone does least work, but takes n^2 steps where a warp takes n. That shows when there are too few
-// systems to hide it, or when the matrices leave room in shared memory for too few at a time.
+// One thread for each system does the least work, but takes n^2 steps where a warp takes n. Warps win when
+// the systems are few, or so large that only a few fit in shared memory at a time.
 template <class Problem>
 bool solves_by_warps(const Problem& problem, const DeviceLimits& device) {
   constexpr int64_t kLowOccupancyOrder = 31, kOrderPerExtraColumn = 8;
@@ -78,8 +78,9 @@ inline bool stages_large_triangle(const SolveProblem& problem, const DeviceLimit
              device.shared_bytes_per_block;
 }
 
-// A CPU holds it in its second-level cache. LAPACK takes a batch's matrices in turn, and wins only with
-// systems that are large enough to block and thread by themselves: larger still, if there are several.
+// A CPU holds a larger triangle in its second-level cache. LAPACK takes the matrices of a batch one by one,
+// so it wins only if each system is large enough to thread. The limit is higher for several matrices, which
+// our threads share out.
 inline bool caches_large_triangle(const SolveProblem& problem, int64_t matrices) {
   constexpr int64_t kLargestOrder = 256, kFewestInBatch = 4;
   const int64_t n = problem.A.rows, most_solution_bytes = matrices < kFewestInBatch ? 64 << 10 : 256 << 10;

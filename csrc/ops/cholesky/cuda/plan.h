@@ -32,10 +32,10 @@ inline int64_t factoring_threads(int64_t n, DType dtype) {
   return ceil_div<int64_t>(n, rows_per_factoring_thread(n, dtype));
 }
 
-// Any order can be factored in 4 x 4 register tiles if its matrix is padded to whole ones: what lies past the
-// edge reaches no element inside it. The tile is then no flat copy, which only float32 repays. An odd order
-// moves in single elements, and must be larger. On an H100 this gains 26% at order 50, and at odd orders 16%
-// at 49 and 18% for solve_spd at 27.
+// Any order can be factored in 4 x 4 register tiles if the matrix is padded to a multiple of 4, because the
+// padding never affects the result. But a padded matrix is slower to copy, which only float32 repays. An odd
+// order is copied element by element, so it must be larger to gain. On an H100 this gains 26% at order 50,
+// 16% at order 49, and 18% for solve_spd at order 27.
 inline bool pads_factor_to_vec4(int64_t n, DType dtype, bool solves) {
   const int64_t smallest_odd_order = solves ? 17 : 49;
   return dtype == DType::Float32 && n > kMaxOrderByThread && (n % 2 == 0 || n >= smallest_odd_order);

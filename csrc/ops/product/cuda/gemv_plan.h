@@ -8,8 +8,8 @@
 
 namespace glass::gpu {
 
-// A thread of the staged kernel sums a whole row, so longer rows leave most of its block idle. That shows
-// until there are blocks enough to hide it.
+// A thread of the staged kernel sums a whole row, so longer rows leave most of its block idle. Only a large
+// batch has enough blocks to make up for that.
 inline constexpr int64_t kMaxStagedColumns = 128;
 
 inline bool moves_in_packs(const View& A, const Batch& batch, int element_bytes) {
@@ -22,9 +22,9 @@ inline bool suits_staging(const View& A, int element_bytes, bool in_packs) {
   return A.cols <= kMaxStagedColumns && A.rows * A.cols * element_bytes <= limit;
 }
 
-// With blocks enough for the whole GPU it pays for larger matrices too, if a multiprocessor holds three at
-// once. A triangle leaves half of its tile empty, and needs more: most if its rows are whole fetches, which
-// suit the direct kernel.
+// If the batch fills the GPU, staging pays for larger matrices too, as long as three fit on a multiprocessor.
+// A triangle leaves half of its tile empty, so four must fit, or five if its rows are multiples of
+// kFetchBytes, which suit the direct kernel.
 inline bool suits_staging_when_many(const View& A, int element_bytes, int64_t items,
                                     const DeviceLimits& device, Triangle part = Triangle::Full) {
   constexpr int kReservedBytes = 2048;
@@ -110,7 +110,7 @@ inline ResidentGemvPlan plan_resident_gemv(const GemvProblem& problem, const Dev
   return plan;
 }
 
-// All that the direct kernels know of a problem beside where its items are.
+// What the direct kernels know of a problem, apart from the addresses of its items.
 struct GemvShape {
   int64_t items = 0;
   int64_t rows = 0, cols = 0;
@@ -171,7 +171,7 @@ inline RowsPlan plan_rows(const GemvShape& shape, int element_bytes, const Devic
   // A few steps for each thread pay for its set-up, but a team should still read whole cache lines.
   constexpr int64_t kStepsPerThread = 4;
   const int64_t widest = std::min<int64_t>(packs, kMaxThreads);
-  // In single elements that takes half a warp, of which a triangle's short rows would leave too much idle.
+  // Without packs, a cache line takes half a warp. A triangle's short rows would leave much of that idle.
   const int64_t narrowest =
       plan.in_packs || shape.part != Triangle::Full ? kPacksPerCacheLine : kWarpSize / 2;
   int64_t team = std::min(widest, std::max(packs / kStepsPerThread, narrowest));
@@ -250,8 +250,8 @@ inline ColumnsPlan plan_columns(const GemvShape& shape, DType dtype, const Devic
     // The kernel folds its sliced-K sums a pack at a time, so their number is a multiple of one.
     most_threads = kMaxColumnsThreads / (width * pack) * (width * pack);
   } else {
-    // Strips of equal width: a cache line if work is short, and wider if there are too few columns to fill a
-    // block otherwise.
+    // The strips have equal widths. With little work each is one cache line, or wider if that is needed to
+    // fill a block.
     const int64_t strip =
         cols_per_thread > 2 ? preferred_strip(shape, packs, plan.in_packs, device) : kPacksPerCacheLine;
     const int64_t strips =

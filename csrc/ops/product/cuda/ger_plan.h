@@ -60,7 +60,8 @@ inline DirectGerPlan plan_direct_ger(const GerProblem& problem, int pack) {
       pack == 1 && problem.A.data != nullptr &&
       row_access_bytes(problem.A.transposed(), problem.batch, size_of(problem.dtype)) == kPackBytes;
   const int64_t groups = ceil_div<int64_t>(problem.out.rows, ger_rows_per_thread(pack));
-  // Otherwise each store of a block or two covers one band of whole rows.
+  // Unless A is read in packs, the rows are cut into bands, so that one store by a block or two covers
+  // adjacent whole rows.
   const int64_t bands =
       plan.a_in_packs ? groups : ceil_div(groups, ceil_div<int64_t>(kMaxThreads, plan.packs_per_row.value()));
   plan.row_step = WideDivisor(ceil_div(groups, bands));
@@ -68,7 +69,8 @@ inline DirectGerPlan plan_direct_ger(const GerProblem& problem, int pack) {
   plan.tasks = problem.batch.count * plan.row_groups.value() * plan.packs_per_row.value();
   plan.y_in_packs =
       row_access_bytes(problem.y.transposed(), problem.batch, size_of(problem.dtype)) == kPackBytes;
-  // A block's place is free only once its last thread has stored, so blocks that move many bytes are small.
+  // A block holds its resources until its last thread has stored, so blocks that move packs have fewer
+  // threads.
   const int threads = pack > 1 ? kMaxThreads / 2 : kMaxThreads;
   plan.launch = {ceil_div<int64_t>(plan.tasks, threads), threads, 0};
   return plan;

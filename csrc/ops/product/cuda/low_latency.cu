@@ -76,7 +76,7 @@ void launch_low_latency_product(const ProductProblem& problem, CudaContext& cont
                                   problem.keep};
   with_type(problem.dtype, [&](auto tag) {
     using T = typename decltype(tag)::type;
-    // Each round of loads waits for memory once.
+    // The kernel issues a round of loads together, so that it waits for memory once for all of them.
     launch(product.depth <= 8 ? named<low_latency_product_kernel<T, 8>>()
                               : named<low_latency_product_kernel<T, 16>>(),
            {ceil_div<int64_t>(product.elements, kThreads), kThreads, 0}, context, product);

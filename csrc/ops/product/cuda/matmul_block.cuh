@@ -69,7 +69,7 @@ struct ProductBlock {
                                             factors.B.tile.cols - 1),
           ceil_div(end - first, step));
     };
-    // Vectors have no vec4s but those down their column.
+    // A vector can be read in vec4s only down its column.
     if (factors.a_access == Access::Elements) return add(AccessTag<Access::Elements>{});
     add(AccessTag<Access::ColumnVec4>{});
   }

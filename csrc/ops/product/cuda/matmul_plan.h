@@ -31,8 +31,8 @@ struct Factors {
   }
 };
 
-// Threads read different lines, and of many different items if a result takes only a few threads. A vector's
-// are all read together, and stay a flat copy.
+// Neighbouring threads read different lines of a matrix, so its lines are padded. If a result takes only a
+// few threads, they also read different items, so those are padded too. A vector needs no padding.
 inline Padding matmul_padding(const ProductProblem& problem, const View& view) {
   constexpr int64_t kLargestSmallResult = 4 * kVec4 * kVec4;
   const bool is_matrix = view.rows > 1 && view.cols > 1;
@@ -134,7 +134,7 @@ struct BatchReducePlan {
   int k_slices = 1;  // sliced-K: the groups of threads in a block that each sum their own terms
 };
 
-// As many as their registers let a multiprocessor hold.
+// The blocks that fit on a multiprocessor, given the registers that they use.
 GLASS_HOST_DEVICE constexpr int batch_reduce_blocks(int element_bytes) { return element_bytes == 8 ? 2 : 3; }
 
 inline BatchReducePlan plan_batch_reduce(const ProductProblem& problem, const Factors& factors,

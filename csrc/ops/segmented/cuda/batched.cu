@@ -89,7 +89,7 @@ class ElementOfItems {
   bool is_written_, has_y_, has_s_;
 };
 
-// As many blocks as leave a thread the registers for its loads in flight, which short rows have most of.
+// The launch bounds leave each thread enough registers for its loads in flight. Short rows have the most.
 template <class T, int kMaxCols>
 __global__ void __launch_bounds__(kStagedThreads, sizeof(T) == 8   ? 4
                                                   : kMaxCols == 4  ? 5
@@ -105,7 +105,7 @@ __global__ void __launch_bounds__(kStagedThreads, sizeof(T) == 8   ? 4
   const int items = plan.item_step.divide(problem.batch.count - 1 - first).quotient + 1;
   ElementOfItems<T> element(problem, {first, index}, row);
 
-  // Of the lengths that a kernel takes, the usual ones are 4; 6 and 8; and 12 and 16.
+  // The chunk divides the usual row lengths of each instance: 4, then 6 and 8, then 12 and 16.
   constexpr int kChunk = kMaxCols == 8 || sizeof(T) == 8 ? 2 : 4;
   if (constexpr int kBytes = kChunk * sizeof(T); plan.access_bytes >= kBytes && element.is_aligned(kBytes)) {
     element.template compute<kMaxCols, kChunk>(items, plan, write);

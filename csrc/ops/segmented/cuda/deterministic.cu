@@ -57,7 +57,8 @@ __global__ void __launch_bounds__(kMaxThreads)
     segmented_deterministic_kernel(const __grid_constant__ Problem problem,
                                    const __grid_constant__ DeterministicPlan plan) {
   sync_dependent_launch();
-  // No element would find a segment whose destination is out of range, but it sorts first or last.
+  // The search below never finds a segment whose destination is out of range. Such a segment sorts first or
+  // last, so check those two.
   if (blockIdx.x == 0 && threadIdx.x < 2)
     locate(problem, problem.out, {0, segment_at(problem, threadIdx.x * (problem.segments - 1))});
 

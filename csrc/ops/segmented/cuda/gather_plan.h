@@ -13,12 +13,12 @@ inline int64_t reach(const SegmentedView& operand, const Batch& batch) {
 
 struct Gather {
   Tile tile;
-  // A dense item that could not move in packs of its own moves as the aligned packs that it touches, and then
+  // A dense item that is not aligned is copied as the aligned packs that it touches, its window. It then
   // starts part of the way into its slot.
   bool in_windows = false;
   Divisor packs_per_window;
   int64_t operand_elements = 0;
-  // Otherwise offsets are usually aligned, but only a block that has read them knows.
+  // Without windows, a block picks one of these once it has read its offsets, which are usually aligned.
   Transfer aligned, unaligned;
 };
 
@@ -40,8 +40,8 @@ inline Gather plan_gather(const SegmentedProblem& problem, const SegmentedView& 
       gather.operand_elements * kMinHotReads / elements <= problem.batch.count * problem.segments;
   if (is_hot) gather.aligned.through_l1 = true;
   const bool dense = gather.aligned.lines == 1 && gather.aligned.element_stride == 1;
-  // A small item is mostly margin, but 2-byte copies are not asynchronous. The vectors of a batch lie close
-  // together, so their margins cost no memory traffic.
+  // A small item's window is mostly waste, so it gets one only to avoid 2-byte copies, which are not
+  // asynchronous. The vectors of a batch lie close together, so their windows cost no extra memory traffic.
   const int min_window_bytes = view.cols == 1 && problem.batch.count > 1 ? kPackBytes : kFetchBytes;
   const int known_chunk =
       (problem.addressing == Addressing::Rows ? gather.unaligned : gather.aligned).chunk * bytes;

@@ -34,7 +34,7 @@ struct AdjacentElements {
       if (++col == out.cols) col = 0, ++row;
     }
 
-    // Few bytes are read, so the wait for them is what must be shared.
+    // Each product reads only a few bytes, so several are loaded together and share the wait for memory.
     constexpr int kInFlight = kCount == 1 ? 4 : 2;
 #pragma unroll 1
     for (int first = share.first; first < share.count; first += kInFlight * share.step) {

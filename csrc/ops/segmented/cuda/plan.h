@@ -65,13 +65,13 @@ inline StagedSegmentsPlan plan_staged_segments(const SegmentedGemvProblem& probl
 
   constexpr int kTableBytes = 2 * sizeof(int64_t) + kDestinationBytes;
   plan.items = problem.batch.count * problem.segments;
-  // A dozen larger blocks would shrink the L1 cache to its least size, and the gathers need it for misses.
+  // Shared memory is taken from the L1 cache. Larger blocks would leave too little of it for the gathers.
   constexpr int kBlockBytes = 15 * 1024;
   int items =
       items_per_block(plan.items, kTableBytes + plan.A.tile.bytes_per_item() + plan.x.tile.bytes_per_item(),
                       device, kBlockBytes);
-  // Whole rounds or warps of threads read the indices, each of which waits for memory twice. Fewer items
-  // should still end their results on a sector.
+  // A thread reads the indices of one item, and waits for memory twice to do so. So round the items down to
+  // whole blocks or warps of threads, or failing that to whole sectors of the result.
   const int per_sector = kSectorBytes / static_cast<int>(std::gcd<int64_t>(A.rows * bytes, kSectorBytes));
   items -= items % (items >= kStagedThreads   ? kStagedThreads
                     : items >= kWarpSize      ? kWarpSize

@@ -8,7 +8,8 @@
 
 namespace glass::gpu {
 
-// Blocks have twice the usual threads, so half as many fit, and shorter ones overlap better.
+// These blocks have twice the usual threads, so half as many fit on a multiprocessor. With less data in each,
+// their loads and stores overlap better.
 inline constexpr int kStagedTransposeBytes = 12 * 1024;
 
 struct StagedTransposePlan {

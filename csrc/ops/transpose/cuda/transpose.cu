@@ -101,7 +101,8 @@ struct TransposeTile {
 
   GLASS_DEVICE int indent(int line) const { return (first_indent + line * indent_step) % kWord; }
 
-  // Lines that share a word of the result lie far apart, which leaves neighbouring words an odd pitch apart.
+  // The lines that share a word of the result are stored far apart. Neighbouring words are then an odd pitch
+  // apart, and so in different banks.
   GLASS_DEVICE T& operator()(int line, int element) const {
     const uint32_t held = line + kHalo;
     const int slot = held % kWord * ((kLines + kHalo) / kWord) + held / kWord;
@@ -275,7 +276,7 @@ void launch_transpose(const TransposeProblem& problem, TransposeProblem::Kernel 
     return launch(named<transpose_tiled_kernel<T>>(), plan.launch, context, problem, plan);
   }
   const CopyPlan plan = plan_copy(problem);
-  // An odd length or address leaves only narrow elements, which the driver's copy does not mind.
+  // With an odd length or address our kernel would copy narrow elements, so the driver's copy is faster.
   if (sizeof(T) < kPackBytes && plan.is_one_run)
     return copy_bytes(problem.out.data, problem.in.data, plan.elements * sizeof(T), context);
   launch(named<transpose_copy_kernel<T>>(), plan.launch, context, problem, plan);

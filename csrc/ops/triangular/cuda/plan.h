@@ -18,7 +18,7 @@ struct StagedSolvePlan {
   Divisor cols;
 };
 
-// Who solves, and what else the kernel does, which decides how it keeps its operands.
+// How a kernel solves, and what else it does. This decides the layout of its operands in shared memory.
 struct SolveTask {
   bool by_warps = false;
   int64_t factoring_threads = 0;  // for each item, if it factors A first
@@ -61,7 +61,7 @@ StagedSolvePlan plan_staged_solve(const Problem& problem, Triangle part, const D
   plan.cols = Divisor(problem.B.cols);
 
   const int item_bytes = plan.A.tile.bytes_per_item() + plan.X.tile.bytes_per_item();
-  // Beside a factorisation, one right-hand side is too little work to shape the block for.
+  // If the kernel also factors, a single right-hand side is too little work to size the block for.
   const int64_t solving_threads =
       factors && problem.B.cols == 1 ? 1 : problem.B.cols * (by_warps ? kWarpSize : 1);
   const auto [items, threads] = shape_compute_bound_block(
@@ -78,7 +78,7 @@ StagedSolvePlan plan_staged_solve(const Problem& problem, Triangle part, const D
 inline constexpr int kStreamedPitch = kWarpSize + 1;
 inline constexpr int kStreamedTileElements = kWarpSize * kStreamedPitch;
 
-// Within a panel results pass through shared memory, many times sooner than between blocks.
+// The warps of a panel pass results through shared memory, which is many times faster than between blocks.
 inline constexpr int kPanelWarps = 4;
 
 struct StreamedSolvePlan {

@@ -103,7 +103,8 @@ class TileQueue {
     commit_copies();
   }
 
-  // In either layout the lanes start together, and drop out one by one along the diagonal.
+  // The copy starts at the longest line of a diagonal tile, so that all lanes start together and drop out one
+  // by one.
   template <bool kWhole>
   GLASS_DEVICE void copy_tile(Compute<T>* target, const T* source, int rows, bool diagonal) const {
     if (plan_.row_major) {
