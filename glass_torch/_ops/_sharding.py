@@ -36,7 +36,9 @@ def _splits(labels: Labels, arguments: Arguments) -> Iterator[tuple[list[Placeme
             for name, core in operands.items()
             if label in core
         }
-        results = [Shard(rank + core.index(label)) if label in core else Partial() for core in labels.results]
+        results: list[Placement] = [
+            Shard(rank + core.index(label)) if label in core else Partial() for core in labels.results
+        ]
         # A device that has a part of a sum may add only a part of the addend.
         addends = _ADDENDS if all(result.is_partial() for result in results) else ()
         yield results, {name: Partial() for name in addends} | sharded
