@@ -1,5 +1,6 @@
 """Builds csrc/ into glass_torch/_C.so, a plain shared library that uses no Python API."""
 
+import hashlib
 import json
 import os
 import re
@@ -13,6 +14,10 @@ from setuptools import Extension, setup
 from torch.utils import cpp_extension
 
 INCLUDE_DIRS = ["csrc", "glass_torch/include"]
+GENERATED = Path("build/generated")
+
+# The first whose runtime can load a compiled kernel.
+OLDEST_TOOLKIT = (12, 8)
 
 # The oldest architecture with asynchronous copies to shared memory. Its PTX runs on every later one.
 DEFAULT_ARCHITECTURE = "8.0+PTX"
@@ -51,6 +56,8 @@ def find_cuda() -> tuple[str | None, str | None]:
     major, minor = re.findall(r"release (\d+)\.(\d+)", subprocess.check_output([nvcc, "-V"], text=True))[0]
     if major != torch.version.cuda.split(".")[0]:
         return None, f"{nvcc} is CUDA {major}.{minor}, but PyTorch was built with CUDA {torch.version.cuda}"
+    if (int(major), int(minor)) < OLDEST_TOOLKIT:
+        return None, f"{nvcc} is CUDA {major}.{minor}, but kernels compiled at run time need 12.8 or later"
     return f"{major}.{minor}", None
 
 
@@ -59,6 +66,27 @@ def choose_architectures() -> list[str]:
     if not os.environ.get("TORCH_CUDA_ARCH_LIST") and not torch.cuda.is_available():
         os.environ["TORCH_CUDA_ARCH_LIST"] = DEFAULT_ARCHITECTURE
     return [flag.rpartition("code=")[2] for flag in cpp_extension._get_cuda_arch_flags()]
+
+
+def embed_headers() -> None:
+    """Writes the headers that kernels include at run time as C++ strings, for csrc/jit/compiler.cu."""
+    library, sources = Path("glass_torch/include"), Path("csrc")
+    headers = {
+        path.relative_to(root).as_posix(): path.read_text()
+        for root, pattern in ((library, "glass/detail/*.cuh"), (sources, "**/*.jit.cuh"))
+        for path in sorted(root.glob(pattern))
+    }
+    texts = ",\n".join(f'R"header({text})header"' for text in headers.values())
+    code = (
+        f"const char* const kHeaderNames[] = {{{', '.join(map(json.dumps, headers))}}};\n"
+        f"const char* const kHeaderTexts[] = {{{texts}}};\n"
+    )
+    code += f'const char* const kHeadersDigest = "{hashlib.sha256(code.encode()).hexdigest()}";\n'
+    target = GENERATED / "embedded_headers.inc"
+    # An untouched file spares a rebuild.
+    if not target.exists() or target.read_text() != code:
+        GENERATED.mkdir(parents=True, exist_ok=True)
+        target.write_text(code)
 
 
 def describe_extension(with_cuda: bool) -> Extension:
@@ -71,10 +99,10 @@ def describe_extension(with_cuda: bool) -> Extension:
         "glass_torch._C",
         sources=find_files(["csrc"], ".cpp", ".cu") if with_cuda else find_files(["csrc"], ".cpp"),
         depends=find_files(INCLUDE_DIRS, ".h", ".hpp", ".cuh"),
-        include_dirs=[os.path.abspath(directory) for directory in INCLUDE_DIRS],
+        include_dirs=[os.path.abspath(directory) for directory in (*INCLUDE_DIRS, str(GENERATED))],
         define_macros=[("GLASS_WITH_CUDA", None)] if with_cuda else [],
         library_dirs=cpp_extension.library_paths(device_type),
-        libraries=["c10", "torch_cpu", *(["c10_cuda", "torch_cuda", "cudart"] if with_cuda else [])],
+        libraries=["c10", "torch_cpu", *(["c10_cuda", "torch_cuda", "cudart", "nvrtc"] if with_cuda else [])],
         extra_compile_args={
             "cxx": HOST_FLAGS + system_includes + shim + host_extras,
             "nvcc": NVCC_FLAGS + nvcc_extras,
@@ -98,6 +126,7 @@ class BuildLibrary(cpp_extension.BuildExtension):
         if CUDA_VERSION is None and os.environ.get("GLASS_REQUIRE_CUDA") == "1":
             sys.exit(f"glass_torch: GLASS_REQUIRE_CUDA=1, but {CPU_ONLY_REASON}")
         architectures = choose_architectures() if CUDA_VERSION else []
+        embed_headers()
         # ninja does not track system headers, so each PyTorch gets its own objects.
         self.build_temp: str = os.path.join(self.build_temp, f"torch-{torch.__version__}")
         # Without ninja nothing notices a change of flags.

@@ -27,6 +27,7 @@ class Step:
         blocks: The size of the grid. This and the next two are 0 unless the step is a CUDA kernel.
         threads: The threads in each block.
         shared_bytes: The shared memory of each block.
+        source: The kernel's source, if it is compiled at run time.
     """
 
     kernel: str
@@ -34,6 +35,7 @@ class Step:
     blocks: int = 0
     threads: int = 0
     shared_bytes: int = 0
+    source: str | None = None
 
     def __str__(self) -> str:
         if not self.blocks:
@@ -61,7 +63,7 @@ class DeviceLimits(ctypes.Structure):
 
 
 _Decide = ctypes.CFUNCTYPE(None, c_char_p, c_char_p)
-_Launch = ctypes.CFUNCTYPE(None, c_char_p, c_int64, c_int, c_int)
+_Launch = ctypes.CFUNCTYPE(None, c_char_p, c_char_p, c_int64, c_int, c_int)
 
 
 class _DryRun(ctypes.Structure):
@@ -111,8 +113,11 @@ def explain_on(device: DeviceLimits, operator: Callable[..., Any], /, *args: Any
         if handed_to:
             steps.append(Step(handed_to.decode(), reasons[-1]))
 
-    def launch(kernel: bytes, *size: int) -> None:
-        steps.append(Step(short_name(_demangle(kernel).decode()), reasons[-1], *size))
+    def launch(kernel: bytes, source: bytes | None, blocks: int, threads: int, shared_bytes: int) -> None:
+        name = short_name(_demangle(kernel).decode())
+        steps.append(
+            Step(name, reasons[-1], blocks, threads, shared_bytes, source and source.decode() or None)
+        )
 
     memories: _Memories = {}
     args, kwargs = tree_map_only(Tensor, lambda tensor: _stand_in(tensor, memories), (args, kwargs))

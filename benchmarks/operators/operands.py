@@ -36,6 +36,12 @@ class OperandMaker:
         A.diagonal(dim1=-2, dim2=-1).add_(3)
         return A
 
+    def invertible(self, batch: tuple[int, ...], n: int) -> Tensor:
+        """Well conditioned, with a determinant near 1, and with rows that pivoting must exchange."""
+        A = self.well_conditioned(batch, n).div_(3)
+        order = torch.rand((*batch, n, 1), device=self.device, generator=self._generator).argsort(-2)
+        return A.copy_(A.take_along_dim(order, -2))
+
     def positive_definite(self, batch: tuple[int, ...], n: int) -> Tensor:
         A = self.well_conditioned(batch, n)
         return A.copy_(A + A.mT)

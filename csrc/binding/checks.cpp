@@ -118,7 +118,7 @@ Operands::Operands(std::initializer_list<Operand> operands) {
   for (const Operand& operand : operands) {
     if (operand.tensor.defined()) present_.push_back(operand);
   }
-  for (const auto& [name, tensor, core_rank, cure] : present_) {
+  for (const auto& [name, tensor, core_rank, cure, holds_int32] : present_) {
     const Operand& first = present_.front();
     check_dense(name, tensor);
     check_device(name, tensor.device());
@@ -126,6 +126,11 @@ Operands::Operands(std::initializer_list<Operand> operands) {
                 describe_low_rank(name, tensor, core_rank,
                                   cure != nullptr ? cure : swap_cure(/*needs_square=*/false)));
     check_same_device(name, tensor, first);
+    if (holds_int32) {
+      TORCH_CHECK(tensor.scalar_type() == at::kInt, name, " has dtype ", dtype_name(tensor),
+                  ", but must be int32; use ", name, ".int()");
+      continue;
+    }
     TORCH_CHECK(to_dtype(tensor.scalar_type()), name, " has dtype ", dtype_name(tensor),
                 ", but must be float32, float64, float16 or bfloat16",
                 tensor.is_complex() ? "; only transpose takes complex numbers"
@@ -181,7 +186,7 @@ void Operands::check_index_list(const char* name, const Tensor& list) const {
 
 std::string Operands::describe_batches() const {
   std::string text;
-  for (const auto& [name, tensor, core_rank, cure] : present_) {
+  for (const auto& [name, tensor, core_rank, cure, holds_int32] : present_) {
     text += c10::str(text.empty() ? "" : ", ", name, " has shape ", tensor.sym_sizes(), " with batch ",
                      batch_shape(tensor.sym_sizes(), core_rank));
   }
@@ -191,6 +196,7 @@ std::string Operands::describe_batches() const {
 std::string Operands::swap_cure(bool needs_square) const {
   const Operand& first = present_.front();
   for (const Operand& other : present_) {
+    if (other.holds_int32) continue;
     const bool outranks_it = other.core_rank < first.core_rank && other.tensor.dim() > first.tensor.dim();
     if (outranks_it || (needs_square && is_square(other.tensor))) {
       return c10::str("; are ", first.name, " and ", other.name, " swapped?");
@@ -242,6 +248,10 @@ SymDimVector Operands::result_shape(SymIntArrayRef core, SummedDims summed) cons
   }
   shape.append(core.begin(), core.end());
   return shape;
+}
+
+Tensor new_integers(SymIntArrayRef shape, const Tensor& like) {
+  return at::empty_symint(shape, like.options().dtype(at::kInt));
 }
 
 Tensor new_result(SymIntArrayRef shape, const Tensor& like, ResultOrder order) {

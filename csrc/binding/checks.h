@@ -31,7 +31,8 @@ void check_target(const char* name, const Tensor& target, SymIntArrayRef result_
 // A symbolic value comes only with fake tensors, on which nothing is computed, so it is not looked at.
 double real_number(const char* name, const Scalar& value);
 
-// The floating-point operands of a call, of one dtype and device. Undefined ones are passed over.
+// The operands of a call that have batch dimensions, on one device. The floating ones have one dtype.
+// Undefined ones are passed over.
 class Operands {
  public:
   struct Operand {
@@ -39,6 +40,7 @@ class Operands {
     const Tensor& tensor;
     int core_rank;
     const char* shape_cure = nullptr;  // ends the message for a wrong shape, in place of a guess
+    bool holds_int32 = false;
   };
 
   Operands(std::initializer_list<Operand> operands);
@@ -72,6 +74,9 @@ enum class ResultOrder : uint8_t { RowMajor, ColumnMajor };
 
 // An uninitialised dense tensor with the dtype and device of `like`.
 Tensor new_result(SymIntArrayRef shape, const Tensor& like, ResultOrder order = ResultOrder::RowMajor);
+
+// The same in int32.
+Tensor new_integers(SymIntArrayRef shape, const Tensor& like);
 
 inline bool only_traces_shape(const Tensor& tensor) {
   return tensor.is_meta() && dry_run_on(tensor.device()) == nullptr;

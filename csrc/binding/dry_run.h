@@ -13,7 +13,7 @@ struct DryRun {
   DeviceLimits device;
   // `handed_to` is null if launches follow.
   void (*decide)(const char* reason, const char* handed_to);
-  void (*launch)(const char* kernel, int64_t blocks, int threads, int shared_bytes);
+  void (*launch)(const char* kernel, const char* source, int64_t blocks, int threads, int shared_bytes);
 };
 
 // Null unless `device` is the meta device, and this thread is in a dry run.

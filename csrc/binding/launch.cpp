@@ -32,8 +32,8 @@ class TorchCudaContext final : public CudaContext {
 class DryCudaContext final : public CudaContext {
  public:
   explicit DryCudaContext(const DryRun& run) : CudaContext(nullptr, run.device) {
-    dry_run = [&run](const char* kernel, const LaunchSize& size) {
-      run.launch(kernel, size.blocks, size.threads, size.shared_bytes);
+    dry_run = [&run](const char* kernel, const char* source, const LaunchSize& size) {
+      run.launch(kernel, source, size.blocks, size.threads, size.shared_bytes);
     };
   }
 

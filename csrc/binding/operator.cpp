@@ -122,9 +122,7 @@ std::string Operator::define_in_place(const char* schema, Names may_overlap_targ
   implement(variant.writer_name, Key::ADInplaceOrView, version_bump_kernel());
 
   library_.def(schema, {at::Tag::pt2_compliant_tag});
-  // vmap and functionalize have fallbacks that would get the call before it is decomposed.
-  for (const Key key :
-       {Key::CompositeImplicitAutograd, Key::FuncTorchBatchedDecomposition, Key::Functionalize}) {
+  for (const Key key : kDecomposingKeys) {
     implement(variant.name, key, in_place_kernel(declaration_, variant));
   }
   return variant.writer_name;

@@ -27,6 +27,15 @@ class Operator {
               guarded(declaration_.name, schema, kernel));
   }
 
+  // An operator that `kernel` writes with others, from which it gets its derivatives and transforms.
+  template <class Function>
+  static void composite(torch::Library& library, const char* schema, Function* kernel) {
+    const std::string name = "glass::" + torch::schema(schema).name();
+    library.def(schema, {at::Tag::pt2_compliant_tag});
+    for (const c10::DispatchKey key : kDecomposingKeys)
+      library.impl(name.c_str(), torch::dispatch(key, guarded(name, schema, kernel)));
+  }
+
   // A tensor with batch dimensions; one of integers, such as pivots, has no gradient. Backward keeps only the
   // arguments and results that the wanted gradients read.
   Operator& operand(std::string_view name, int core_rank, Names gradient_reads = {});
@@ -46,6 +55,11 @@ class Operator {
   }
 
  private:
+  // vmap and functionalize have fallbacks that would get a call before it is decomposed.
+  static constexpr c10::DispatchKey kDecomposingKeys[] = {c10::DispatchKey::CompositeImplicitAutograd,
+                                                          c10::DispatchKey::FuncTorchBatchedDecomposition,
+                                                          c10::DispatchKey::Functionalize};
+
   // The kernel is given every tensor that it requires, and its errors begin with the operator's name.
   template <class Result, class... Arguments>
   static torch::CppFunction guarded(const std::string& name, const char* schema,

@@ -37,6 +37,9 @@ inline bool is_one(const SymInt& size) {
   return TORCH_GUARD_OR_FALSE(size.sym_eq(1));
 }
 
+// One number for each item, so that it broadcasts against the item's matrices.
+inline Tensor as_matrices(const Tensor& scalars) { return scalars.unsqueeze(-1).unsqueeze(-1); }
+
 inline Tensor transposed_if(bool transpose, const Tensor& matrices) {
   return transpose ? matrices.mT() : matrices;
 }

@@ -49,8 +49,8 @@ class CudaContext {
 
   CUstream_st* const stream;
   const DeviceLimits& device;
-  // If set, this is called in place of each launch.
-  std::function<void(const char* kernel, const LaunchSize& size)> dry_run;
+  // If set, this is called in place of each launch. `source` is null unless it is compiled at run time.
+  std::function<void(const char* kernel, const char* source, const LaunchSize& size)> dry_run;
 
  protected:
   ~CudaContext() = default;

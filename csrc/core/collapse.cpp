@@ -125,7 +125,8 @@ BatchAxes::BatchAxes(std::initializer_list<const BatchedView*> operands, SummedD
       if (const auto merged = rank_ > 0 ? merge_axes(axes_[rank_ - 1], axis) : std::nullopt) {
         axes_[rank_ - 1] = *merged;
       } else {
-        insert(rank_, axis);
+        if (rank_ == kCapacity) throw std::length_error("too many batch dimensions");
+        axes_[rank_++] = axis;
       }
     }
   }
@@ -142,13 +143,6 @@ bool BatchAxes::fits_one_launch() const { return fit_one_launch(*this, rank_); }
 void BatchAxes::erase(int axis) {
   std::copy(axes_ + axis + 1, axes_ + rank_, axes_ + axis);
   --rank_;
-}
-
-void BatchAxes::insert(int position, const Axis& axis) {
-  if (rank_ == kCapacity) throw std::length_error("too many batch dimensions");
-  std::copy_backward(axes_ + position, axes_ + rank_, axes_ + rank_ + 1);
-  axes_[position] = axis;
-  ++rank_;
 }
 
 void for_each_batch(const BatchAxes& axes, Batch& batch, std::initializer_list<View*> views,

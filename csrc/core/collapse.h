@@ -10,7 +10,7 @@
 
 namespace glass {
 
-inline constexpr int kMaxOperands = 6;
+inline constexpr int kMaxOperands = 7;
 
 // The batch dimensions that a result is summed over. They are counted from the innermost, so that the set
 // stays the same when vmap puts a new dimension in front.
@@ -66,7 +66,6 @@ class BatchAxes {
   bool fits_one_launch() const;
 
   void erase(int axis);
-  void insert(int position, const Axis& axis);
 
  private:
   // Every axis has two items or more, so no batch that could be walked has more of them.

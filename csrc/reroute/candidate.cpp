@@ -12,14 +12,6 @@ namespace {
 using at::Tensor;
 using Key = c10::DispatchKey;
 
-// Any other key means sparse, fake, wrapped, named or lazily negated, or another kind of device.
-bool is_dense(const Tensor& tensor) {
-  constexpr c10::DispatchKeySet kOrdinary{Key::AutogradCPU,    Key::AutogradCUDA, Key::CPU,
-                                          Key::CUDA,           Key::AutocastCPU,  Key::AutocastCUDA,
-                                          Key::ADInplaceOrView};
-  return tensor.defined() && (tensor.key_set() | kOrdinary) == kOrdinary;
-}
-
 const char* find_obstacle(const Tensor& operand, const Tensor& first) {
   if (!is_dense(operand))
     return "an operand is sparse, nested, fake or otherwise not a plain CPU or CUDA tensor";
@@ -33,6 +25,13 @@ const char* find_obstacle(const Tensor& operand, const Tensor& first) {
 }
 
 }  // namespace
+
+bool is_dense(const Tensor& tensor) {
+  constexpr c10::DispatchKeySet kOrdinary{Key::AutogradCPU,    Key::AutogradCUDA, Key::CPU,
+                                          Key::CUDA,           Key::AutocastCPU,  Key::AutocastCUDA,
+                                          Key::ADInplaceOrView};
+  return tensor.defined() && (tensor.key_set() | kOrdinary) == kOrdinary;
+}
 
 bool Candidate::has_plain_operands() const {
   if (!is_on()) return false;

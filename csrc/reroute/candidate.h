@@ -8,6 +8,9 @@
 
 namespace glass::reroute {
 
+// False for a tensor that is sparse, fake, wrapped, named or lazily negated, or on another kind of device.
+bool is_dense(const at::Tensor& tensor);
+
 // One call of PyTorch's, on its way to a decision. Each check returns whether the call is still a candidate,
 // and logs why not. A call that PyTorch would refuse must fail one of them, so that PyTorch raises the error.
 class Candidate {

@@ -57,6 +57,11 @@ const char* glass_reroute_factorisation_shortfall(int64_t items, int64_t order, 
   return find_shortfall(factorisation_shape(items, order), dtype, on_cuda, at_any_batch);
 }
 
+const char* glass_reroute_lu_shortfall(int64_t items, int64_t order, int dtype, bool on_cuda,
+                                       bool at_any_batch) {
+  return find_shortfall(lu_shape(items, order), dtype, on_cuda, at_any_batch);
+}
+
 }  // extern "C"
 #pragma GCC visibility pop
 

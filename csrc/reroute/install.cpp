@@ -4,11 +4,18 @@
 #define TORCH_ASSERT_ONLY_METHOD_OPERATORS
 #include "reroute/install.h"
 
+#include <ATen/ops/_linalg_det.h>
+#include <ATen/ops/_linalg_slogdet.h>
+#include <ATen/ops/_linalg_solve_ex.h>
 #include <ATen/ops/addmm.h>
 #include <ATen/ops/baddbmm.h>
 #include <ATen/ops/bmm.h>
+#include <ATen/ops/cholesky_inverse.h>
 #include <ATen/ops/cholesky_solve.h>
 #include <ATen/ops/linalg_cholesky_ex.h>
+#include <ATen/ops/linalg_inv_ex.h>
+#include <ATen/ops/linalg_lu_factor_ex.h>
+#include <ATen/ops/linalg_lu_solve.h>
 #include <ATen/ops/linalg_solve_triangular.h>
 #include <ATen/ops/matmul_compositeimplicitautograd_dispatch.h>
 #include <ATen/ops/mm.h>
@@ -79,6 +86,13 @@ torch::Library* register_rules() {
   intercept<ops::linalg_solve_triangular, rules::solve_triangular>(*aten);
   intercept<ops::cholesky_solve, rules::cholesky_solve>(*aten);
   intercept<ops::linalg_cholesky_ex, rules::cholesky_ex>(*aten);
+  intercept<ops::cholesky_inverse, rules::cholesky_inverse>(*aten);
+  intercept<ops::linalg_lu_factor_ex, rules::lu_factor_ex>(*aten);
+  intercept<ops::linalg_lu_solve, rules::lu_solve>(*aten);
+  intercept<ops::linalg_inv_ex, rules::inv_ex>(*aten);
+  intercept<ops::_linalg_solve_ex, rules::solve_ex>(*aten);
+  intercept<ops::_linalg_det, rules::det>(*aten);
+  intercept<ops::_linalg_slogdet, rules::slogdet>(*aten);
   aten->impl("mm.out", torch::dispatch(Key::BackendSelect, TORCH_FN(log_and_pass_on<ops::mm_out>)));
   aten->impl("bmm.out", torch::dispatch(Key::BackendSelect, TORCH_FN(log_and_pass_on<ops::bmm_out>)));
   replace_matmul(*aten);

@@ -35,6 +35,7 @@ constexpr Row kOnCuda[] = {
     {Kind::Solve,            64,           64,           0,                   1},
     {Kind::WideSolve,        64,           64,           0,                   1},
     {Kind::Factorisation,    64,           64,           0,                   1},
+    {Kind::Lu,               32,           32,           0,                   1},
 };
 
 constexpr Row kOnCpu[] = {
@@ -42,6 +43,7 @@ constexpr Row kOnCpu[] = {
     {Kind::MatrixProduct,    8 * 8 * 8,    8 * 8 * 8,    8 * 8 * 8,           512},
     {Kind::Solve,            64,           64,           0,                   32},
     {Kind::Factorisation,    64,           64,           0,                   128},
+    {Kind::Lu,               16,           16,           0,                   32},
 };
 // clang-format on
 
@@ -74,6 +76,8 @@ Shape solve_shape(int64_t items, int64_t order, int64_t columns) {
 }
 
 Shape factorisation_shape(int64_t items, int64_t order) { return {Kind::Factorisation, order, items}; }
+
+Shape lu_shape(int64_t items, int64_t order) { return {Kind::Lu, order, items}; }
 
 int64_t least_items(const Shape& shape, DType dtype, bool on_cuda) {
   if (table_is_ignored.load(std::memory_order_relaxed)) return 1;

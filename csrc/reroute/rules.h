@@ -24,6 +24,16 @@ std::optional<Tensor> solve_triangular(const Tensor& A, const Tensor& B, bool up
                                        bool unitriangular);
 std::optional<Tensor> cholesky_solve(const Tensor& B, const Tensor& L, bool upper);
 std::optional<std::tuple<Tensor, Tensor>> cholesky_ex(const Tensor& A, bool upper, bool check_errors);
+std::optional<Tensor> cholesky_inverse(const Tensor& L, bool upper);
+std::optional<std::tuple<Tensor, Tensor, Tensor>> lu_factor_ex(const Tensor& A, bool pivot,
+                                                               bool check_errors);
+std::optional<Tensor> lu_solve(const Tensor& LU, const Tensor& pivots, const Tensor& B, bool left,
+                               bool adjoint);
+std::optional<std::tuple<Tensor, Tensor>> inv_ex(const Tensor& A, bool check_errors);
+std::optional<std::tuple<Tensor, Tensor, Tensor, Tensor>> solve_ex(const Tensor& A, const Tensor& B,
+                                                                   bool left, bool check_errors);
+std::optional<std::tuple<Tensor, Tensor, Tensor>> det(const Tensor& A);
+std::optional<std::tuple<Tensor, Tensor, Tensor, Tensor>> slogdet(const Tensor& A);
 
 // This runs above autograd, before ATen expands and copies a broadcast operand, and records our derivative.
 std::optional<Tensor> matmul(const Tensor& A, const Tensor& B);

@@ -5,9 +5,11 @@ each tensor. It adds our operators to the graph and returns their result, or rai
 need not check the sizes that our operators check too.
 """
 
+import functools
 import logging
 import math
 import operator
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -15,11 +17,12 @@ import torch
 from torch import Tensor
 from torch.fx import Proxy
 
-from glass_torch import _reroute
+from glass_torch import _jit, _reroute
 from glass_torch._compile import einsum
 
 _glass = torch.ops.glass
 _log = _reroute.log
+_DROPPED_CHECK = "a check that is an operator of its own would be dropped from the graph"
 
 
 class Declined(Exception):
@@ -175,7 +178,7 @@ def _cholesky_ex(
     policy: Policy, input: Tensor, *, upper: bool = False, check_errors: bool = False
 ) -> tuple[Tensor, Tensor]:
     if check_errors:
-        raise Declined("a check that is an operator of its own would be dropped from the graph")
+        raise Declined(_DROPPED_CHECK)
     device, dtype = _check_operands(input)
     policy.require("factorisation", device, dtype, _count_items(input.shape), input.shape[-1])
     results = _glass._cholesky_ex_as_torch.default(input, upper=upper)
@@ -183,9 +186,90 @@ def _cholesky_ex(
 
 
 def _cholesky(policy: Policy, input: Tensor, *, upper: bool = False) -> Tensor:
-    L, info = _cholesky_ex(policy, input, upper=upper)
-    torch.ops.aten._linalg_check_errors.default(info, "linalg.cholesky", is_matrix=len(input.shape) == 2)
-    return L
+    return _checked("linalg.cholesky", input, _cholesky_ex(policy, input, upper=upper))
+
+
+@functools.cache
+def _can_compile_kernels() -> bool:
+    major, minor = torch.cuda.get_device_capability()
+    try:
+        _jit.compile_source("#include <glass/detail/lu.cuh>\n__global__ void probe() {}", 10 * major + minor)
+    except _jit.CompileError as error:
+        warnings.warn(f"PyTorch's own kernels are used instead, because {error}", stacklevel=1)
+        return False
+    return True
+
+
+def _require_lu(policy: Policy, A: Tensor, *others: Tensor, check_errors: bool = False) -> None:
+    if check_errors:
+        raise Declined(_DROPPED_CHECK)
+    device, dtype = _check_operands(A, *others)
+    if A.shape[-1] != A.shape[-2]:
+        raise Declined("the matrices are not square")
+    policy.require("lu", device, dtype, _count_items(A.shape, *(B.shape for B in others)), A.shape[-1])
+    if device == "cuda" and not _can_compile_kernels():
+        raise Declined("kernels cannot be compiled")
+
+
+def _checked(name: str, A: Tensor, results: tuple[Tensor, Tensor]) -> Tensor:
+    """The first result, with PyTorch's own check of the second."""
+    torch.ops.aten._linalg_check_errors.default(results[1], name, is_matrix=len(A.shape) == 2)
+    return results[0]
+
+
+def _inv_ex(policy: Policy, A: Tensor, *, check_errors: bool = False) -> tuple[Tensor, Tensor]:
+    _require_lu(policy, A, check_errors=check_errors)
+    results = _glass._inv_ex_as_torch.default(A)
+    return results[0], results[1]
+
+
+def _inv(policy: Policy, A: Tensor) -> Tensor:
+    return _checked("linalg.inv", A, _inv_ex(policy, A))
+
+
+def _solve_ex(
+    policy: Policy, A: Tensor, B: Tensor, *, left: bool = True, check_errors: bool = False
+) -> tuple[Tensor, Tensor]:
+    _check_operands(A, B)
+    are_vectors = len(B.shape) == 1 or B.shape == A.shape[:-1]
+    batch = torch.broadcast_shapes(A.shape[:-2], B.shape[: -1 if are_vectors else -2])
+    if batch != A.shape[:-2]:
+        raise Declined("the matrices are broadcast")
+    _require_lu(policy, A, check_errors=check_errors)
+    results = _glass._solve_ex_as_torch.default(A, B.unsqueeze(-1) if are_vectors else B, left=left)
+    if not are_vectors:
+        return results[0], results[1]
+    # PyTorch lays out even a batch of vectors as a column-major matrix.
+    X = results[0].squeeze(-1)
+    return X.mT.contiguous().mT if batch else X, results[1]
+
+
+def _solve(policy: Policy, A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
+    return _checked("torch.linalg.solve", A, _solve_ex(policy, A, B, left=left))
+
+
+def _det(policy: Policy, A: Tensor) -> Tensor:
+    _require_lu(policy, A)
+    return _glass.det.default(A)
+
+
+def _slogdet(policy: Policy, A: Tensor) -> tuple[Tensor, Tensor]:
+    _require_lu(policy, A)
+    results = _glass.slogdet.default(A)
+    return results[0], results[1]
+
+
+def _lu_factor_ex(policy: Policy, A: Tensor, *, check_errors: bool = False) -> tuple[Tensor, Tensor, Tensor]:
+    _require_lu(policy, A, check_errors=check_errors)
+    results = _glass._lu_factor_ex_as_torch.default(A)
+    return results[0], results[1], results[2]
+
+
+def _lu_solve(
+    policy: Policy, LU: Tensor, pivots: Tensor, B: Tensor, *, left: bool = True, adjoint: bool = False
+) -> Tensor:
+    _require_lu(policy, LU, B)
+    return _glass._lu_solve_as_torch.default(LU, pivots, B, left=left, adjoint=adjoint)
 
 
 RULES: dict[Callable[..., Any], Callable[..., Any]] = {
@@ -207,6 +291,20 @@ RULES: dict[Callable[..., Any], Callable[..., Any]] = {
     Tensor.cholesky_solve: _cholesky_solve,
     torch.linalg.cholesky: _cholesky,
     torch.linalg.cholesky_ex: _cholesky_ex,
+    torch.linalg.inv: _inv,
+    torch.inverse: _inv,
+    Tensor.inverse: _inv,
+    torch.linalg.inv_ex: _inv_ex,
+    torch.linalg.solve: _solve,
+    torch.linalg.solve_ex: _solve_ex,
+    torch.linalg.det: _det,
+    torch.det: _det,
+    Tensor.det: _det,
+    torch.linalg.slogdet: _slogdet,
+    torch.slogdet: _slogdet,
+    Tensor.slogdet: _slogdet,
+    torch.linalg.lu_factor_ex: _lu_factor_ex,
+    torch.linalg.lu_solve: _lu_solve,
 }
 
 

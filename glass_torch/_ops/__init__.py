@@ -21,6 +21,7 @@ from glass_torch import _library
 _library.load()
 
 from glass_torch._ops.cholesky import *
+from glass_torch._ops.lu import *
 from glass_torch._ops.product import *
 from glass_torch._ops.segmented import *
 from glass_torch._ops.transpose import *

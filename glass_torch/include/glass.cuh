@@ -21,6 +21,7 @@
 #include "glass/gemv_segmented.cuh"
 #include "glass/gemv_strided.cuh"
 #include "glass/ger.cuh"
+#include "glass/lu.cuh"
 #include "glass/potrf.cuh"
 #include "glass/scopes.cuh"
 #include "glass/stage.cuh"

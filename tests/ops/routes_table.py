@@ -38,6 +38,10 @@ CALLS = [
     ("cholesky_solve", "100, n, 1", "100, n, n"),
     ("cholesky_solve", "1000, n, 32", "1000, n, n"),
     ("solve_spd", "100, n, n", "100, n, 1"),
+    ("solve", "100, n, n", "100, n, 1"),
+    ("inv", "100, n, n"),
+    ("det", "100, n, n"),
+    ("lu_factor", "100, n, n"),
 ]
 
 

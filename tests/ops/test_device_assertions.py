@@ -11,7 +11,7 @@ from tests.support.optable.harness import for_each
 
 SCRIPT = """
 import torch
-from glass_torch import gemv_indexed, gemv_segmented
+from glass_torch import gemv_indexed, gemv_segmented, lu_solve
 
 def ones(*shape):
     return torch.ones(shape, device="cuda")
@@ -34,6 +34,8 @@ BAD_CALLS = [
     # Enough segments on few enough matrices to be grouped by matrix.
     ("gemv_indexed(ones(6, 64, 64), ones(8300, 64), at(*[0] * 8299, 6))", False),
     (SEGMENTED.format("at(0, 9)", "at(0, 3)", "at(0, 2**63 - 1), accumulate=True"), False),
+    ("lu_solve(ones(3, 3), at(1, 4, 3).int(), ones(3, 1))", False),
+    ("lu_solve(ones(33, 33), at(*[0] * 33).int(), ones(33, 1))", False),
 ]
 
 

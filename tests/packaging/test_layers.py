@@ -9,7 +9,7 @@ import glass_torch
 SOURCES = Path(__file__).parents[2] / "csrc"
 
 # Each layer may include itself, the device library and the layers before it.
-LAYERS = ["core", "binding", "ops", "reroute"]
+LAYERS = ["core", "jit", "binding", "ops", "reroute"]
 
 
 def includes(path):

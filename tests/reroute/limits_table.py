@@ -23,7 +23,8 @@ ROWS = [
     ("`k` is long, in a larger batch", "`m * n`", "²", "product", lambda n: (n, LONG, n), MANY),
     (f"solves with up to {SHORT} right-hand sides", "the order", "", "solve", lambda n: (n, SHORT), MANY),
     ("solves with more right-hand sides", "the order", "", "solve", lambda n: (n, SHORT + 1), MANY),
-    ("factorisations", "the order", "", "factorisation", lambda n: (n,), MANY),
+    ("Cholesky factorisations", "the order", "", "factorisation", lambda n: (n,), MANY),
+    ("general solves, inverses, determinants and LU", "the order", "", "lu", lambda n: (n,), MANY),
 ]
 
 

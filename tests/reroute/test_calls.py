@@ -54,6 +54,23 @@ CALLS = {
     "cholesky_ex": (lambda A: linalg.cholesky_ex(A).L + linalg.cholesky_ex(A).info[0], (5, 3, 3)),
     "cholesky_solve": (torch.cholesky_solve, (5, 3, 2), (5, 3, 3)),
     "cholesky_solve, upper": (lambda B, L: B.cholesky_solve(L, True), (2, 5, 3, 2), (5, 3, 3)),
+    "inv": (linalg.inv, (5, 3, 3)),
+    "inverse": (lambda A: A.mT.inverse(), (2, 5, 12, 12)),
+    "inv_ex": (lambda A: linalg.inv_ex(A).inverse, (5, 3, 3)),
+    "solve": (linalg.solve, (5, 3, 3), (5, 3, 2)),
+    "solve, vectors": (linalg.solve, (5, 3, 3), (5, 3)),
+    "solve, one vector": (lambda A, b: linalg.solve(A.mT, b), (2, 5, 3, 3), (3,)),
+    "solve, on the right": (partial(linalg.solve, left=False), (5, 12, 12), (1, 2, 12)),
+    "solve_ex": (lambda A, B: linalg.solve_ex(A, B).result, (5, 3, 3), (5, 3, 2)),
+    "det": (linalg.det, (5, 3, 3)),
+    "det, column-major": (lambda A: A.mT.det(), (5, 12, 12)),
+    "slogdet": (lambda A: linalg.slogdet(A).logabsdet, (5, 3, 3)),
+    "lu_factor_ex": (lambda A: linalg.lu_factor_ex(A.flip(-2)).LU, (5, 3, 3)),
+    "lu_solve": (
+        lambda A, B: linalg.lu_solve(*linalg.lu_factor_ex(A.flip(-2))[:2], B, adjoint=True),
+        (5, 3, 3),
+        (5, 3, 2),
+    ),
 }
 
 
@@ -76,6 +93,10 @@ EAGER_CALLS = {
     "linear, tall": (torch.nn.functional.linear, (20_003, 16), (16, 16), (16,)),
     "addmm, tall and odd": (torch.addmm, (7,), (20_003, 5), (5, 7)),
     "einsum of three": (einsum("bij,bjk,bk->bi"), (5, 3, 4), (5, 4, 2), (5, 2)),
+    "solve, one matrix": (linalg.solve, (6, 6), (5, 6, 2)),
+    "logdet": (torch.logdet, (5, 3, 3)),
+    "lu_factor": (lambda A: linalg.lu_factor(A).LU, (5, 3, 3)),
+    "cholesky_inverse": (torch.cholesky_inverse, (5, 3, 3)),
     "tensordot": (torch.tensordot, (5, 3, 2), (3, 2, 4)),
 }
 

@@ -55,9 +55,14 @@ REPETITIONS = {
     **dict.fromkeys(["mv", "mm", "bmm", "addmm", "baddbmm"], lengthened),
     **dict.fromkeys(["matmul", "__rmatmul__", "linalg.solve_triangular", "cholesky_solve"], batched),
     **dict.fromkeys(["linalg.cholesky", "linalg.cholesky_ex"], batched),
+    **dict.fromkeys(
+        ["linalg.inv", "linalg.inv_ex", "linalg.det", "linalg.slogdet", "cholesky_inverse"], batched
+    ),
+    **dict.fromkeys(["linalg.solve", "linalg.solve_ex", "linalg.lu_factor", "linalg.lu_factor_ex"], batched),
+    "linalg.lu_solve": as_they_are,
     # These reach the operators above, forward or backward.
     **dict.fromkeys(["einsum", "tensordot", "linalg.multi_dot", "nn.functional.linear"], mapped),
-    **dict.fromkeys(["linalg.matrix_power", "linalg.inv", "linalg.qr", "cholesky_inverse"], batched),
+    **dict.fromkeys(["linalg.matrix_power", "linalg.qr", "logdet"], batched),
 }
 
 
@@ -85,12 +90,19 @@ def as_function(op, sample):
 
 def outcome(function, tensors, orders):
     """The results, and the derivatives of each order of an arbitrary function of them."""
-    leaves = [tensor.detach().requires_grad_(orders > 0) for tensor in tensors]
+    leaves = [tensor.detach().requires_grad_(orders > 0 and tensor.is_floating_point()) for tensor in tensors]
     levels = [tree_flatten(function(*leaves))[0]]
     for _ in range(orders):
         terms = [each.square().add(1).log().sum() for each in levels[-1] if each.requires_grad]
         if terms:
-            levels.append(torch.autograd.grad(sum(terms), leaves, create_graph=True, materialize_grads=True))
+            levels.append(
+                torch.autograd.grad(
+                    sum(terms),
+                    [leaf for leaf in leaves if leaf.requires_grad],
+                    create_graph=True,
+                    materialize_grads=True,
+                )
+            )
     return levels
 
 

@@ -12,7 +12,7 @@ import torch
 
 from tests.support.optable import OPERATORS
 from tests.support.optable.case import Case
-from tests.support.optable.kernels import KERNEL_DTYPES, kernels_launched_by
+from tests.support.optable.kernels import KERNEL_DTYPES, OURS, kernels_launched_by
 from tests.support.optable.repeats import large_batches
 
 # Orders just below and above a whole warp or vector load. They always run, whichever kernels they launch.
@@ -53,7 +53,7 @@ def _survey(op_and_dtype):
     large = list(large_batches(op, dtype, "cuda"))
     sizes = [sample.numel for sample in _samples(op)] + [case.numel for case in large]
     plain = (Case(op, sample, dtype, "cuda") for sample in _samples(op))
-    launched = kernels_launched_by(itertools.chain(plain, large), f"glass::gpu|{UNTRACEABLE}")
+    launched = kernels_launched_by(itertools.chain(plain, large), f"{OURS}|{UNTRACEABLE}")
     torch.cuda.empty_cache()
     return list(zip(sizes, launched, strict=True))
 

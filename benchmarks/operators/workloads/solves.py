@@ -10,20 +10,20 @@ from benchmarks.operators import cublas
 from benchmarks.operators.workload import TRIANGLE_FLAGS, Operator, Problem, Traffic, Workload
 
 
-def _widened(tensor: Tensor) -> Tensor:
+def widened(tensor: Tensor) -> Tensor:
     """PyTorch's solvers refuse the 16-bit types."""
     return tensor.float() if tensor.itemsize < 4 else tensor
 
 
-def _like(result: Tensor, operand: Tensor) -> Tensor:
+def like(result: Tensor, operand: Tensor) -> Tensor:
     return result if result.dtype == operand.dtype else result.to(operand.dtype)
 
 
 def _solve_triangular(p: Problem, A: Tensor, B: Tensor) -> Tensor:
     X = torch.linalg.solve_triangular(
-        p.op(_widened(A)), _widened(B), upper=p.upper != p.transpose, unitriangular=p.unitriangular
+        p.op(widened(A)), widened(B), upper=p.upper != p.transpose, unitriangular=p.unitriangular
     )
-    return _like(X, B)
+    return like(X, B)
 
 
 @Operator(
@@ -83,7 +83,7 @@ def cholesky(p: Problem) -> Workload:
     return Workload(
         operands=lambda make: (make.positive_definite(p.matrix_batch, p.m),),
         glass=lambda A: glass.cholesky_ex(A, upper=p.upper)[0],
-        eager=lambda A: _like(torch.linalg.cholesky_ex(_widened(A), upper=p.upper).L, A),
+        eager=lambda A: like(torch.linalg.cholesky_ex(widened(A), upper=p.upper).L, A),
         # The backward pass reads only a triangle of the factor and of its gradient.
         traffic=Traffic(triangles + squares, 2 * triangles + squares),
     )
@@ -99,9 +99,9 @@ def cholesky_solve(p: Problem) -> Workload:
     """NxK: the factor's size, and the number of right-hand sides"""
 
     def eager(L: Tensor, B: Tensor) -> Tensor:
-        lower = _widened(L.mT if p.upper else L)
-        halfway = torch.linalg.solve_triangular(lower, _widened(B), upper=False)
-        return _like(torch.linalg.solve_triangular(lower.mT, halfway, upper=True), B)
+        lower = widened(L.mT if p.upper else L)
+        halfway = torch.linalg.solve_triangular(lower, widened(B), upper=False)
+        return like(torch.linalg.solve_triangular(lower.mT, halfway, upper=True), B)
 
     return trsm(p)._replace(glass=lambda L, B: glass.cholesky_solve(B, L, upper=p.upper), eager=eager)
 
@@ -112,6 +112,6 @@ def solve_spd(p: Problem) -> Workload:
     return Workload(
         operands=lambda make: (make.positive_definite(p.matrix_batch, p.m), make.matrix(p.batch, p.m, p.n)),
         glass=glass.solve_spd,
-        eager=lambda A, B: _like(torch.linalg.solve_ex(_widened(A), _widened(B)).result, B),
+        eager=lambda A, B: like(torch.linalg.solve_ex(widened(A), widened(B)).result, B),
         traffic=p.triangular_traffic(columns=p.n),
     )

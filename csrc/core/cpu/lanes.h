@@ -52,8 +52,32 @@ class Lanes {
     return root;
   }
 
+  // A condition is a Lanes whose bits are all ones where it holds. These work on bits, because GCC would take
+  // a comparison of wide vectors apart before it is inlined into code for a wider instruction set.
+  friend GLASS_INLINE Lanes fabs(const Lanes& a) {
+    return on_bits([](const Bits& bits) { return bits << 1 >> 1; }, a);
+  }
+  // For magnitudes, which have the order of their bits.
+  friend GLASS_INLINE Lanes is_below(const Lanes& a, const Lanes& b) {
+    return on_bits([](const Bits& left, const Bits& right) { return spread_sign(left - right); }, a, b);
+  }
+  friend GLASS_INLINE Lanes is_equal(const Lanes& a, const Lanes& b) {
+    return on_bits([](const Bits& gap) { return spread_sign(gap - 1); }, fabs(a - b));
+  }
+  friend GLASS_INLINE Lanes choose(const Lanes& condition, const Lanes& then, const Lanes& otherwise) {
+    return on_bits([](const Bits& mask, const Bits& a, const Bits& b) { return (a & mask) | (b & ~mask); },
+                   condition, then, otherwise);
+  }
+  friend GLASS_INLINE bool any(const Lanes& condition) {
+    uint64_t words[kCacheLineBytes / 8], all = 0;
+    std::memcpy(words, condition.parts_, sizeof words);
+    for (const uint64_t word : words) all |= word;
+    return all != 0;
+  }
+
  private:
   using Part = Vector<C, kBytes / sizeof(C)>;
+  using Bits = Vector<std::conditional_t<sizeof(C) == 8, uint64_t, uint32_t>, kBytes / sizeof(C)>;
   static constexpr int kParts = kCacheLineBytes / kBytes;
 
   template <class Update>
@@ -66,6 +90,16 @@ class Lanes {
     }
     return result;
   }
+
+  template <class Function, class... Operands>
+  static GLASS_INLINE Lanes on_bits(Function function, const Operands&... operands) {
+    Lanes result;
+    for (int i = 0; i < kParts; ++i)
+      result.parts_[i] = bit_cast<Part>(function(bit_cast<Bits>(operands.parts_[i])...));
+    return result;
+  }
+
+  static GLASS_INLINE Bits spread_sign(const Bits& bits) { return 0 - (bits >> (8 * sizeof(C) - 1)); }
 
   Part parts_[kParts];
 };

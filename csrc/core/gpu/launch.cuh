@@ -60,15 +60,13 @@ auto named() {
   return NamedKernel{kFunction, kKernelName<kFunction>};
 }
 
-template <class... Parameters>
-void launch(NamedKernel<Parameters...> kernel, const LaunchSize& size, CudaContext& context,
-            const Parameters&... arguments) {
+inline void launch_function(const void* function, const LaunchSize& size, CudaContext& context,
+                            const void** arguments) {
   constexpr int kSharedBytesWithoutOptIn = 48 * 1024;
   if (size.blocks > INT32_MAX) throw std::length_error("the problem needs more than 2^31 thread blocks");
-  if (context.dry_run != nullptr) return context.dry_run(kernel.name, size);
   if (size.shared_bytes > kSharedBytesWithoutOptIn) {
     // Always the same value, so that host threads launching different sizes cannot lower each other's limit.
-    check(cudaFuncSetAttribute(kernel.function, cudaFuncAttributeMaxDynamicSharedMemorySize,
+    check(cudaFuncSetAttribute(function, cudaFuncAttributeMaxDynamicSharedMemorySize,
                                context.device.shared_bytes_per_block));
   }
   cudaLaunchAttribute starts_early{};
@@ -80,18 +78,25 @@ void launch(NamedKernel<Parameters...> kernel, const LaunchSize& size, CudaConte
                                   context.stream,
                                   &starts_early,
                                   context.device.architecture >= 90 ? 1u : 0u};
-  const void* addresses[] = {&arguments...};
-  cudaLaunchKernelExC(&config, reinterpret_cast<const void*>(kernel.function), const_cast<void**>(addresses));
+  cudaLaunchKernelExC(&config, function, const_cast<void**>(arguments));
   check(cudaGetLastError());
 }
 
+template <class... Parameters>
+void launch(NamedKernel<Parameters...> kernel, const LaunchSize& size, CudaContext& context,
+            const Parameters&... arguments) {
+  if (context.dry_run != nullptr) return context.dry_run(kernel.name, nullptr, size);
+  const void* addresses[] = {&arguments...};
+  launch_function(reinterpret_cast<const void*>(kernel.function), size, context, addresses);
+}
+
 inline void copy_bytes(void* target, const void* source, size_t count, CudaContext& context) {
-  if (context.dry_run != nullptr) return context.dry_run("cudaMemcpyAsync", {});
+  if (context.dry_run != nullptr) return context.dry_run("cudaMemcpyAsync", nullptr, {});
   check(cudaMemcpyAsync(target, source, count, cudaMemcpyDeviceToDevice, context.stream));
 }
 
 inline void fill_bytes(void* memory, int byte, size_t count, CudaContext& context) {
-  if (context.dry_run != nullptr) return context.dry_run("cudaMemsetAsync", {});
+  if (context.dry_run != nullptr) return context.dry_run("cudaMemsetAsync", nullptr, {});
   check(cudaMemsetAsync(memory, byte, count, context.stream));
 }
 

@@ -165,6 +165,14 @@ inline Transfer plan_converting_transfer(const View& view, DType dtype, const Ba
   return transfer;
 }
 
+// For a kernel that is compiled at run time, which has no code for other chunks.
+inline void keep_to_packs_or_elements(Transfer& transfer, int element_bytes) {
+  if (transfer.chunk == 1 || transfer.chunk * element_bytes == kPackBytes) return;
+  transfer.chunks_per_line = Divisor(int64_t{transfer.chunks_per_line.value()} * transfer.chunk);
+  transfer.chunks_per_item = Divisor(transfer.item_elements);
+  transfer.chunk = 1;
+}
+
 // A flat tile starts as far from a pack boundary as its source, so that any source moves in packs.
 inline Staged mirror_alignment(Tile tile, const Transfer& transfer) {
   if (transfer.flat) tile.alignment = common_alignment({transfer.misalignment, tile.bytes_per_item()});

@@ -5,6 +5,7 @@
 #include "binding/matrices.h"
 #include "binding/operator.h"
 #include "binding/rules.h"
+#include "ops/cholesky/op.h"
 #include "ops/cholesky/select.h"
 #include "ops/product/op.h"
 #include "ops/triangular/op.h"
@@ -70,11 +71,6 @@ Tensor cholesky_gradient_jvp(const Call& call, const Derivatives& tangents) {
 Tensor factor_gradient(const Tensor& L, const Tensor& P, const Tensor& Q) {
   static const Dispatched op("glass::_factor_gradient");
   return op(L, P, Q);
-}
-
-Tensor cholesky_solve(const Tensor& B, const Tensor& L) {
-  static const Dispatched op("glass::cholesky_solve");
-  return op(B, L, /*upper=*/false);
 }
 
 // The shape of the factor's gradient.
@@ -180,6 +176,11 @@ Results solve_gradients_jvp(const Call& call, const Derivatives& tangents) {
 Tensor solve_on_both_sides(const Tensor& L, const Tensor& M, bool transpose) {
   const TriangleFlags flags{/*upper=*/false, transpose};
   return trsm(L, trsm(L, M, flags, /*left=*/true), flags.transposed(), /*left=*/false);
+}
+
+Tensor cholesky_solve(const Tensor& B, const Tensor& L) {
+  static const Dispatched op("glass::cholesky_solve");
+  return op(B, L, /*upper=*/false);
 }
 
 Tensor plus_transpose(const Tensor& matrices) { return matrices.add(matrices.mT()); }

@@ -7,6 +7,7 @@
 #include <limits>
 
 #include "binding/aten_call.h"
+#include "binding/failures.h"
 #include "binding/launch.h"
 #include "binding/operator.h"
 #include "binding/rules.h"
@@ -20,9 +21,7 @@
 namespace glass::binding {
 namespace {
 
-Tensor new_info(const Tensor& A) {
-  return at::empty_symint(batch_shape(A.sym_sizes(), kMatrix), A.options().dtype(at::kInt));
-}
+Tensor new_info(const Tensor& A) { return new_integers(batch_shape(A.sym_sizes(), kMatrix), A); }
 
 // The lower factor, in the compute dtype, and `info`.
 std::tuple<Tensor, Tensor> factor_with_aten(const Matrices& A) {
@@ -84,7 +83,7 @@ void solve_large(const Matrices& A, bool factored, const Tensor& B, const Tensor
   solve_triangle(lower.transposed_if(true), Triangle::Upper, X, X);
   // Looking at `info` first would stall a GPU.
   if (!factored && (!info.is_cpu() || info.any().item<bool>())) {
-    work.masked_fill_(info.ne(0).unsqueeze(-1).unsqueeze(-1), std::numeric_limits<double>::quiet_NaN());
+    work.masked_fill_(as_matrices(info.ne(0)), std::numeric_limits<double>::quiet_NaN());
   }
   result.copy_(work);
 }
@@ -133,30 +132,12 @@ std::tuple<Tensor, Tensor> cholesky_ex_as_torch_kernel(const Tensor& A, bool upp
   return at::linalg_cholesky_ex(A, upper);
 }
 
-// "A", "batch item 3 of A" or "batch item [1, 0] of A".
-std::string describe_item(c10::IntArrayRef batch, int64_t item) {
-  if (batch.empty()) return "A";
-  if (batch.size() == 1) return c10::str("batch item ", item, " of A");
-  c10::DimVector index(batch.size());
-  for (size_t dim = batch.size(); dim-- > 0; item /= batch[dim]) index[dim] = item % batch[dim];
-  return c10::str("batch item ", c10::IntArrayRef(index), " of A");
-}
-
-void check_all_factored(const Tensor& info) {
-  // The usual case brings one value back from the GPU, not the whole of `info`.
-  if (!info.is_cpu() && !info.any().item<bool>()) return;
-  const Tensor on_host = info.cpu();
-  const int32_t* orders = on_host.const_data_ptr<int32_t>();
-  for (int64_t item = 0, count = on_host.numel(); item < count; ++item) {
-    TORCH_CHECK_LINALG(orders[item] == 0, describe_item(info.sizes(), item),
-                       " is not positive-definite: its leading minor of order ", orders[item],
-                       " is not. cholesky_ex reports this without raising");
-  }
-}
-
 Tensor cholesky_kernel(const Tensor& A, bool upper) {
   auto [L, info] = cholesky_ex_kernel<ResultOrder::RowMajor>(A, upper);
-  if (!L.is_meta() && L.numel() > 0) check_all_factored(info);
+  if (const auto failure = first_failure(info)) {
+    TORCH_CHECK_LINALG(false, failure->item, " is not positive-definite: its leading minor of order ",
+                       failure->info, " is not. cholesky_ex reports this without raising");
+  }
   return std::move(L);
 }
 

@@ -38,6 +38,7 @@ using Kernel = ProductKernel;
 using ProductPlan = Plan<Problem>;
 
 constexpr const char* kSmallOnCpu = "its matrices are small, or each is read once";
+constexpr const char* kTooManyTerms = "the sums have too many terms for one launch";
 constexpr const char* kLatencyBound = "there is so little work that only the latency counts";
 
 // The low-latency kernel loads both factors of every multiplication. Beyond a few thousand of those for each
@@ -163,7 +164,7 @@ bool stages_long_inner(const Problem& problem) {
 // best if each one's two vectors are compact.
 bool splits_inner(const Problem& problem, const DeviceLimits& device) {
   const View &A = problem.A, &B = problem.B;
-  if (problem.C.data != nullptr || A.cols > kMaxBatchCount / problem.batch.count) return false;
+  if (problem.C.data != nullptr) return false;
   const bool is_compact =
       (A.rows == 1 || A.row_stride <= A.col_stride) && (B.cols == 1 || B.col_stride <= B.row_stride);
   if (!device.is_cuda()) return is_compact;
@@ -196,6 +197,7 @@ ProductPlan select_matrix_times_matrix(const Problem& problem, const DeviceLimit
   if (A.cols <= kMaxMatmulExtent) return select_matmul(problem, device, "no extent is over 64");
   if (device.is_cuda() && stages_long_inner(problem))
     return select_matmul(problem, device, "the results are small and many, and a block holds their factors");
+  if (A.cols > kMaxBatchCount / problem.batch.count) return ProductPlan::hand_to(kAten, kTooManyTerms);
   if (splits_inner(problem, device)) {
     return select_matmul(as_sum_of_outer_products(problem), device,
                          "a long sum into a small result is split among threads");
@@ -436,7 +438,7 @@ ProductPlan select_triangle_times_vector(const Problem& problem, const DeviceLim
 }  // namespace
 
 Plan<ProductProblem> select(const ProductProblem& problem, const DeviceLimits& device) {
-  if (!problem.has_all_terms) return ProductPlan::hand_to(kAten, "the sum has too many terms for one launch");
+  if (!problem.has_all_terms) return ProductPlan::hand_to(kAten, kTooManyTerms);
   if (problem.part != Triangle::Full) return select_triangle_times_vector(problem, device);
   if (problem.batch.terms == 1) {
     if (problem.out.cols == 1 && problem.keep == Triangle::Full)

@@ -9,6 +9,7 @@
 #include "gemv_segmented.cuh"
 #include "gemv_strided.cuh"
 #include "ger.cuh"
+#include "lu.cuh"
 #include "potrf.cuh"
 #include "stage.cuh"
 #include "transpose.cuh"
@@ -58,6 +59,10 @@ struct HasPlainTrue {
   GLASS_FORWARD(SPECIFIERS, SCOPE, void, gemv_segmented)                                               \
   GLASS_FORWARD(SPECIFIERS, SCOPE, void, gemv_strided)                                                 \
   GLASS_FORWARD(SPECIFIERS, SCOPE, void, ger)                                                          \
+  GLASS_FORWARD(SPECIFIERS, SCOPE, T, lu_det)                                                          \
+  GLASS_FORWARD(SPECIFIERS, SCOPE, int, lu_factor)                                                     \
+  GLASS_FORWARD(SPECIFIERS, SCOPE, void, lu_inverse)                                                   \
+  GLASS_FORWARD(SPECIFIERS, SCOPE, void, lu_solve)                                                     \
   GLASS_FORWARD(SPECIFIERS, SCOPE, int, potrf)                                                         \
   GLASS_FORWARD(SPECIFIERS, SCOPE, void, transpose)                                                    \
   GLASS_FORWARD(SPECIFIERS, SCOPE, void, trmv)                                                         \

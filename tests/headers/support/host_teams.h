@@ -13,6 +13,7 @@
 
 struct Host {
   struct Group {
+    uint32_t thread_rank() const { return 0; }
     void sync() const {}
   };
   static std::string name() { return "host"; }
@@ -28,6 +29,7 @@ struct HostThreads {
   struct Group {
     static constexpr uint32_t kMaxLanes = SHUFFLES ? SIZE : 0;
     uint32_t rank() const { return thread; }
+    uint32_t thread_rank() const { return thread; }
     uint32_t size() const { return SIZE; }
     void sync() const { pthread_barrier_wait(barrier); }
     template <class T>

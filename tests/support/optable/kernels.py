@@ -12,6 +12,8 @@ from tests.support.optable.results import as_tuple, cotangent_of_ones
 
 # One of each width. float16 takes the paths of bfloat16.
 KERNEL_DTYPES = (torch.float32, torch.bfloat16, torch.float64)
+# In the names of our kernels, whether they are built or compiled at run time.
+OURS = "glass::gpu|^glass_"
 CPU = DeviceLimits()
 H100 = DeviceLimits(multiprocessors=132, shared_bytes_per_block=227 << 10, architecture=90)
 
@@ -43,7 +45,7 @@ def launch(case):
     return written
 
 
-def kernels_launched_by(cases, pattern="glass::gpu"):
+def kernels_launched_by(cases, pattern=OURS):
     """For each case in turn, the names of the kernels that it launches: by default, ours."""
     with profile(activities=[ProfilerActivity.CUDA]) as recording:
         for case in cases:

@@ -23,7 +23,7 @@ RIGHT_HAND_SIDES = [
 EMPTY_SYSTEMS = [(0, 3, 2), (3, 0, 2), (70, 0, 1)]
 
 
-def _applied_triangle(A, upper=False, transpose=False, unitriangular=False):
+def applied_triangle(A, upper=False, transpose=False, unitriangular=False):
     """op(tri(A)), and whether that is upper triangular."""
     triangle = A.triu(int(unitriangular)) if upper else A.tril(-int(unitriangular))
     if unitriangular:
@@ -31,7 +31,7 @@ def _applied_triangle(A, upper=False, transpose=False, unitriangular=False):
     return (triangle.mT if transpose else triangle), upper != transpose
 
 
-def _outside_triangle(name):
+def outside_triangle(name):
     def unread(upper=False, unitriangular=False, **arguments):
         everything = torch.ones(arguments[name].shape[-2:], dtype=torch.bool)
         return {name: everything.tril(unitriangular - 1) if upper else everything.triu(1 - unitriangular)}
@@ -40,7 +40,7 @@ def _outside_triangle(name):
 
 
 def _trsm_reference(A, B, left=True, **flags):
-    triangle, upper = _applied_triangle(A, **flags)
+    triangle, upper = applied_triangle(A, **flags)
     return torch.linalg.solve_triangular(triangle, B, upper=upper, left=left)
 
 
@@ -63,7 +63,7 @@ def _vector_operator(name, matrix, vector, **row):
             "shared": shared_matrix_samples(lambda n, turn: variants(n)[turn % 8]),
             "empty": [variants(0)[0].batched(2), variants(0)[7]],
         },
-        unread=_outside_triangle("A"),
+        unread=outside_triangle("A"),
         thin_sample=lambda n: variants(n)[0],
         **row,
     )
@@ -73,7 +73,7 @@ TRMV = _vector_operator(
     "trmv",
     Dense,
     "x",
-    reference=lambda A, x, **flags: matvec(_applied_triangle(A, **flags)[0], x),
+    reference=lambda A, x, **flags: matvec(applied_triangle(A, **flags)[0], x),
     accuracy=PRODUCT,
 )
 TRSV = _vector_operator(
@@ -106,7 +106,7 @@ def _system_solver(name, systems, matrix, **row):
             "shared": shared_matrix_samples(shared, matrix),
             "empty": list(in_turn(EMPTY_SYSTEMS)),
         },
-        unread=_outside_triangle(matrix),
+        unread=outside_triangle(matrix),
         generated=systems_from(systems),
         thin_sample=lambda n: systems(n, 2)[0],
         autocast="float32",
@@ -151,7 +151,7 @@ CHOLESKY_SOLVE = _system_solver(
     factored_systems,
     "L",
     schema="(Tensor B, Tensor L, *, bool upper=False) -> Tensor",
-    reference=lambda B, L, upper=False: torch.cholesky_solve(B, _applied_triangle(L, upper)[0], upper=upper),
+    reference=lambda B, L, upper=False: torch.cholesky_solve(B, applied_triangle(L, upper)[0], upper=upper),
     accuracy=FACTORISATION,
 )
 SOLVE_SPD = _system_solver(
@@ -181,7 +181,7 @@ def _factorisation(name, **row):
             "on_chip": in_both_layouts(variants(n)[n % 2].batched(2) for n in (167, 235, 238)),
             "empty": [variants(0)[0].batched(2), variants(0)[1]],
         },
-        unread=_outside_triangle("A"),
+        unread=outside_triangle("A"),
         autocast="float32",
         **row,
     )

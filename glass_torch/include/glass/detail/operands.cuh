@@ -26,6 +26,21 @@ struct MatrixView {
 };
 
 template <class T>
+struct Limits;
+
+template <>
+struct Limits<float> {
+  static constexpr float kSmallestNormal = 0x1p-126f, kLargest = 0x1.fffffep127f, kEpsilon = 0x1p-23f;
+  static constexpr int kMostExponent = 126;  // whose power of two has a normal reciprocal
+};
+
+template <>
+struct Limits<double> {
+  static constexpr double kSmallestNormal = 0x1p-1022, kLargest = 0x1.fffffffffffffp1023, kEpsilon = 0x1p-52;
+  static constexpr int kMostExponent = 1022;
+};
+
+template <class T>
 GLASS_HOST_DEVICE T not_a_number() {
 #ifdef __CUDA_ARCH__
   return T(__int_as_float(0x7fc00000));

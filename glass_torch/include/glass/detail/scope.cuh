@@ -52,7 +52,44 @@ struct TileScope {
 
 using WarpScope = TileScope<kWarpLanes>;
 
+/// The same where all the tiles of a warp run the same code together, which makes their barriers and
+/// reductions those of the warp. The block has one dimension.
+template <uint32_t LANES>
+struct ConvergedTileScope {
+  static constexpr uint32_t kMaxLanes = LANES;
+  GLASS_DEVICE uint32_t rank() const { return threadIdx.x % LANES; }
+  GLASS_DEVICE constexpr uint32_t size() const { return LANES; }
+  GLASS_DEVICE void sync() const { __syncwarp(); }
+  template <class T>
+  GLASS_DEVICE T shuffle(T value, uint32_t source_lane) const {
+    return __shfl_sync(~0u, value, source_lane, LANES);
+  }
+};
+
 #endif  // __CUDACC__
+
+/// The largest of the lanes' values, to every lane.
+template <class Lanes>
+GLASS_HOST_DEVICE uint32_t max_over(const Lanes& lanes, uint32_t value) {
+#if __CUDA_ARCH__ >= 800
+  if constexpr (std::is_same_v<Lanes, ConvergedTileScope<kWarpLanes>>) {
+    return __reduce_max_sync(~0u, value);
+  } else if constexpr (std::is_same_v<Lanes, ConvergedTileScope<kWarpLanes / 2>>) {
+    // The instruction has one result for a warp.
+    const bool is_low = threadIdx.x % kWarpLanes < lanes.size();
+    const uint32_t low = __reduce_max_sync(~0u, is_low ? value : 0),
+                   high = __reduce_max_sync(~0u, is_low ? 0 : value);
+    return is_low ? low : high;
+  } else
+#endif
+  {
+    for (uint32_t gap = 1; gap < lanes.size(); gap *= 2) {
+      const uint32_t other = lanes.shuffle(value, (lanes.rank() + gap) % lanes.size());
+      value = other > value ? other : value;
+    }
+    return value;
+  }
+}
 
 /// Calls `visit(i)` for each i < n, on the thread of rank i % scope.size().
 template <class Scope, class Size, class Visit>
@@ -69,10 +106,8 @@ GLASS_HOST_DEVICE void for_each_index(const Scope& scope, Size n, Visit&& visit)
 template <class Scope, class Size, class Visit>
 GLASS_HOST_DEVICE void for_each_index_from(const Scope& scope, Index<Size> first, Size n, Visit&& visit) {
   using I = Index<Size>;
-  if constexpr (std::is_same_v<Scope, ThreadScope> && kIsStatic<Size>) {
-    repeat(n, [&](I i) {
-      if (i >= first) visit(i);
-    });
+  if constexpr (std::is_same_v<Scope, ThreadScope>) {
+    repeat_between<Size>(first, n, visit);
   } else {
     for_each_index(scope, I(n) - first, [&](I i) { visit(first + i); });
   }

@@ -32,17 +32,30 @@ GLASS_HOST_DEVICE void with_static_size(int size, Body body) {
   }
 }
 
-/// Calls `visit(i)` for each i < n in turn. A StaticSize unrolls the loop, so that the arrays which `i`
-/// indexes can stay in registers.
+/// Calls `visit(i)` for first <= i < end in turn, within a matrix of this Size. A StaticSize unrolls the
+/// loop, so that the arrays which `i` indexes can stay in registers.
+template <class Size, class Visit>
+GLASS_HOST_DEVICE void repeat_between(Index<Size> first, Index<Size> end, Visit&& visit) {
+  if constexpr (kIsStatic<Size>) {
+    // Bounds that are constant from the start take NVRTC half as long to unroll.
+    GLASS_UNROLL
+    for (Index<Size> i = 0; i < Size{}; ++i) {
+      if (first <= i && i < end) visit(i);
+    }
+  } else {
+    for (Index<Size> i = first; i < end; ++i) visit(i);
+  }
+}
+
 template <class Size, class Visit>
 GLASS_HOST_DEVICE void repeat(Size n, Visit&& visit) {
-  using I = Index<Size>;
-  if constexpr (kIsStatic<Size>) {
-    GLASS_UNROLL
-    for (I i = 0; i < I(n); ++i) visit(i);
-  } else {
-    for (I i = 0; i < I(n); ++i) visit(i);
-  }
+  repeat_between<Size>(0, n, visit);
+}
+
+/// A thread cannot keep a larger matrix in registers, so unrolling its loops would only make the code long.
+template <uint32_t N>
+GLASS_HOST_DEVICE constexpr auto unrolled_if_small(StaticSize<N> n) {
+  return std::conditional_t<N <= 12, StaticSize<N>, uint32_t>(n);
 }
 
 }  // namespace glass::detail

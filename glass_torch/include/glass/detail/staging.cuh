@@ -55,6 +55,14 @@ GLASS_DEVICE SharedItems<T> items_at(const Tile& tile, int shift_bytes = 0) {
 
 namespace staging {
 
+// A kernel that is compiled while its caller waits keeps only the paths that matter for many small items. The
+// others would add a second to its compiling.
+#ifdef __CUDACC_RTC__
+inline constexpr bool kCompact = true;
+#else
+inline constexpr bool kCompact = false;
+#endif
+
 // Where the items of a run start.
 struct BatchOffsets {
   const Transfer& transfer;
@@ -68,6 +76,7 @@ struct BatchOffsets {
 
 // The lines that hold a wanted element of the chunk which starts at `element`.
 GLASS_DEVICE Range<int> wanted_lines(const Transfer& transfer, int element) {
+  if constexpr (kCompact) return {0, transfer.lines};
   return {is_lower(transfer.part) ? element : 0,
           is_upper(transfer.part) ? min(element + transfer.chunk, transfer.lines) : transfer.lines};
 }
@@ -154,18 +163,19 @@ GLASS_DEVICE void for_each_chunk(const Transfer& transfer, T* tile, int count, I
   const int items_at_once = transfer.chunks_per_item.divide(blockDim.x).quotient;
   const bool many_items = count >= kMinItemsToStep &&
                           (transfer.lines == 1 || count * blockDim.x >= transfer.chunks_per_item.value());
-  if (items_at_once > 0 || many_items) {
-    step_through_items<Stored>(transfer, tile, count, max(items_at_once, 1), item_offset, move);
-  } else {
-    step_through_lines<Stored>(transfer, tile, count, item_offset, move);
+  if constexpr (!kCompact) {
+    if (items_at_once == 0 && !many_items)
+      return step_through_lines<Stored>(transfer, tile, count, item_offset, move);
   }
+  step_through_items<Stored>(transfer, tile, count, max(items_at_once, 1), item_offset, move);
 }
 
-// Calls `body` with the size of a chunk in bytes as a compile-time constant.
+// Calls `body` with the size of a chunk in bytes as a compile-time constant. Compact code has only packs
+// and single elements.
 template <class T, int kBytes = kPackBytes, class Body>
 GLASS_DEVICE void with_chunk_bytes(const Transfer& transfer, Body body) {
   if constexpr (kBytes > sizeof(T)) {
-    constexpr int kNarrower = kBytes > 4 ? kBytes / 2 : sizeof(T);
+    constexpr int kNarrower = kBytes > 4 && !kCompact ? kBytes / 2 : sizeof(T);
     if (transfer.chunk * sizeof(T) < kBytes) return with_chunk_bytes<T, kNarrower>(transfer, body);
   }
   body(std::integral_constant<int, kBytes>{});
@@ -219,7 +229,7 @@ GLASS_DEVICE void stage_scattered(const Transfer& transfer, T* tile, int count, 
     const auto copy_with = [&](auto copy) {
       staging::for_each_chunk<const T>(transfer, tile, count, item_offset, copy);
     };
-    if constexpr (kBytes == kPackBytes) {
+    if constexpr (kBytes == kPackBytes && !staging::kCompact) {
       if (!transfer.through_l1) return copy_with(CachingCopy<kBytes, false>(transfer.evict_first));
     }
     copy_with(CachingCopy<kBytes, true>(transfer.evict_first));
@@ -241,7 +251,7 @@ GLASS_DEVICE void start_copying(const Transfer& transfer, const Batch& batch, It
     return stage_scattered(transfer, tile, count, staging::BatchOffsets{transfer, batch, run});
   const T* global = staging::start_of_flat_run<T>(transfer, run);
   const staging::PackedRun<kPackSize<T>> packed(global, count * transfer.item_elements);
-  if (transfer.part == Triangle::Full) {
+  if (staging::kCompact || transfer.part == Triangle::Full) {
     packed.for_each_pack([&](int i) { copy_async<kPackBytes>(tile + i, global + i); });
   } else {
     packed.for_each_pack([&](int i) {

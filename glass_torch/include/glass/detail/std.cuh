@@ -24,7 +24,7 @@ using int64_t = long;
 
 namespace std {
 
-using ::copysign, ::fabs, ::fma, ::sqrt;
+using ::copysign, ::fabs, ::fma, ::frexp, ::ldexp, ::log, ::sqrt;
 
 template <class T, T VALUE>
 struct integral_constant {

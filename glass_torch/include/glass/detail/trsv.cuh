@@ -8,6 +8,19 @@
 
 namespace glass::detail {
 
+/// x = solve(L, x) by one thread, which finishes each row in a register. `finish(i, value)` divides by the
+/// diagonal, or does whatever stands for that.
+template <class Size, class Lower, class Vector, class Finish>
+GLASS_HOST_DEVICE void substitute_rows(Size n, Lower&& L, Vector&& x, Finish&& finish) {
+  using I = Index<Size>;
+  using T = std::decay_t<decltype(x(I(0)))>;
+  repeat(n, [&](I i) {
+    T value = x(i);
+    repeat_between<Size>(0, i, [&](I j) { value = value - T(L(i, j)) * x(j); });
+    x(i) = finish(i, value);
+  });
+}
+
 /// X = solve(L, X) for the k columns of X(i, c), in X's type. Does not end on a barrier.
 template <class Scope, class Size, class Count, class Lower, class Matrix>
 GLASS_HOST_DEVICE void substitute_columns(const Scope& scope, Size n, Count k, Lower&& L, Matrix&& X,
@@ -15,11 +28,10 @@ GLASS_HOST_DEVICE void substitute_columns(const Scope& scope, Size n, Count k, L
   using I = Index<Size, Count>;
   using T = std::decay_t<decltype(X(I(0), I(0)))>;
   if constexpr (std::is_same_v<Scope, ThreadScope>) {
-    // Alone, a thread can finish each row in a register: n stores a column rather than n (n + 1) / 2.
-    for_each_entry(scope, n, k, [&](I i, I c) {
-      T value = X(i, c);
-      for (I j = 0; j < i; ++j) value = value - T(L(i, j)) * X(j, c);
-      X(i, c) = unit ? value : value / T(L(i, i));
+    repeat(k, [&](I c) {
+      substitute_rows(
+          n, L, [&](I i) -> decltype(auto) { return X(i, c); },
+          [&](I i, const T& value) { return unit ? value : value / T(L(i, i)); });
     });
   } else {
     // Step j removes row j - 1 from the rows below. Whoever updates row j also divides it, which makes

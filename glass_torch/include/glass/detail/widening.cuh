@@ -77,6 +77,25 @@ GLASS_DEVICE void widen_items(const Transfer& transfer, const Batch& batch, Item
 
 }  // namespace widening
 
+// One element that is not staged. `dtype` tells the 16-bit types apart.
+template <class Stored>
+GLASS_DEVICE Compute<Stored> widen_as(Stored value, DType dtype) {
+  if constexpr (std::is_same_v<Stored, widening::Bits>) {
+    return widening::widen_bits(value, dtype);
+  } else {
+    return value;
+  }
+}
+
+template <class Stored>
+GLASS_DEVICE Stored narrow_as(Compute<Stored> value, DType dtype) {
+  if constexpr (std::is_same_v<Stored, widening::Bits>) {
+    return widening::narrow_to_bits(value, dtype);
+  } else {
+    return value;
+  }
+}
+
 template <class Stored>
 GLASS_DEVICE SharedItems<Compute<Stored>> stage_widened(const Staged& operand, const Batch& batch,
                                                         ItemRun run) {
@@ -93,12 +112,9 @@ GLASS_DEVICE SharedItems<Compute<Stored>> stage_widened(const Staged& operand, c
 template <class Stored>
 GLASS_DEVICE void unstage_narrowed(const SharedItems<Compute<Stored>>& items, const Transfer& transfer,
                                    const Batch& batch, ItemRun run) {
-  if constexpr (std::is_same_v<Stored, widening::Bits>) {
-    unstage_as<Stored>(items, transfer, batch, run,
-                       [&](float value) { return widening::narrow_to_bits(value, transfer.converted_from); });
-  } else {
-    unstage(items, transfer, batch, run);
-  }
+  unstage_as<Stored>(items, transfer, batch, run, [&](Compute<Stored> value) {
+    return narrow_as<Stored>(value, transfer.converted_from);
+  });
 }
 
 }  // namespace glass::detail

@@ -1,0 +1,65 @@
+#include "core/gpu/launch.cuh"
+#include "jit/compiler.h"
+#include "jit/kernel.cuh"
+
+namespace glass::jit {
+namespace {
+
+using gpu::check;
+
+// Loading puts no work on a stream, so it is safe while this or another thread captures a graph.
+class RelaxedCapture {
+ public:
+  RelaxedCapture() { cudaThreadExchangeStreamCaptureMode(&mode_); }
+  RelaxedCapture(const RelaxedCapture&) = delete;
+  ~RelaxedCapture() { cudaThreadExchangeStreamCaptureMode(&mode_); }
+
+ private:
+  cudaStreamCaptureMode mode_ = cudaStreamCaptureModeRelaxed;
+};
+
+// The library is never unloaded, because a captured graph may launch its kernel at any time.
+const void* load(const Source& source, int device) {
+  int major = 0, minor = 0;
+  check(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, device));
+  check(cudaDeviceGetAttribute(&minor, cudaDevAttrComputeCapabilityMinor, device));
+  const Binary binary = compile(source.code, 10 * major + minor);
+
+  const RelaxedCapture relaxed;
+  cudaLibrary_t library = nullptr;
+  cudaKernel_t kernel = nullptr;
+  cudaFuncAttributes attributes{};
+  check(cudaLibraryLoadData(&library, binary.code.data(), nullptr, nullptr, 0, nullptr, nullptr, 0));
+  check(cudaLibraryGetKernel(&kernel, library, source.name.c_str()));
+  // This brings the code onto the device now, rather than in the first launch.
+  check(cudaFuncGetAttributes(&attributes, reinterpret_cast<const void*>(kernel)));
+  return kernel;
+}
+
+}  // namespace
+
+const void* Kernel::load_on_current_device(const std::function<Source()>& write_source) {
+  int device = 0;
+  check(cudaGetDevice(&device));
+  const std::lock_guard<std::mutex> lock(mutex_);
+  if (failure_) std::rethrow_exception(failure_);
+  const void*& function = by_device_[device];
+  try {
+    if (function == nullptr) function = load(write_source(), device);
+  } catch (const CompileError&) {
+    failure_ = std::current_exception();
+    throw;
+  }
+  return function;
+}
+
+void Kernel::launch(const std::function<Source()>& write_source, const LaunchSize& size, CudaContext& context,
+                    const void* argument) {
+  if (context.dry_run != nullptr) {
+    const Source source = write_source();
+    return context.dry_run(source.name.c_str(), source.code.c_str(), size);
+  }
+  gpu::launch_function(load_on_current_device(write_source), size, context, &argument);
+}
+
+}  // namespace glass::jit
