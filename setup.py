@@ -71,8 +71,10 @@ def choose_architectures() -> list[str]:
 def embed_headers() -> None:
     """Writes the headers that kernels include at run time as C++ strings, for csrc/jit/compiler.cu."""
     library, sources = Path("glass_torch/include"), Path("csrc")
+    # NVRTC finds a header only by its whole name, and not beside the one that includes it.
+    sibling = re.compile(r'#include "(\w+\.cuh)"')
     headers = {
-        path.relative_to(root).as_posix(): path.read_text()
+        path.relative_to(root).as_posix(): sibling.sub(r'#include "glass/detail/\1"', path.read_text())
         for root, pattern in ((library, "glass/detail/*.cuh"), (sources, "**/*.jit.cuh"))
         for path in sorted(root.glob(pattern))
     }

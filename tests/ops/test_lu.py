@@ -71,8 +71,8 @@ def test_cofactors_are_right_where_the_determinant_or_the_inverse_is_out_of_rang
     assert_close(torch.func.grad(glass.det)(A).cpu(), cofactors(A).float(), rtol=1e-6, atol=1e-44)
 
 
-@over("outer", (torch.func.jacfwd, torch.func.jacrev))
-@over("inner", (torch.func.jacfwd, torch.func.jacrev))
+@pytest.mark.parametrize("outer", (torch.func.jacfwd, torch.func.jacrev))
+@pytest.mark.parametrize("inner", (torch.func.jacfwd, torch.func.jacrev))
 @over("t", (0.5, -1.0))
 def test_the_second_derivative_of_a_determinant(outer, inner, t, device):
     def determinant(t):
