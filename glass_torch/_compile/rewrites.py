@@ -241,7 +241,7 @@ def _solve_ex(
         return results[0], results[1]
     # PyTorch lays out even a batch of vectors as a column-major matrix.
     X = results[0].squeeze(-1)
-    return X.mT.contiguous().mT if batch else X, results[1]
+    return X.transpose(-2, -1).contiguous().transpose(-2, -1) if batch else X, results[1]
 
 
 def _solve(policy: Policy, A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:

@@ -42,6 +42,17 @@ def of_all_operands(case, function):
     return of_operands, [arguments[name] for name in case.inputs]
 
 
+def check_mapped(case, results):
+    """An `info` has the batch of its matrix alone, but vmap gives every result the mapped dimensions."""
+
+    def with_own_batch(result, expected):
+        is_info = result.dtype == torch.int32 and result.shape != expected.shape
+        return result.abs().max().expand(expected.shape) if is_info else result
+
+    pairs = zip(as_tuple(results), as_tuple(case.bounds.expected), strict=True)
+    case.bounds.check(tuple(itertools.starmap(with_own_batch, pairs)), "result")
+
+
 def in_dims_of(case, rank=1):
     return tuple(0 if len(operand.batch) >= rank else None for operand in case.sample.operands.values())
 
@@ -50,7 +61,7 @@ def in_dims_of(case, rank=1):
 def test_vmap_over_any_operands(op, device):
     def check(case):
         function, inputs = of_all_operands(case, op)
-        case.bounds.check(func.vmap(function, in_dims_of(case))(*inputs), "result")
+        check_mapped(case, func.vmap(function, in_dims_of(case))(*inputs))
 
     samples = [sample.batched(4) for sample in op.tiny]
     samples += [sample.batched(**{name: (4,)}) for sample in op.tiny for name in sample.operands]
@@ -79,9 +90,7 @@ def test_vmap_lines_up_batches_of_different_rank(op, device):
             for key, tensor in zip(case.inputs, inputs, strict=True)
         ]
         result = func.vmap(function, in_dims_of(case, rank=2))(*inputs)
-        case.bounds.check(
-            result if len(inputs) > 1 else map_results(lambda each: each.unsqueeze(1), result), "result"
-        )
+        check_mapped(case, result if len(inputs) > 1 else map_results(lambda each: each.unsqueeze(1), result))
 
     for_each(op.tiny[0].operands, check)
 
@@ -91,7 +100,7 @@ def test_nested_vmap(op, device):
     def check(name):
         case = Case(op, op.tiny[0].batched(5, **{name: (2, 5)}), torch.float64, device)
         function, inputs = of_all_operands(case, op)
-        case.bounds.check(func.vmap(func.vmap(function), in_dims_of(case, rank=2))(*inputs), "result")
+        check_mapped(case, func.vmap(func.vmap(function), in_dims_of(case, rank=2))(*inputs))
 
     for_each(op.tiny[0].operands, check)
 

@@ -101,7 +101,9 @@ def test_the_key_covers_the_source_the_architecture_and_the_options(cache):
     assert len(list(cache.iterdir())) == 4
 
 
-@pytest.mark.parametrize("damage", (lambda data: data[: len(data) // 2], lambda data: b"", lambda data: data[:-1] + b"?"))
+@pytest.mark.parametrize(
+    "damage", (lambda data: data[: len(data) // 2], lambda data: b"", lambda data: data[:-1] + b"?")
+)
 def test_a_damaged_entry_is_replaced(damage, cache):
     compile_tiny()
     (entry,) = cache.iterdir()

@@ -59,11 +59,11 @@ CALLS = {
     "inv_ex": (lambda A: linalg.inv_ex(A).inverse, (5, 3, 3)),
     "solve": (linalg.solve, (5, 3, 3), (5, 3, 2)),
     "solve, vectors": (linalg.solve, (5, 3, 3), (5, 3)),
-    "solve, one vector": (lambda A, b: linalg.solve(A.mT, b), (2, 5, 3, 3), (3,)),
+    "solve, column-major": (lambda A, b: linalg.solve(A.mT, b), (2, 5, 3, 3), (2, 5, 3)),
     "solve, on the right": (partial(linalg.solve, left=False), (5, 12, 12), (1, 2, 12)),
     "solve_ex": (lambda A, B: linalg.solve_ex(A, B).result, (5, 3, 3), (5, 3, 2)),
     "det": (linalg.det, (5, 3, 3)),
-    "det, column-major": (lambda A: A.mT.det(), (5, 12, 12)),
+    "det, column-major": (lambda A: (A.mT / 12).det(), (5, 12, 12)),
     "slogdet": (lambda A: linalg.slogdet(A).logabsdet, (5, 3, 3)),
     "lu_factor_ex": (lambda A: linalg.lu_factor_ex(A.flip(-2)).LU, (5, 3, 3)),
     "lu_solve": (

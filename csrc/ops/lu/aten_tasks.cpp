@@ -5,6 +5,7 @@
 #include <ATen/Context.h>
 #include <ATen/ops/_assert_async.h>
 #include <ATen/ops/arange.h>
+#include <ATen/ops/cat.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/eye.h>
 #include <ATen/ops/linalg_lu_factor_ex.h>
@@ -38,13 +39,17 @@ void check_pivots(const Tensor& pivots) {
   TORCH_CHECK_INDEX(are_valid.item<bool>(), "each of the pivots must be from 1 to ", order);
 }
 
-// For each row of the factors, the row of the matrix that it came from, as a column.
+// For each row of the factors, the row of the matrix that it came from, as a column. ATen gives a permutation
+// only as a dense matrix, so a large batch goes in parts.
 Tensor source_rows(const Tensor& pivots, const Tensor& like) {
-  c10::DimVector shape(pivots.sizes());
-  shape.push_back(shape.back());
-  const Tensor P =
-      std::get<0>(at::lu_unpack(like.new_empty({}).expand(shape), pivots, /*unpack_data=*/false));
-  return P.argmax(-2).unsqueeze(-1);
+  constexpr int64_t kFewestElements = 1 << 18;
+  const int64_t n = pivots.size(-1), elements = std::max(pivots.numel(), kFewestElements);
+  std::vector<Tensor> parts = pivots.view({-1, n}).split(ceil_div(elements, n * n));
+  for (Tensor& part : parts) {
+    const Tensor unread = like.new_empty({}).expand({part.size(0), n, n});
+    part = std::get<0>(at::lu_unpack(unread, part, /*unpack_data=*/false)).argmax(-2);
+  }
+  return at::cat(parts).view_as(pivots).unsqueeze(-1);
 }
 
 // By our triangular solves, which do not copy factors that many items share. `LU` may be transposed.

@@ -48,7 +48,7 @@ def _as_matrices(A, B):
 
 
 def _solve(A, B, left=True):
-    if B.dim() == 1 or B.shape == A.shape[:-1]:
+    if left and (B.dim() == 1 or B.shape == A.shape[:-1]):
         return _solve(A, _as_matrices(A, B.unsqueeze(-1)))[0, 0, ..., 0]
     inverse = torch.linalg.inv(A)
     return inverse @ B if left else B @ inverse
@@ -60,6 +60,16 @@ def _lu_solve(LU, pivots, B, left=True, adjoint=False):
     inverse = torch.linalg.inv(P @ L @ U)
     inverse = inverse.mT if adjoint else inverse
     return inverse @ B if left else B @ inverse
+
+
+def _slogdet(A):
+    """The pivots' errors add up in a determinant, LAPACK's too, so its residual corrects the reference."""
+    sign, logabsdet = torch.linalg.slogdet(A)
+    P, L, U = torch.linalg.lu(A.detach())
+    residual = (P.mT @ A.detach() - U) - L.tril(-1) @ U
+    correction = (torch.linalg.inv(L @ U).mT * residual).sum((-2, -1))
+    refined = U.diagonal(0, -2, -1).abs().log().sum(-1) + correction
+    return sign, logabsdet + (refined - logabsdet.detach())
 
 
 def _no_failures(A):
@@ -85,7 +95,7 @@ INV_EX = _of_one_matrix(
     "inv_ex", f"(Tensor A, *, {_CHECK}) -> (Tensor inverse, Tensor info)", torch.linalg.inv_ex
 )
 DET = _of_one_matrix("det", "(Tensor A) -> Tensor", torch.linalg.det)
-SLOGDET = _of_one_matrix("slogdet", "(Tensor A) -> (Tensor sign, Tensor logabsdet)", torch.linalg.slogdet)
+SLOGDET = _of_one_matrix("slogdet", "(Tensor A) -> (Tensor sign, Tensor logabsdet)", _slogdet)
 CHOLESKY_INVERSE = _of_one_matrix(
     "cholesky_inverse",
     "(Tensor L, bool upper=False) -> Tensor",
