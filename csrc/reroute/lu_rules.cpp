@@ -15,15 +15,19 @@ namespace {
 
 using binding::transposed_if;
 
+void warn_once(const jit::CompileError& error) {
+  static std::atomic<bool> has_warned = false;
+  if (!has_warned.exchange(true))
+    TORCH_WARN("PyTorch's own kernels are used instead, because ", error.what());
+}
+
 // These kernels are compiled at run time. If that fails, PyTorch still has its own.
 template <class Compute>
 auto unless_compiling_fails(Compute compute) -> std::optional<decltype(compute())> {
   try {
     return compute();
   } catch (const jit::CompileError& error) {
-    static std::atomic<bool> has_warned = false;
-    if (!has_warned.exchange(true))
-      TORCH_WARN("PyTorch's own kernels are used instead, because ", error.what());
+    warn_once(error);
     return {};
   }
 }

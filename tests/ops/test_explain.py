@@ -94,7 +94,7 @@ ON_H100 = [
     ),
     ("cholesky_solve + factor_gradient", backward_of(glass.cholesky_solve), f32(MANY, 8, 1), f32(MANY, 8, 8)),
     ("glass_lu_Factor_float32_order10", glass.det, f32(MANY, 10, 10)),
-    ("glass_lu_SolveByRows_float64_order9", glass.solve, f64(MANY, 9, 9), f64(MANY, 9)),
+    ("glass_lu_SolveByRows_float64_order11", glass.solve, f64(MANY, 11, 11), f64(MANY, 11)),
     ("glass_lu_Invert_16bit_order32", glass.inv, bf16(MANY, 32, 32)),
     ("ATen", glass.det, f32(MANY, 33, 33)),
     (

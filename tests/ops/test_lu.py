@@ -10,8 +10,8 @@ from torch.testing import assert_close
 import glass_torch as glass
 from tests.support.optable.harness import over
 
-# One for each of a thread, 16 lanes, 32 lanes and ATen.
-ORDERS = (3, 12, 19, 33)
+# One for each of a thread, 16 lanes, 8 lanes, 32 lanes and ATen.
+ORDERS = (3, 14, 17, 23, 33)
 FLOATS = (torch.float32, torch.float64)
 
 

@@ -8,7 +8,7 @@ import torch
 
 from tests.support.optable import NON_BLOCKING, OPERATORS, WITH_IN_PLACE
 from tests.support.optable.case import Case, differentiate
-from tests.support.optable.harness import cases, deterministic_algorithms, for_each, over
+from tests.support.optable.harness import cases, deterministic_algorithms, for_each, over, temporarily
 from tests.support.optable.results import (
     as_tuple,
 )
@@ -80,8 +80,18 @@ def test_inputs_produced_late_on_a_side_stream(op, side_stream):
     inputs.check(*outputs)
 
 
+@pytest.fixture
+def without_magma():
+    """ATen gives it a batch of rectangles to factor, and it cannot be captured."""
+    library = torch.backends.cuda.preferred_linalg_library
+    with temporarily(library, library, "cusolver"):
+        yield
+
+
 @MODES
-def test_a_captured_graph_follows_its_inputs(op, deterministic, side_stream):
+def test_a_captured_graph_follows_its_inputs(op, deterministic, side_stream, request):
+    if op.name == "lu_factor_ex":
+        request.getfixturevalue("without_magma")
     samples = op.smoke_samples + op.groups.get("single_1030", []) + op.groups.get("shared", [])[-1:]
     calls = {case: LateInputs(case) for case in cases(op, samples, torch.float32, "cuda")}
     graph = torch.cuda.CUDAGraph()

@@ -7,6 +7,8 @@
 
 #include "ops/cholesky/cuda/plan.h"
 #include "ops/cholesky/select.h"
+#include "ops/lu/cuda/plan.h"
+#include "ops/lu/select.h"
 #include "ops/product/cuda/ger_plan.h"
 #include "ops/product/select.h"
 #include "ops/segmented/cuda/grouped_plan.h"
@@ -215,6 +217,19 @@ void plan_solves(const Setting& s) {
                });
 }
 
+void plan_general_solves(const Setting& s) {
+  if (s.m > kMaxLuOrder) return;
+  const View A = s.dense(s.m, s.m, s.row_major), square = s.dense(s.m, s.m);
+  for (const LuProblem& problem :
+       {LuProblem{LuTask::Solve, s.dtype, s.batch(), A, s.matrix(), s.dense(s.m, s.n)},
+        LuProblem{LuTask::Invert, s.dtype, s.batch(), A, {}, square},
+        LuProblem{LuTask::Sandwich, s.dtype, s.batch(), A, A, square}}) {
+    s.check_plan(problem, [&](const auto& step) {
+      s.expect_launchable(plan_lu(step, s.device).launch, "LU", kLuThreads);
+    });
+  }
+}
+
 void expect_outer(const Setting& s, const OuterPlan& plan) {
   s.expect_launchable(plan.launch, "outer products");
   const int64_t patches = plan.patches_per_block.value(), parts = plan.blocks_per_run.value();
@@ -271,8 +286,9 @@ void plan_segments(const Setting& s) {
 
 int main() {
   constexpr DeviceLimits kT4{40, 64 << 10, 75}, kRtx3060{28, 99 << 10, 86}, kH100{132, 227 << 10, 90};
-  constexpr int64_t kExtents[] = {1,  2,  3,   4,   6,   8,   16,  19,  32,  47,  48,   63,   64,   65,
-                                  90, 94, 125, 128, 129, 136, 167, 232, 235, 238, 1000, 3000, 4096, 70001};
+  constexpr int64_t kExtents[] = {1,   2,   3,   4,   6,   8,    10,   13,   16,   19,  22,
+                                  32,  47,  48,  63,  64,  65,   90,   94,   125,  128, 129,
+                                  136, 167, 232, 235, 238, 1000, 3000, 4096, 70001};
   for (const DeviceLimits& device : {kT4, kRtx3060, kH100}) {
     for (const DType dtype : {DType::Float32, DType::Float64, DType::BFloat16}) {
       for (const int64_t count : {1, 7, 300, 100'000}) {
@@ -281,8 +297,8 @@ int main() {
             if (count * m * n > int64_t{1} << 33) continue;
             for (const int layout : {0, 1, 2, 3}) {
               const Setting setting{device, dtype, count, m, n, layout % 2 == 0, layout < 2};
-              for (const auto plan :
-                   {plan_products, plan_transpose, plan_factorisations, plan_solves, plan_segments})
+              for (const auto plan : {plan_products, plan_transpose, plan_factorisations, plan_solves,
+                                      plan_general_solves, plan_segments})
                 plan(setting);
             }
           }

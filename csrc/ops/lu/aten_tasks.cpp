@@ -97,6 +97,18 @@ Tensor adjugate(const Factors& factors, const Tensor& identity) {
       .masked_fill_(det.eq(0), 0);
 }
 
+// After a zero pivot, cuSOLVER and MAGMA leave factors that are not the matrix's. So the items that had one
+// are moved by about one of float64's rounding errors and are factored again.
+Factors factor_singular_items_again(const Tensor& A, const Tensor& info) {
+  constexpr double kRelative = 2 * std::numeric_limits<double>::epsilon(), kAbsolute = 1e-150;
+  const int64_t n = A.size(-1);
+  const Tensor wide = A.to(at::kDouble);
+  const Tensor noise = at::arange(1, n * n + 1, wide.options()).square_().sin_().view({n, n});
+  const Tensor moved = wide.abs().mul_(kRelative).add_(kAbsolute).mul_(noise).add_(wide);
+  auto [LU, pivots, unused] = at::linalg_lu_factor_ex(moved.where(as_matrices(info.ne(0)), wide));
+  return {std::move(LU), std::move(pivots)};
+}
+
 void write_factorisation(const Factors& factors, const Tensor& poison, const LuOperands& given) {
   if (given.out.defined()) {
     transposed_if(given.transposes_out, given.out).copy_(factors.LU.add_(poison));
@@ -124,6 +136,7 @@ void run_task_with_aten(LuTask task, const LuOperands& given) {
   if (factors_first(task)) {
     Tensor info;
     std::tie(factors.LU, factors.pivots, info) = at::linalg_lu_factor_ex(A, given.pivoting);
+    if (task == LuTask::Adjugate && !A.is_cpu()) factors = factor_singular_items_again(A, info);
     if (given.info.defined()) given.info.copy_(info.masked_fill_(poison.isnan().squeeze(-1).squeeze(-1), 0));
   } else {
     check_pivots(given.pivots);

@@ -11,8 +11,9 @@ inline constexpr int64_t kMaxLuOrder = 32;
 struct LuProblem {
   enum class Kernel : uint8_t {
     Cpu,
-    ByThreads,  // a thread for each item
-    ByTiles,    // a tile of lanes for each item, with a lane for each row and then for each right-hand side
+    ByThreads,      // a thread for each item
+    ByNarrowTiles,  // 8 lanes for each item, with several rows or right-hand sides in each
+    ByTiles,  // a tile of lanes for each item, with a lane for each row and then for each right-hand side
     ByTilesOfRows,  // the same, but the lanes keep to the rows of each right-hand side in turn
   };
 

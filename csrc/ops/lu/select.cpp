@@ -1,3 +1,9 @@
+// What the special cases gain on an H200, as time over the floor for solve, inv and det in float32:
+//
+//   fits_one_thread   order 8    1.1  1.0  1.0   by tiles         5.7  3.9  6.0
+//                     order 12   1.5  1.4  1.6                    3.6  2.5  3.6
+//   wastes_lanes      order 17   3.1  2.5  2.9   by whole warps   4.9  3.6  4.8
+//                     order 20   3.6  2.6  3.2                    4.4  3.2  4.2
 #include "ops/lu/select.h"
 
 #include "core/gpu/slices.h"
@@ -11,8 +17,11 @@ using LuPlan = Plan<LuProblem>;
 
 // A thread has the registers for a whole matrix, and so needs no shuffle or barrier.
 bool fits_one_thread(const LuProblem& problem) {
-  return problem.A.rows <= (problem.dtype == DType::Float64 ? 8 : 10);
+  return problem.A.rows <= (problem.dtype == DType::Float64 ? 10 : 13);
 }
+
+// Just above order 16, a lane for each row leaves nearly half of a warp idle.
+bool wastes_lanes(int64_t order) { return order > kWarpSize / 2 && order <= 22; }
 
 // With a lane for each of so few right-hand sides, most of a tile would be idle.
 bool has_few_columns(const LuProblem& problem) {
@@ -29,6 +38,7 @@ bool factors_apart(int64_t order, int64_t sharing_items) {
 Kernel kernel_for(const LuProblem& problem, const DeviceLimits& device) {
   if (!device.is_cuda()) return Kernel::Cpu;
   if (fits_one_thread(problem)) return Kernel::ByThreads;
+  if (wastes_lanes(problem.A.rows)) return Kernel::ByNarrowTiles;
   return has_few_columns(problem) ? Kernel::ByTilesOfRows : Kernel::ByTiles;
 }
 
@@ -48,12 +58,12 @@ Plan<LuProblem> select(const LuProblem& problem, const DeviceLimits& device) {
 
   const char* reason = kernel == Kernel::Cpu         ? "the order is at most 32"
                        : kernel == Kernel::ByThreads ? "a matrix fits in a thread's registers"
-                                                     : "a row fits in a lane's registers";
+                                                     : "a matrix fits in a tile's registers";
   // More right-hand sides than this are cut into slices, which become items of the batch.
   constexpr int64_t kFewestColumns = 8;
-  const int64_t most_columns = kernel == Kernel::Cpu || kernel == Kernel::ByThreads
-                                   ? std::max(round_up<int64_t>(n, kVec4), kFewestColumns)
-                                   : gpu::lanes_per_item(n, kernel);
+  const int64_t most_columns =
+      std::max<int64_t>({round_up<int64_t>(n, kVec4), kFewestColumns,
+                         kernel == Kernel::Cpu ? 1 : gpu::lanes_per_item(n, kernel)});
   if (!reads_B(problem.task) || problem.B.cols <= most_columns) return LuPlan::run(problem, kernel, reason);
   using P = LuProblem;
   LuPlan plan{reason, {}};

@@ -23,8 +23,8 @@ GLASS_HOST_DEVICE int lu_factor(T* A, int* pivots, Group group = {}) {
   if constexpr (Scope::kMaxLanes >= N) {
     in_lanes = scope.size() >= N;
     if (in_lanes) {
-      T row[N] = {};
-      if (scope.rank() < N) detail::repeat(n, [&](uint32_t j) { row[j] = LU(scope.rank(), j); });
+      T row[1][N] = {};
+      if (scope.rank() < N) detail::repeat(n, [&](uint32_t j) { row[0][j] = LU(scope.rank(), j); });
       detail::factor_lu_in_lanes(scope, row, LU, exchanges);
     }
   }

@@ -8,8 +8,8 @@ from tests.support.optable.sample import Dense, Dominant, Pivots, Sample
 from tests.support.optable.strategies import systems_from
 from tests.support.optable.triangular import applied_triangle, outside_triangle
 
-# Either side of where a thread gives way to 16 lanes, those to 32, and those to ATen.
-EDGE_ORDERS = (5, 9, 10, 11, 13, 17, 27)
+# Either side of where a thread gives way to 16 lanes, those to 8 with several rows each, and those to 32.
+EDGE_ORDERS = (5, 10, 11, 13, 14, 17, 22, 23)
 # (order, right-hand sides, batch)
 RIGHT_HAND_SIDES = [
     *((3, 1, 2001), (3, 300, 3), (6, 2, 2001), (6, 33, 50), (8, 9, 40), (12, 5, 301), (16, 1, 301)),
@@ -72,6 +72,12 @@ def _slogdet(A):
     return sign, logabsdet + (refined - logabsdet.detach())
 
 
+def _det(A):
+    sign, logabsdet = _slogdet(A.detach())
+    det = torch.linalg.det(A)
+    return det + (sign * logabsdet.exp() - det.detach())
+
+
 def _no_failures(A):
     return torch.zeros(A.shape[:-2], dtype=torch.int32)
 
@@ -94,7 +100,7 @@ INV = _of_one_matrix("inv", "(Tensor A) -> Tensor", torch.linalg.inv, waits_for_
 INV_EX = _of_one_matrix(
     "inv_ex", f"(Tensor A, *, {_CHECK}) -> (Tensor inverse, Tensor info)", torch.linalg.inv_ex
 )
-DET = _of_one_matrix("det", "(Tensor A) -> Tensor", torch.linalg.det)
+DET = _of_one_matrix("det", "(Tensor A) -> Tensor", _det)
 SLOGDET = _of_one_matrix("slogdet", "(Tensor A) -> (Tensor sign, Tensor logabsdet)", _slogdet)
 CHOLESKY_INVERSE = _of_one_matrix(
     "cholesky_inverse",

@@ -37,9 +37,11 @@ GLASS_HOST_DEVICE constexpr int factor_pitch(int order, int element_bytes) {
   return (ceil_div(order, pack) | 1) * pack;
 }
 
-// The size of Factors in kernel.jit.cuh.
+// The size of Factors in kernel.jit.cuh: an odd number of packs, so that the tiles of a warp read from
+// different banks.
 GLASS_HOST_DEVICE constexpr int factors_bytes(int order, int element_bytes) {
-  return order * factor_pitch(order, element_bytes) * element_bytes + 2 * round_up(order, kVec4) * 4;
+  return (order * factor_pitch(order, element_bytes) * element_bytes + 2 * round_up(order, kVec4) * 4) |
+         kPackBytes;
 }
 
 struct LuArguments {

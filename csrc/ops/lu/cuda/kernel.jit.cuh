@@ -28,7 +28,7 @@ class LuItem {
  public:
   using T = Compute<Stored>;
   using Team = std::conditional_t<kLanes == 1, ThreadScope, ConvergedTileScope<kLanes>>;
-  static_assert(sizeof(Factors<T, kOrder>) == factors_bytes(kOrder, sizeof(T)));
+  static_assert(sizeof(Factors<T, kOrder>) <= factors_bytes(kOrder, sizeof(T)));
 
   GLASS_DEVICE LuItem(const LuArguments& arguments, Factors<T, kOrder>& factors, uint32_t index, bool exists)
       : arguments_(arguments), LU_(factors), index_(index), exists_(exists) {}
@@ -98,14 +98,16 @@ class LuItem {
       for_each_entry(team, n, n, [&](int j, int i) { LU_(i, j) = load(i, j); });
       if constexpr (factors_first(kTask)) factor_lu(n, LU_, pivots(), is_pivoting());
     } else {
-      const int i = min(static_cast<int>(team.rank()), kOrder - 1);
-      Vector row;
-      repeat(n, [&](int j) { row(j) = load(i, j); });
+      constexpr StaticSize<ceil_div(kOrder, kLanes)> own_rows;
+      const auto row_at = [](int r) { return min(static_cast<int>(team.rank()) + r * kLanes, kOrder - 1); };
+      T rows[uint32_t{own_rows}][kOrder];
+      repeat(own_rows, [&](int r) { repeat(n, [&](int j) { rows[r][j] = load(row_at(r), j); }); });
       if constexpr (factors_first(kTask)) {
-        factor_lu_in_lanes(team, row.elements, LU_, pivots(), is_pivoting());
+        factor_lu_in_lanes(team, rows, LU_, pivots(), is_pivoting());
       } else {
-        team.sync();
-        if (team.rank() < kOrder) repeat(n, [&](int j) { LU_(i, j) = row(j); });
+        repeat(own_rows, [&](int r) {
+          if (team.rank() + r * kLanes < kOrder) repeat(n, [&](int j) { LU_(row_at(r), j) = rows[r][j]; });
+        });
         team.sync();
       }
     }
@@ -145,13 +147,13 @@ class LuItem {
     team.sync();
   }
 
-  // Calls `visit(c)` for this thread's columns. A tile has a lane for each.
+  // Calls `visit(c)` for this thread's columns.
   template <class Visit>
   GLASS_DEVICE static void for_each_column(int columns, Visit visit) {
-    if constexpr (kLanes == 1) {
 #pragma unroll 1
-      for (int c = 0; c < columns; ++c) visit(c);
-    } else if (const int c = team.rank(); c < columns) {
+    for (int c = team.rank(); c < columns; c += kLanes) {
+      // Or the compiler would try to keep all of the shared factors in registers.
+      if constexpr (kLanes > 1) asm volatile("" ::: "memory");
       visit(c);
     }
   }
@@ -189,7 +191,7 @@ class LuItem {
     [[maybe_unused]] AdjugateScales<T> scales;
     if constexpr (kTask == LuTask::Adjugate) scales = adjugate_scales(n, LU_, pivots(), weight);
     for_each_column(kOrder, [&](int c) {
-      if constexpr (kTask == LuTask::Adjugate && kLanes == kWarpSize) {
+      if constexpr (kTask == LuTask::Adjugate && kOrder > kWarpSize / 2) {
         // In registers, this would take too long to compile.
         repeat(n, [&](int i) { X(i, c) = LU_.sources[i] == c; });
         adjugate_column(
@@ -263,8 +265,9 @@ GLASS_DEVICE void run_lu(const LuArguments& arguments) {
   } else {
     // A block has a tile for each of its items, and their factors come first in its shared memory.
     const int item = threadIdx.x / kLanes;
-    auto* factors = reinterpret_cast<Factors<T, kOrder>*>(shared_memory());
-    Item(arguments, factors[item], run.first + item, item < run.count).run(A[item], results[item]);
+    auto* factors =
+        reinterpret_cast<Factors<T, kOrder>*>(shared_memory() + item * factors_bytes(kOrder, sizeof(T)));
+    Item(arguments, *factors, run.first + item, item < run.count).run(A[item], results[item]);
   }
   if (arguments.out.data != nullptr) unstage_narrowed<Stored>(results, arguments.out, batch, run);
 }

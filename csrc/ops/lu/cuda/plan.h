@@ -12,6 +12,7 @@ inline constexpr int kLuThreads = 128;
 
 inline int lanes_per_item(int64_t order, LuProblem::Kernel kernel) {
   if (kernel == LuProblem::Kernel::ByThreads) return 1;
+  if (kernel == LuProblem::Kernel::ByNarrowTiles) return kWarpSize / 4;
   return order <= kWarpSize / 2 ? kWarpSize / 2 : kWarpSize;
 }
 
@@ -25,14 +26,14 @@ inline void plan_lu_staging(const LuProblem& problem, int lanes, LuArguments& ar
   const Batch& batch = problem.batch;
   const bool has_B = reads_B(problem.task), has_result = problem.out.data != nullptr;
   // Neighbouring threads take neighbouring items, or the neighbouring lines of one.
-  const Padding padding{/*lines=*/lanes > 1, /*items=*/lanes == 1};
+  const Padding padding{/*lines=*/lanes > 1, /*items=*/lanes < kWarpSize};
   arguments.A = plan_widened_staging(problem.A, problem.dtype, batch, padding,
                                      has_result && !has_B ? Use::Overwritten : Use::Read);
   Tile result = arguments.A.tile;
   if (has_B) {
     const bool has_long_lines = problem.out.cols > 1 && !is_staged_by_rows(problem.out);
     const Tile tile =
-        lay_out(problem.out, result.element_bytes, {lanes > 1 && has_long_lines, lanes == 1}, false);
+        lay_out(problem.out, result.element_bytes, {lanes > 1 && has_long_lines, lanes < kWarpSize}, false);
     arguments.B = mirror_alignment(tile, plan_converting_transfer(problem.B, problem.dtype, batch, tile));
     result = arguments.B.tile;
   } else if (has_result && is_staged_by_rows(problem.out) != is_staged_by_rows(problem.A)) {

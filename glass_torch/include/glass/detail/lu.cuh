@@ -35,11 +35,14 @@ template <class T>
 class Divider {
  public:
 #ifdef __CUDA_ARCH__
-  // A subnormal's reciprocal may overflow, so both operands are first scaled by a power of two.
+  // The reciprocal of a number at either end of the range is out of it, so both operands are first scaled by
+  // a power of two.
   GLASS_HOST_DEVICE explicit Divider(T divisor)
-      : scale_(std::fabs(divisor) < Limits<T>::kSmallestNormal ? 1 / Limits<T>::kEpsilon : T(1)),
+      : scale_(std::fabs(divisor) < Limits<T>::kSmallestNormal       ? 1 / Limits<T>::kEpsilon
+               : std::fabs(divisor) > 1 / Limits<T>::kSmallestNormal ? T(0.25)
+                                                                     : T(1)),
         divisor_(divisor * scale_),
-        reciprocal_(1 / divisor_) {}
+        reciprocal_(estimate_reciprocal(divisor_)) {}
 
   // One correction makes a quotient exact if it can be, so that equal rows cancel and a singular matrix
   // shows.
@@ -50,6 +53,12 @@ class Divider {
   }
 
  private:
+  GLASS_DEVICE static double estimate_reciprocal(double value) { return 1 / value; }
+  GLASS_DEVICE static float estimate_reciprocal(float value) {
+    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(value));
+    return value;
+  }
+
   T scale_, divisor_, reciprocal_;
 #else
   GLASS_HOST_DEVICE explicit Divider(const T& divisor) : divisor_(divisor) {}
@@ -123,43 +132,75 @@ GLASS_HOST_DEVICE int source_row(Size n, Pivots&& pivots, int place) {
   return place;
 }
 
-/// The least `place` among the competing lanes whose value has the largest magnitude. NaN counts as largest.
-template <class Lanes, class T>
-GLASS_HOST_DEVICE int place_of_largest(const Lanes& lanes, bool competes, T value, int place) {
+/// The least place among the rows, of all lanes, that compete and have the largest magnitude in column k. NaN
+/// counts as largest.
+template <class Lanes, class T, uint32_t R, uint32_t N, class Competes>
+GLASS_HOST_DEVICE int place_of_largest(const Lanes& lanes, const T (&rows)[R][N], const int (&places)[R],
+                                       uint32_t k, Competes competes_from) {
+  constexpr StaticSize<R> own_rows;
+  constexpr StaticSize<sizeof(T) / 4> word_count;
   // Magnitudes have the order of their bits, which are compared a word at a time.
-  uint32_t words[sizeof(T) / 4];
-  const T magnitude = std::fabs(value);
-  memcpy(words, &magnitude, sizeof(T));
-  repeat(StaticSize<sizeof(T) / 4>{}, [&](uint32_t step) {
-    const uint32_t word = words[sizeof(T) / 4 - 1 - step];
-    competes &= max_over(lanes, competes ? word : 0u) == word;
+  uint32_t words[R][sizeof(T) / 4];
+  bool competes[R];
+  repeat(own_rows, [&](uint32_t r) {
+    const T magnitude = std::fabs(rows[r][k]);
+    memcpy(words[r], &magnitude, sizeof(T));
+    competes[r] = competes_from(places[r]);
   });
-  return int(kWarpLanes - max_over(lanes, competes ? kWarpLanes - place : 0u));
+  const auto largest = [&](auto key_of) {
+    uint32_t own = 0;
+    repeat(own_rows, [&](uint32_t r) { own = competes[r] && key_of(r) > own ? key_of(r) : own; });
+    return max_over(lanes, own);
+  };
+  repeat(word_count, [&](uint32_t step) {
+    const auto word_of = [&](uint32_t r) { return words[r][word_count - 1 - step]; };
+    const uint32_t best = largest(word_of);
+    repeat(own_rows, [&](uint32_t r) { competes[r] &= word_of(r) == best; });
+  });
+  return int(N - largest([&](uint32_t r) { return N - places[r]; }));
 }
 
-/// The same factorisation by at least N lanes, of which lane i brings row i in registers. No row moves: a
-/// lane only keeps count of its row's place, and the pivot's lane publishes its row in `LU`, which all can
-/// read. `pivots` is written by the first lane. Starts and ends on a barrier.
-template <class Lanes, class T, uint32_t N, class Matrix, class Pivots>
-GLASS_HOST_DEVICE void factor_lu_in_lanes(const Lanes& lanes, T (&row)[N], Matrix&& LU, Pivots&& pivots,
+/// The same factorisation by several lanes, where lane i brings rows i, i + lanes.size() and so on in
+/// registers. No row moves: a lane only keeps count of its rows' places, and the pivot's lane publishes that
+/// row in `LU`, which all can read. `pivots` is written by the first lane. Starts and ends on a barrier.
+template <class Lanes, class T, uint32_t R, uint32_t N, class Matrix, class Pivots>
+GLASS_HOST_DEVICE void factor_lu_in_lanes(const Lanes& lanes, T (&rows)[R][N], Matrix&& LU, Pivots&& pivots,
                                           bool pivoting = true) {
   constexpr StaticSize<N> n;
-  const bool has_row = lanes.rank() < N;
-  int place = has_row ? int(lanes.rank()) : -1;
-  lanes.sync();
-  repeat(n, [&](uint32_t k) {
-    const int pivot = place_of_largest(lanes, pivoting ? place >= int(k) : place == int(k), row[k], place);
-    place = after_exchange(place, k, pivot);
-    if (lanes.rank() == 0) pivots(k) = pivot;
-    if (place == int(k)) for_each_index_from(ThreadScope{}, k, n, [&](uint32_t j) { LU(k, j) = row[j]; });
-    lanes.sync();
-    if (place > int(k)) {
-      row[k] = Divider<T>(unless_zero(LU(k, k), T(1)))(row[k]);
-      for_each_index_from(ThreadScope{}, k + 1, n, [&](uint32_t j) { row[j] -= row[k] * LU(k, j); });
-    }
+  constexpr StaticSize<R> own_rows;
+  // Rows are written in whole packs. Those of L, before a row's pivot, can wait until the end.
+  constexpr uint32_t kPack = 16 / sizeof(T);
+  int places[R];
+  repeat(own_rows, [&](uint32_t r) {
+    const uint32_t i = lanes.rank() + r * lanes.size();
+    places[r] = i < N ? int(i) : -1;
   });
   lanes.sync();
-  if (has_row) repeat(n, [&](uint32_t j) { LU(place, j) = row[j]; });
+  repeat(n, [&](uint32_t k) {
+    const int pivot = place_of_largest(
+        lanes, rows, places, k, [&](int place) { return pivoting ? place >= int(k) : place == int(k); });
+    if (lanes.rank() == 0) pivots(k) = pivot;
+    repeat(own_rows, [&](uint32_t r) {
+      places[r] = after_exchange(places[r], k, pivot);
+      if (places[r] == int(k))
+        for_each_index_from(ThreadScope{}, k - k % kPack, n, [&](uint32_t j) { LU(k, j) = rows[r][j]; });
+    });
+    lanes.sync();
+    // Rows that are finished go along, since nothing from their pivot on is read again.
+    const Divider<T> divide(unless_zero(LU(k, k), T(1)));
+    repeat(own_rows, [&](uint32_t r) { rows[r][k] = divide(rows[r][k]); });
+    for_each_index_from(ThreadScope{}, k + 1, n, [&](uint32_t j) {
+      const T above = LU(k, j);
+      repeat(own_rows, [&](uint32_t r) { rows[r][j] -= rows[r][k] * above; });
+    });
+  });
+  repeat(own_rows, [&](uint32_t r) {
+    repeat(StaticSize<(N - 1) / kPack>{}, [&](uint32_t pack) {
+      if (int((pack + 1) * kPack) > places[r]) return;
+      repeat(StaticSize<kPack>{},
+             [&](uint32_t j) { LU(places[r], pack * kPack + j) = rows[r][pack * kPack + j]; });
+    });
+  });
   lanes.sync();
 }
 
