@@ -116,7 +116,7 @@ def explain_on(device: DeviceLimits, operator: Callable[..., Any], /, *args: Any
     def launch(kernel: bytes, source: bytes | None, blocks: int, threads: int, shared_bytes: int) -> None:
         name = short_name(_demangle(kernel).decode())
         steps.append(
-            Step(name, reasons[-1], blocks, threads, shared_bytes, source and source.decode() or None)
+            Step(name, reasons[-1], blocks, threads, shared_bytes, (source and source.decode()) or None)
         )
 
     memories: _Memories = {}

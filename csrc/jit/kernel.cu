@@ -42,12 +42,12 @@ const void* Kernel::load_on_current_device(const std::function<Source()>& write_
   int device = 0;
   check(cudaGetDevice(&device));
   const std::lock_guard<std::mutex> lock(mutex_);
-  if (failure_) std::rethrow_exception(failure_);
-  const void*& function = by_device_[device];
+  auto& [function, failure] = by_device_[device];
+  if (failure) std::rethrow_exception(failure);
   try {
     if (function == nullptr) function = load(write_source(), device);
   } catch (const CompileError&) {
-    failure_ = std::current_exception();
+    failure = std::current_exception();
     throw;
   }
   return function;

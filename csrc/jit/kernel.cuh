@@ -26,9 +26,13 @@ class Kernel {
  private:
   const void* load_on_current_device(const std::function<Source()>& write_source);
 
+  struct Loaded {
+    const void* function = nullptr;
+    std::exception_ptr failure;  // so that a kernel that does not compile is not tried at every call
+  };
+
   std::mutex mutex_;
-  std::map<int, const void*> by_device_;
-  std::exception_ptr failure_;  // so that a kernel that does not compile is not tried at every call
+  std::map<int, Loaded> by_device_;
 };
 
 }  // namespace glass::jit

@@ -29,7 +29,8 @@ class CholeskyEx(NamedTuple):
 def cholesky(A: Tensor, *, upper: bool = False) -> Tensor:
     """Returns the lower-triangular ``L`` with ``L @ L.mT = A``, or ``L.mT`` when ``upper`` is set.
 
-    The gradient is symmetric, as that of :func:`torch.linalg.cholesky` is. It waits for the GPU; :func:`cholesky_ex` does not.
+    The gradient is symmetric, as that of :func:`torch.linalg.cholesky` is. It waits for the GPU;
+    :func:`cholesky_ex` does not.
 
     Args:
         A: ``(*, n, n)``, symmetric positive-definite.

@@ -57,7 +57,8 @@ def python(code, **environment):
 @over("architecture", (80, 90, 120))
 @over("n", (3, 8))
 def test_float32_kernels_up_to_order_8_do_not_spill(n, architecture):
-    assert len(kernels := sources(n, torch.float32)) == 8
+    kernels = sources(n, torch.float32)
+    assert len(kernels) == 8
     for source in kernels:
         log = _jit.compile_source(source, architecture)
         assert re.findall(r"(\d+) bytes (?:stack frame|spill)", log) == ["0"] * 3 and "warning" not in log, (

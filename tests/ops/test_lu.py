@@ -71,6 +71,28 @@ def test_cofactors_are_right_where_the_determinant_or_the_inverse_is_out_of_rang
     assert_close(torch.func.grad(glass.det)(A).cpu(), cofactors(A).float(), rtol=1e-6, atol=1e-44)
 
 
+@over("n", (4, 8, *ORDERS[1:], 40))
+@over("pivot", (0.0, 1e-13, 1e-3))
+@over("dtype", FLOATS)
+def test_cofactors_where_many_small_pivots_compound(n, pivot, dtype, device):
+    A = (pivot * torch.eye(n) + torch.ones(n - 1).diag(1)).to(dtype)
+    powers = torch.arange(n) - torch.arange(n)[:, None] + n - 1
+    expected = (A[0, 0].double() ** powers * (-1.0) ** (powers + n - 1)).tril().to(dtype)
+    assert_close(torch.func.grad(glass.det)(A.to(device)).cpu(), expected, rtol=1e-5, atol=1e-30)
+
+
+@over("n", ORDERS)
+def test_cofactors_of_a_graded_matrix(n, device):
+    gradient = torch.func.grad(glass.det)
+    expected = torch.zeros(n, n)
+    expected[1, 1] = 1e16
+    # Above order 32 the matrix is moved by a rounding error of float64, and its cofactors with it.
+    moved = 0 if n <= 32 else 1e16 * torch.finfo(torch.float64).eps
+    assert_close(gradient(embedded([[1e16, 0], [0, 0]], n, device)).cpu(), expected, rtol=1e-6, atol=moved)
+    tiny = embedded([[1e-200, 0], [0, 1e-200]], n, device, torch.float64)
+    assert gradient(tiny)[0, 0].item() == pytest.approx(1e-200, rel=1e-14, abs=0)
+
+
 @pytest.mark.parametrize("outer", (torch.func.jacfwd, torch.func.jacrev))
 @pytest.mark.parametrize("inner", (torch.func.jacfwd, torch.func.jacrev))
 @over("t", (0.5, -1.0))

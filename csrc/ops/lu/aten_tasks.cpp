@@ -11,6 +11,7 @@
 #include <ATen/ops/linalg_lu_factor_ex.h>
 #include <ATen/ops/lu_unpack.h>
 
+#include <cmath>
 #include <limits>
 
 #include "binding/aten_call.h"
@@ -62,51 +63,57 @@ Tensor solve(const Factors& factors, const Tensor& B, c10::IntArrayRef shape, bo
   return transposed ? at::empty(shape, B.options()).scatter_(-2, sources, X) : X;
 }
 
+// Two factors reach further than one.
+Tensor times_power_of_two(const Tensor& tensor, const Tensor& exponent) {
+  const Tensor whole = exponent.clamp(-2046, 2046), half = whole.mul(0.5).floor_();
+  return tensor.mul(half.exp2()).mul_(whole.sub(half).exp2_());
+}
+
+// mantissa * 2 ** exponent, in float64, so that no partial product leaves the range.
 struct Determinant {
   explicit Determinant(const Factors& factors) {
     const Tensor& pivots = factors.pivots;
     const Tensor diagonal = factors.diagonal().to(at::kDouble);
-    terms = diagonal.where(pivots.eq(at::arange(1, pivots.size(-1) + 1, pivots.options())), diagonal.neg());
+    const Tensor is_in_place = pivots.eq(at::arange(1, pivots.size(-1) + 1, pivots.options()));
+    // Each term gives up the power of two that keeps the product so far near 1.
+    const Tensor logarithms = diagonal.abs().log2_().nan_to_num_(0, 0, 0),
+                 so_far = logarithms.cumsum(-1).round_();
+    const Tensor taken = so_far.diff(1, -1, so_far.slice(-1, 0, 1).mul(0));
+    mantissa = times_power_of_two(diagonal.where(is_in_place, diagonal.neg()), taken.neg()).prod(-1);
+    exponent = so_far.select(-1, -1);
   }
 
-  // sign() of NaN is 0, which the sum of zeros mends.
-  Tensor sign() const { return terms.sign().prod(-1).add_(terms.clamp(-1, 1).mul_(0).sum(-1)); }
-  Tensor log_magnitude() const { return terms.abs().log_().sum(-1); }
+  // sign() of NaN is 0.
+  Tensor sign() const { return mantissa.where(mantissa.isnan(), mantissa.sign()); }
+  Tensor log_magnitude() const { return mantissa.abs().log_().add_(exponent, std::log(2.0)); }
+  Tensor value() const { return times_power_of_two(mantissa, exponent); }
 
-  // The logarithms are less accurate, and serve only if a partial product could leave the range.
-  Tensor value() const {
-    constexpr double kLargestLogarithm = 700;
-    const Tensor is_safe = terms.abs().log_().abs_().sum(-1).lt(kLargestLogarithm);
-    return terms.prod(-1).where(is_safe, log_magnitude().exp_().mul_(sign()));
-  }
-
-  Tensor terms;  // whose product it is, in float64
+  Tensor mantissa, exponent;
 };
 
-// A pivot that is zero is replaced by one far below the rounding errors of the others.
-Tensor adjugate(const Factors& factors, const Tensor& identity) {
-  const double epsilon = factors.LU.scalar_type() == at::kDouble ? std::numeric_limits<double>::epsilon()
-                                                                 : std::numeric_limits<float>::epsilon();
-  const Factors wide{factors.LU.to(at::kDouble, /*non_blocking=*/false, /*copy=*/true), factors.pivots};
-  const Tensor diagonal = wide.diagonal(), largest = diagonal.abs().amax(-1, /*keepdim=*/true);
-  diagonal.copy_(diagonal.where(diagonal.ne(0), largest.clamp_min(1e-150).mul_(epsilon * epsilon)));
-  const Tensor det = as_matrices(Determinant(wide).value());
-  // Many such pivots make the determinant underflow, and the inverse may then overflow.
-  return solve(wide, identity.to(at::kDouble), wide.LU.sizes(), /*transposed=*/false)
-      .mul_(det)
-      .masked_fill_(det.eq(0), 0);
+// After a zero pivot, cuSOLVER and MAGMA leave factors that are not the matrix's, and no solve can use one.
+// So such items are moved by about one of float64's rounding errors, and factored again.
+Factors invertible_factors(const Tensor& A) {
+  constexpr double kEpsilon = std::numeric_limits<double>::epsilon(), kTiny = 1e-150;
+  const int64_t n = A.size(-1);
+  auto [LU, pivots, info] = at::linalg_lu_factor_ex(A);
+  if (A.is_cpu() && !info.any().item<bool>()) return {LU, pivots};
+  const Tensor noise = at::arange(1, n * n + 1, A.options()).square_().sin_().view({n, n});
+  const Tensor moved = A.abs().mul_(2 * kEpsilon).add_(kTiny).mul_(noise).add_(A);
+  std::tie(LU, pivots, info) = at::linalg_lu_factor_ex(moved.where(as_matrices(info.ne(0)), A));
+  // The last pivot may still cancel by chance.
+  LU.diagonal(0, -2, -1).masked_fill_(LU.diagonal(0, -2, -1).eq(0), kTiny);
+  return {LU, pivots};
 }
 
-// After a zero pivot, cuSOLVER and MAGMA leave factors that are not the matrix's. So the items that had one
-// are moved by about one of float64's rounding errors and are factored again.
-Factors factor_singular_items_again(const Tensor& A, const Tensor& info) {
-  constexpr double kRelative = 2 * std::numeric_limits<double>::epsilon(), kAbsolute = 1e-150;
-  const int64_t n = A.size(-1);
-  const Tensor wide = A.to(at::kDouble);
-  const Tensor noise = at::arange(1, n * n + 1, wide.options()).square_().sin_().view({n, n});
-  const Tensor moved = wide.abs().mul_(kRelative).add_(kAbsolute).mul_(noise).add_(wide);
-  auto [LU, pivots, unused] = at::linalg_lu_factor_ex(moved.where(as_matrices(info.ne(0)), wide));
-  return {std::move(LU), std::move(pivots)};
+// Half of the determinant's exponent goes into the solve, because the inverse alone may be out of range.
+Tensor adjugate(const Factors& factors) {
+  const Determinant det(factors);
+  const Tensor half = as_matrices(det.exponent.mul(0.5).round_().clamp_(-1000, 1000));
+  const Tensor B = at::eye(factors.LU.size(-1), factors.LU.options()).mul(half.exp2());
+  const Tensor X =
+      solve(factors, B, factors.LU.sizes(), /*transposed=*/false).mul_(as_matrices(det.mantissa));
+  return times_power_of_two(X, as_matrices(det.exponent).sub(half));
 }
 
 void write_factorisation(const Factors& factors, const Tensor& poison, const LuOperands& given) {
@@ -116,7 +123,7 @@ void write_factorisation(const Factors& factors, const Tensor& poison, const LuO
   }
   if (!given.scalar.defined()) return;
   Determinant det(factors);
-  det.terms = det.terms.add(poison.squeeze(-1));
+  det.mantissa = det.mantissa.add(poison.squeeze(-1).squeeze(-1));
   given.scalar.copy_(given.sign.defined() ? det.log_magnitude() : det.value());
   if (given.sign.defined()) given.sign.copy_(det.sign());
 }
@@ -133,10 +140,11 @@ void run_task_with_aten(LuTask task, const LuOperands& given) {
   const Tensor poison = given.spreads_nan ? poison_of(A, {-2, -1}) : A.new_zeros({1, 1});
 
   Factors factors{A, given.pivots};
-  if (factors_first(task)) {
+  if (task == LuTask::Adjugate) {
+    factors = invertible_factors(A.to(at::kDouble));
+  } else if (factors_first(task)) {
     Tensor info;
     std::tie(factors.LU, factors.pivots, info) = at::linalg_lu_factor_ex(A, given.pivoting);
-    if (task == LuTask::Adjugate && !A.is_cpu()) factors = factor_singular_items_again(A, info);
     if (given.info.defined()) given.info.copy_(info.masked_fill_(poison.isnan().squeeze(-1).squeeze(-1), 0));
   } else {
     check_pivots(given.pivots);
@@ -147,7 +155,7 @@ void run_task_with_aten(LuTask task, const LuOperands& given) {
 
   const Tensor out = transposed_if(given.transposes_out, given.out);
   const Tensor B = reads_B(task) ? operand(given.B, given.transposes_B) : at::eye(A.size(-1), A.options());
-  Tensor X = task == LuTask::Adjugate ? adjugate(factors, B)
+  Tensor X = task == LuTask::Adjugate ? adjugate(factors)
                                       : solve(factors, B, out.sizes(), task == LuTask::SolveTransposed);
   if (given.spreads_nan) X.add_(poison).add_(poison_of(B, {-2}));
   out.copy_(given.scalar.defined() ? X.mul(as_matrices(given.scalar)) : X);

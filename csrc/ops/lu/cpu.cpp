@@ -10,9 +10,9 @@ namespace glass::cpu {
 namespace {
 
 // What a group of items keeps beside its matrices, with a column for each of these.
-enum Column { kPivots, kScalars, kColumnCount };
+enum Column { kPivots, kShrinkage, kScalars, kColumnCount };
 // The rows of the last.
-enum Scalar { kPoison, kWeight, kUnit, kFirstScale, kSecondScale };
+enum Scalar { kPoison, kWeight, kUnit, kMantissa, kExponent };
 constexpr int64_t kStateRows = kMaxLuOrder;
 
 template <class L>
@@ -58,9 +58,7 @@ GLASS_INLINE void solve(const LuProblem& problem, const Matrix<L>& LU, const Mat
     const auto x = column_of(X, c);
     if (problem.spreads_nan) x(0) = x(0) + state(kPoison, kScalars) + poison_of(X.column_block(c, 1));
     if (task == LuTask::Adjugate) {
-      adjugate_column(n, LU, x,
-                      AdjugateScales<L>{state(kUnit, kScalars), state(kFirstScale, kScalars),
-                                        state(kSecondScale, kScalars)});
+      state(c, kShrinkage) = solve_for_adjugate(n, LU, x, state(kUnit, kScalars));
     } else if (task == LuTask::SolveTransposed) {
       substitute_lu<Diagonal::Lower>(n, LU, x);
     } else if (task == LuTask::InvertCholesky) {
@@ -82,7 +80,7 @@ struct Item {
 
   const LuProblem& problem;
   uint32_t index;
-  Matrix<C> LU, state;
+  Matrix<C> LU, state, X;
 
   int32_t& pivot(int64_t k) const {
     return problem.pivots.item<int32_t>(problem.batch, index)[k * problem.pivots.row_stride];
@@ -105,8 +103,14 @@ struct Item {
     const AdjugateScales<C> scales =
         adjugate_scales(LU.rows, LU, column_of(state, kPivots), weight + state(kPoison, kScalars));
     state(kUnit, kScalars) = scales.unit;
-    state(kFirstScale, kScalars) = scales.first;
-    state(kSecondScale, kScalars) = scales.second;
+    state(kMantissa, kScalars) = scales.factor.mantissa;
+    state(kExponent, kScalars) = static_cast<C>(scales.factor.exponent);
+  }
+
+  void scale_adjugate() const {
+    const ScaledProduct<C> factor{state(kMantissa, kScalars), static_cast<int>(state(kExponent, kScalars))};
+    for (int64_t c = 0; c < X.cols; ++c)
+      scale_to_adjugate(X.rows, column_of(X, c), factor, state(c, kShrinkage));
   }
 
   void write_info() const {
@@ -158,7 +162,8 @@ void run_items_between(const LuProblem& problem, int64_t begin, int64_t end) {
     const auto for_each_item = [&](void (Item<T>::*action)() const) {
       for (int lane = 0; lane < kLanes; ++lane) {
         const auto index = static_cast<uint32_t>(std::min(first + lane, end - 1));
-        (Item<T>{problem, index, A.matrices().lane(lane), state.lane(lane)}.*action)();
+        (Item<T>{problem, index, A.matrices().lane(lane), state.lane(lane), X.matrices().lane(lane)}.*
+         action)();
       }
     };
     A.load(problem.A, batch, first);
@@ -180,6 +185,7 @@ void run_items_between(const LuProblem& problem, int64_t begin, int64_t end) {
         for_each_item(&Item<T>::read_weight);
       X.load(problem.B, batch, first);
       solve_group(problem, A.matrices(), state, X.matrices());
+      if (problem.task == LuTask::Adjugate) for_each_item(&Item<T>::scale_adjugate);
       X.store(problem.out, batch, first);
     }
   }

@@ -28,7 +28,7 @@ EMPTY_SYSTEMS = [(0, 3, 2), (3, 0, 2), (70, 0, 1)]
 
 
 class Shuffled(Dense):
-    """A diagonally dominant matrix with its rows in any order, so that pivoting matters but has no close call.
+    """A diagonally dominant matrix with its rows in any order, so that pivoting matters but is never close.
 
     Its diagonal is scaled so that the determinant stays near 1.
     """

@@ -194,13 +194,13 @@ class LuItem {
       if constexpr (kTask == LuTask::Adjugate && kOrder > kWarpSize / 2) {
         // In registers, this would take too long to compile.
         repeat(n, [&](int i) { X(i, c) = LU_.sources[i] == c; });
-        adjugate_column(
-            kOrder, LU_, [&](int i) -> T& { return X(i, c); }, scales);
+        const auto x = [&](int i) -> T& { return X(i, c); };
+        scale_to_adjugate(kOrder, x, scales.factor, solve_for_adjugate(kOrder, LU_, x, scales.unit));
       } else {
         Vector x;
         repeat(n, [&](int i) { x(i) = LU_.sources[i] == c; });
         if constexpr (kTask == LuTask::Adjugate) {
-          adjugate_column(n, LU_, x, scales);
+          scale_to_adjugate(n, x, scales.factor, solve_for_adjugate(n, LU_, x, scales.unit));
         } else {
           substitute_lu<Diagonal::Upper>(n, LU_, x);
         }

@@ -13,6 +13,8 @@
 // Host compilers warn about the pragma, so only the device pass sees it.
 #ifdef __CUDA_ARCH__
 #define GLASS_UNROLL _Pragma("unroll")
+#define GLASS_NO_UNROLL _Pragma("unroll 1")
 #else
 #define GLASS_UNROLL
+#define GLASS_NO_UNROLL
 #endif

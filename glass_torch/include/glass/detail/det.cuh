@@ -46,11 +46,24 @@ GLASS_HOST_DEVICE ScaledProduct<T> determinant(Size n, Matrix&& LU, Pivots&& piv
   return product;
 }
 
+/// 2 to the nearest exponent whose power has a normal reciprocal.
+template <class T>
+GLASS_HOST_DEVICE T power_of_two(int exponent) {
+  using Bits = std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>;
+  constexpr int kMost = Limits<T>::kMostExponent, kFractionBits = sizeof(T) == 4 ? 23 : 52;
+  const int in_range = exponent < -kMost ? -kMost : exponent > kMost ? kMost : exponent;
+  const Bits bits = Bits(in_range + kMost + 1) << kFractionBits;
+  T power;
+  memcpy(&power, &bits, sizeof(T));
+  return power;
+}
+
 /// The adjugate is the determinant times the inverse, though either may be out of range when it is not. So
-/// its columns are solved for `unit` times those of the identity, and multiplied by two factors in turn.
+/// its columns are solved for `unit` times those of the identity, and then multiplied by `factor`.
 template <class T>
 struct AdjugateScales {
-  T unit, first, second;
+  T unit;
+  ScaledProduct<T> factor;
 };
 
 /// `weight` multiplies the adjugate.
@@ -62,38 +75,55 @@ GLASS_HOST_DEVICE AdjugateScales<T> adjugate_scales(Size n, Matrix&& LU, Pivots&
     least = magnitude > 0 && magnitude < least ? magnitude : least;
     most = magnitude > most ? magnitude : most;
   });
-  const auto in_range = [](int exponent) {
-    constexpr int kMost = Limits<T>::kMostExponent;
-    return exponent < -kMost ? -kMost : exponent > kMost ? kMost : exponent;
-  };
   // A power of two, midway between the pivots.
   ScaledProduct<T> ends;
   if (most > 0) ends.mantissa = ends.take_exponent(least) * ends.take_exponent(most);
-  const int middle = in_range(ends.exponent / 2);
-  const T unit = std::ldexp(T(1), middle);
+  const T unit = power_of_two<T>(ends.exponent / 2);
 
-  ScaledProduct<T> product = determinant(n, LU, pivots, unit);
-  product.multiply(weight);
-  const T mantissa = product.take_exponent(product.mantissa);
-  const int exponent = product.exponent - middle, half = in_range(exponent / 2);
-  return {unit, std::ldexp(mantissa, half), std::ldexp(T(1), in_range(exponent - half))};
+  ScaledProduct<T> factor = determinant(n, LU, pivots, unit);
+  factor.multiply(1 / unit);
+  factor.multiply(weight);
+  factor.mantissa = factor.take_exponent(factor.mantissa);
+  return {unit, factor};
 }
 
-/// Turns x, a column of the permuted identity, into that of the adjugate.
+/// Solves for `unit` times x, a column of the permuted identity. Small pivots make the solution grow without
+/// bound, so it is shrunk on the way. Returns the exponent of the power of two that it was divided by.
 ///
 /// As a pivot tends to zero, what is divided by it outgrows all else, and the determinant cancels the
 /// division. So at a zero pivot the rest of x is cleared. This is exact for a singular matrix of any rank.
 template <class Size, class Matrix, class Vector, class T>
-GLASS_HOST_DEVICE void adjugate_column(Size n, Matrix&& LU, Vector&& x, const AdjugateScales<T>& scales) {
+GLASS_HOST_DEVICE T solve_for_adjugate(Size n, Matrix&& LU, Vector&& x, const T& unit) {
   using I = Index<Size>;
+  using std::fabs;
+  constexpr int kStep = 32, kMostSteps = 66;  // which span float64's range
+  const T growth(0x1p32f), shrinkage(0x1p-32f);
+  T exponent(0);
   substitute_rows(n, LU, x, [](I, const T& value) { return value; });
-  repeat(n, [&](I i) { x(i) = x(i) * scales.unit; });
+  repeat(n, [&](I i) { x(i) = x(i) * unit; });
   substitute_backwards(n, LU, x, [&](I i, const T& value) {
-    if (const auto is_zero = is_equal(T(LU(i, i)), T(0)); any(is_zero))
-      repeat(n, [&](I j) { x(j) = choose(is_zero, T(0), x(j)); });
-    return Divider<T>(unless_zero(T(LU(i, i)), scales.unit))(value);
+    T pivot = unless_zero(T(LU(i, i)), unit), of_others = choose(is_equal(T(LU(i, i)), T(0)), T(0), T(1));
+    GLASS_NO_UNROLL
+    for (int step = 0; step < kMostSteps; ++step) {
+      const auto is_large = is_below(fabs(pivot) * growth, fabs(value));
+      if (!any(is_large)) break;
+      pivot = choose(is_large, pivot * growth, pivot);
+      of_others = choose(is_large, of_others * shrinkage, of_others);
+      exponent = choose(is_large, exponent + T(kStep), exponent);
+    }
+    if (any(is_below(of_others, T(1)))) repeat(n, [&](I j) { x(j) = x(j) * of_others; });
+    return Divider<T>(pivot)(value);
   });
-  repeat(n, [&](I i) { x(i) = x(i) * scales.first * scales.second; });
+  return exponent;
+}
+
+/// Turns that solution into a column of the adjugate. Two factors reach further than one.
+template <class Size, class Vector, class T>
+GLASS_HOST_DEVICE void scale_to_adjugate(Size n, Vector&& x, const ScaledProduct<T>& factor, T shrunk_by) {
+  const int exponent = factor.exponent + int(shrunk_by);
+  const T first = factor.mantissa * power_of_two<T>(exponent / 2),
+          second = power_of_two<T>(exponent - exponent / 2);
+  repeat(n, [&](Index<Size> i) { x(i) = x(i) * first * second; });
 }
 
 }  // namespace glass::detail
