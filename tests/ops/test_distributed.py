@@ -87,7 +87,9 @@ def check_sharded(case, mesh, placements, result_placement=None, function=None):
     case.check_gradients(whole_gradients)
     if result_placement is not None:
         for each in as_tuple(result):
-            assert each.placements == (result_placement,), each.placements
+            # An `info` is placed as its matrix is.
+            is_replicated = each.dtype == torch.int32 and "A" not in placements
+            assert each.placements == (Replicate() if is_replicated else result_placement,), each.placements
         assert traffic.get_total_counts() == 0, traffic.get_comm_counts()
 
 

@@ -22,6 +22,10 @@ struct alignas(kPackBytes) Factors {
   GLASS_DEVICE T& operator()(int i, int j) { return elements[i][j]; }
 };
 
+// For __launch_bounds__, where 0 leaves it to the compiler. From sm_120 on, that would spill a thread's
+// matrix of order 8 in order to fit one more block.
+constexpr int least_blocks(int lanes) { return __CUDA_ARCH__ >= 1200 && lanes == 1 ? 1 : 0; }
+
 // The work on one item. A tile with no item goes through the motions, and touches no global memory.
 template <LuTask kTask, class Stored, int kOrder, int kLanes, bool kByRows>
 class LuItem {

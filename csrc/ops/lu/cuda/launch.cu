@@ -25,7 +25,8 @@ jit::Source write_source(const Step<LuProblem>& step, const StoredType& type) {
        << "_kernel";
   code << "#include <ops/lu/cuda/kernel.jit.cuh>\n"
        << "using namespace glass::gpu;\n"
-       << "extern \"C\" __global__ void __launch_bounds__(" << kLuThreads << ")\n"
+       << "extern \"C\" __global__ void __launch_bounds__(" << kLuThreads << ", least_blocks("
+       << lanes_per_item(order, step.kernel) << "))\n"
        << name.str() << "(const __grid_constant__ LuArguments arguments) {\n"
        << "  run_lu<glass::LuTask::" << task << ", " << type.in_source << ", " << order << ", "
        << lanes_per_item(order, step.kernel) << ", " << std::boolalpha << by_rows << ">(arguments);\n"
