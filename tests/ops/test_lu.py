@@ -11,7 +11,7 @@ import glass_torch as glass
 from tests.support.optable.harness import over
 
 # One for each of a thread, 16 lanes, 8 lanes, 32 lanes and ATen.
-ORDERS = (3, 14, 17, 23, 33)
+ORDERS = (3, 15, 17, 23, 33)
 FLOATS = (torch.float32, torch.float64)
 
 

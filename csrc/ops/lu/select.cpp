@@ -17,7 +17,7 @@ using LuPlan = Plan<LuProblem>;
 
 // A thread has the registers for a whole matrix, and so needs no shuffle or barrier.
 bool fits_one_thread(const LuProblem& problem) {
-  return problem.A.rows <= (problem.dtype == DType::Float64 ? 10 : 13);
+  return problem.A.rows <= (problem.dtype == DType::Float64 ? 10 : 14);
 }
 
 // Just above order 16, a lane for each row leaves nearly half of a warp idle.

@@ -3,6 +3,7 @@
 //   special case                the call that justifies it               gain
 //   is_latency_bound            matmul, 256 of 6 x 6                      1.8
 //   suits_tall_tiles            matmul, 17,199 of 61 x 61                1.17
+//                               matmul, 62,500 of 32 x 32                1.10
 //   multiplies_on_tensor_cores  matmul, 32,768 of 32 x 32, bfloat16       1.6
 //                               matmul, 4,096 of 64 x 64, float64         1.4
 //   stages_long_inner           matmul, 32,768 of 8 x 128 by 128 x 8      3.0
@@ -69,7 +70,7 @@ ProductPlan run_in_slices_of_rows(const Problem& problem, int64_t row_length, Ke
 // An 8 x 4 tile halves the threads, which smaller results and small batches cannot spare. Nor does it pay if
 // the last tile is half empty.
 bool suits_tall_tiles(const Problem& problem, const DeviceLimits& device) {
-  constexpr int64_t kFewestElements = 56 * 56, kFewestResultsPerMultiprocessor = 3;
+  constexpr int64_t kFewestElements = 32 * 32, kFewestResultsPerMultiprocessor = 3;
   const int64_t rows = problem.out.rows;
   return problem.dtype != DType::Float64 && rows * problem.out.cols >= kFewestElements &&
          problem.batch.count >= kFewestResultsPerMultiprocessor * device.multiprocessors &&

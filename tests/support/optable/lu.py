@@ -9,7 +9,7 @@ from tests.support.optable.strategies import systems_from
 from tests.support.optable.triangular import applied_triangle, outside_triangle
 
 # Either side of where a thread gives way to 16 lanes, those to 8 with several rows each, and those to 32.
-EDGE_ORDERS = (5, 10, 11, 13, 14, 17, 22, 23)
+EDGE_ORDERS = (5, 10, 11, 14, 15, 17, 22, 23)
 # (order, right-hand sides, batch)
 RIGHT_HAND_SIDES = [
     *((3, 1, 2001), (3, 300, 3), (6, 2, 2001), (6, 33, 50), (8, 9, 40), (12, 5, 301), (16, 1, 301)),

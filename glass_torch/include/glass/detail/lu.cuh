@@ -195,11 +195,12 @@ GLASS_HOST_DEVICE void factor_lu_in_lanes(const Lanes& lanes, T (&rows)[R][N], M
     });
   });
   repeat(own_rows, [&](uint32_t r) {
-    repeat(StaticSize<(N - 1) / kPack>{}, [&](uint32_t pack) {
-      if (int((pack + 1) * kPack) > places[r]) return;
+    GLASS_UNROLL
+    for (uint32_t pack = 0; (pack + 1) * kPack < N; ++pack) {
+      if (int((pack + 1) * kPack) > places[r]) continue;
       repeat(StaticSize<kPack>{},
              [&](uint32_t j) { LU(places[r], pack * kPack + j) = rows[r][pack * kPack + j]; });
-    });
+    }
   });
   lanes.sync();
 }
