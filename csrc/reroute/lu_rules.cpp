@@ -17,8 +17,8 @@ using binding::transposed_if;
 
 void warn_once(const jit::CompileError& error) {
   static std::atomic<bool> has_warned = false;
-  if (!has_warned.exchange(true))
-    TORCH_WARN("PyTorch's own kernels are used instead, because ", error.what());
+  if (has_warned.exchange(true)) return;
+  TORCH_WARN("PyTorch's own kernels are used instead, because ", error.what());
 }
 
 // These kernels are compiled at run time. If that fails, PyTorch still has its own.

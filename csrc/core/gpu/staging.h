@@ -156,6 +156,7 @@ inline Transfer plan_converting_transfer(const View& view, DType dtype, const Ba
   if (!is_widened(dtype)) return plan_transfer(view, batch, tile, part);
   // Elements twice as wide at twice the address fall into the same chunks.
   View widened = view;
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): only its alignment is used.
   widened.data = reinterpret_cast<void*>(2 * reinterpret_cast<uintptr_t>(view.data));
   Transfer transfer = plan_transfer(widened, batch, tile);
   // There is code for whole packs and for single elements.
@@ -215,7 +216,7 @@ inline int64_t in_whole_sectors(int64_t items) { return items < 32 ? items : ite
 inline int items_per_block(int64_t count, int bytes_per_item, const DeviceLimits& device,
                            int budget = kStagedBytes) {
   const int64_t fitting = budget / std::max(bytes_per_item, 4);
-  const int64_t spread = ceil_div<int64_t>(count, 2 * device.multiprocessors);
+  const int64_t spread = ceil_div<int64_t>(count, int64_t{2} * device.multiprocessors);
   return static_cast<int>(in_whole_sectors(std::max<int64_t>(1, std::min(fitting, spread))));
 }
 

@@ -45,7 +45,7 @@ Tensor cholesky_gradient_kernel(const Tensor& L, const Tensor& G) {
 }
 
 void cholesky_gradient_vjp(const Call& call, const Tensor& grad, Derivatives& gradients) {
-  const Tensor L = call.tensor("L");
+  const Tensor& L = call.tensor("L");
   const Tensor whitened = solve_on_both_sides(L, grad, /*transpose=*/false);
   const Tensor of_half = masked(whitened, Triangle::Lower).add(masked(whitened.mT(), Triangle::StrictLower));
   if (gradients.wants("G")) gradients["G"] = product_to(call.shape("G"), L, of_half, 0.5, Triangle::Lower);
@@ -58,7 +58,7 @@ void cholesky_gradient_vjp(const Call& call, const Tensor& grad, Derivatives& gr
 }
 
 Tensor cholesky_gradient_jvp(const Call& call, const Derivatives& tangents) {
-  const Tensor L = call.tensor("L");
+  const Tensor& L = call.tensor("L");
   Tensor tangent = tangents["G"].defined() ? cholesky_gradient(L, tangents["G"]) : Tensor();
   if (!tangents["L"].defined()) return tangent;
   const Tensor dL = masked(tangents["L"], Triangle::Lower);

@@ -242,7 +242,7 @@ void sandwich_vjp(const Call& call, const Tensor& grad, Derivatives& gradients) 
 
 Tensor sandwich_jvp(const Call& call, const Derivatives& tangents) {
   const Tensor &X = call.tensor("X"), &M = call.tensor("M"), &dX = tangents["X"];
-  const Tensor tangent = tangents["M"].defined() ? sandwich(X, tangents["M"]) : Tensor();
+  Tensor tangent = tangents["M"].defined() ? sandwich(X, tangents["M"]) : Tensor();
   if (!dX.defined()) return tangent;
   return matmul(dX, matmul(M, X, {}, 1), matmul(matmul(X, M, {}, 1), dX, tangent, -1), -1);
 }

@@ -70,7 +70,7 @@ ProductPlan run_in_slices_of_rows(const Problem& problem, int64_t row_length, Ke
 // An 8 x 4 tile halves the threads, which smaller results and small batches cannot spare. Nor does it pay if
 // the last tile is half empty.
 bool suits_tall_tiles(const Problem& problem, const DeviceLimits& device) {
-  constexpr int64_t kFewestElements = 32 * 32, kFewestResultsPerMultiprocessor = 3;
+  constexpr int64_t kFewestElements = int64_t{32} * 32, kFewestResultsPerMultiprocessor = 3;
   const int64_t rows = problem.out.rows;
   return problem.dtype != DType::Float64 && rows * problem.out.cols >= kFewestElements &&
          problem.batch.count >= kFewestResultsPerMultiprocessor * device.multiprocessors &&
@@ -89,7 +89,7 @@ Kernel matmul_kernel(const Problem& problem, const Factors& factors, const Devic
   // A thread of the other kernels adds up all terms of its tile alone, from one load of shared memory.
   constexpr int64_t kMostSerialTerms = 32;
   const int64_t terms = problem.batch.terms;
-  if (terms > 1 && (terms > kMostSerialTerms || terms * factors.bytes_per_term() > 2 * kStagedBytes))
+  if (terms > 1 && (terms > kMostSerialTerms || terms * factors.bytes_per_term() > int64_t{2} * kStagedBytes))
     return Kernel::BatchReduce;
   if (multiplies_on_tensor_cores(problem, factors, device)) return Kernel::TensorCores;
   if (suits_tall_tiles(problem, device)) return Kernel::Tiles8x4;
@@ -221,11 +221,11 @@ bool suits_packs(const GerProblem& problem) {
     if (view.data != nullptr && row_access_bytes(view, problem.batch, bytes) < kPackBytes) return false;
   }
   const int64_t row_bytes = problem.out.cols * bytes, matrix_bytes = problem.out.rows * row_bytes;
-  return matrix_bytes % (4 * kCacheLineBytes) == 0 || matrix_bytes >= kStagedBytes ||
+  return matrix_bytes % (int64_t{4} * kCacheLineBytes) == 0 || matrix_bytes >= kStagedBytes ||
          (has_too_few_rows(problem) && row_bytes >= kCacheLineBytes);
 }
 
-constexpr int64_t kMostStagedRowBytes = 8 * kFetchBytes;
+constexpr int64_t kMostStagedRowBytes = int64_t{8} * kFetchBytes;
 
 bool adds_column_major(const GerProblem& problem) {
   return problem.A.data != nullptr && !problem.A.is_row_major();
@@ -237,8 +237,8 @@ bool stages_whole_result(const GerProblem& problem) {
   // In single elements, a few long rows would leave too few bytes in flight.
   if (row_bytes > kMostStagedRowBytes) return has_too_few_rows(problem) && matrix_bytes <= kStagedBytes;
   // A column-major A slows the direct kernels, so it may take, with x, as much as any GPU's block has.
-  return matrix_bytes <= 2 * kStagedBytes ||
-         (adds_column_major(problem) && matrix_bytes + problem.out.rows * bytes <= 3 * kStagedBytes);
+  return matrix_bytes <= int64_t{2} * kStagedBytes ||
+         (adds_column_major(problem) && matrix_bytes + problem.out.rows * bytes <= int64_t{3} * kStagedBytes);
 }
 
 bool stages_slices(const GerProblem& problem) {
@@ -263,7 +263,8 @@ bool suits_dense_kernel(const GerProblem& problem, bool in_packs, bool staged) {
     return false;
   const bool has_addend = problem.A.data != nullptr;
   if (size_of(problem.dtype) > 2) return has_addend && !in_packs;
-  return (!in_packs && !staged) || (has_addend && (out.rows == 1 || out.rows * out.cols < kVec4 * kVec4));
+  return (!in_packs && !staged) ||
+         (has_addend && (out.rows == 1 || out.rows * out.cols < int64_t{kVec4} * kVec4));
 }
 
 ProductPlan select_outer_product(const Problem& given, const DeviceLimits& device) {

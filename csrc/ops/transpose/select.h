@@ -16,7 +16,7 @@ inline Plan<TransposeProblem> select(const TransposeProblem& problem, const Devi
   if (!device.is_cuda()) return Plan<P>::run(problem, P::Kernel::Cpu, "it takes every transpose");
   if (in.is_row_major() == problem.out.is_row_major())
     return Plan<P>::run(gpu::widened_copy(problem), P::Kernel::Copy, "the operand is stored transposed");
-  if (in.rows * in.cols * bytes <= 2 * gpu::kStagedBytes)
+  if (in.rows * in.cols * bytes <= int64_t{2} * gpu::kStagedBytes)
     return Plan<P>::run(problem, P::Kernel::Staged, "the matrices fit in shared memory");
   if (shorter >= kSmallestTiledExtent) return Plan<P>::run(problem, P::Kernel::Tiled, "the matrix is large");
 

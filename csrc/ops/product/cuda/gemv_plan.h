@@ -31,14 +31,14 @@ inline bool suits_staging_when_many(const View& A, int element_bytes, int64_t it
   const bool whole_fetches = A.is_row_major() && A.cols * element_bytes % kFetchBytes == 0;
   const int blocks = part == Triangle::Full ? 3 : whole_fetches ? 5 : 4;
   const int limit = device.shared_bytes_per_block / blocks - kReservedBytes;
-  return items >= 2 * device.multiprocessors && A.cols <= 2 * kMaxStagedColumns &&
+  return items >= int64_t{2} * device.multiprocessors && A.cols <= 2 * kMaxStagedColumns &&
          (A.rows + 1) * A.cols * element_bytes <= limit;
 }
 
 // Neighbouring threads take neighbouring rows, and then neighbouring items.
 // Each element is read once, so a two-way conflict costs less than giving up a flat copy.
 inline Padding matrix_padding(const View& A, int element_bytes) {
-  return {A.is_row_major() && A.cols * element_bytes % (4 * kPackBytes) == 0,
+  return {A.is_row_major() && A.cols * element_bytes % (int64_t{4} * kPackBytes) == 0,
           !A.is_row_major() && A.rows < kWarpSize / 2};
 }
 inline Padding vector_padding(const View& A) { return {false, A.rows < 8}; }

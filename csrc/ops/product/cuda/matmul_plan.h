@@ -34,7 +34,7 @@ struct Factors {
 // Neighbouring threads read different lines of a matrix, so its lines are padded. If a result takes only a
 // few threads, they also read different items, so those are padded too. A vector needs no padding.
 inline Padding matmul_padding(const ProductProblem& problem, const View& view) {
-  constexpr int64_t kLargestSmallResult = 4 * kVec4 * kVec4;
+  constexpr int64_t kLargestSmallResult = int64_t{4} * kVec4 * kVec4;
   const bool is_matrix = view.rows > 1 && view.cols > 1;
   return {is_matrix, is_matrix && problem.out.rows * problem.out.cols <= kLargestSmallResult};
 }
@@ -96,7 +96,7 @@ inline StagedMatmulPlan plan_staged_matmul(const Step<ProductProblem>& problem, 
   plan.result_in_vec4 = access_to(plan.result.tile) == Access::RowVec4;
 
   const int result_bytes = terms * factors.bytes_per_term() + plan.result.tile.bytes_per_item();
-  const int64_t tasks = plan.factors.blocks_per_result.value() * (by_warps ? kWarpSize : 1);
+  const int64_t tasks = int64_t{plan.factors.blocks_per_result.value()} * (by_warps ? kWarpSize : 1);
   const auto [results, threads] =
       shape_compute_bound_block(plan.results.count, {result_bytes, tasks}, device);
   plan.results_per_block = results;

@@ -84,7 +84,8 @@ inline void plan_group_product(const SegmentedGemvProblem& problem, const Device
   plan.on_tensor_cores = suits_tensor_cores(plan.factors, device);
   const int extent = plan.on_tensor_cores ? kMmaExtent : kVec4;
   plan.factors.divide_results(extent, extent);
-  const int64_t threads = plan.factors.blocks_per_result.value() * (plan.on_tensor_cores ? kWarpSize : 1);
+  const int64_t threads =
+      int64_t{plan.factors.blocks_per_result.value()} * (plan.on_tensor_cores ? kWarpSize : 1);
   constexpr int64_t kGroupThreads = 256, kFewestGroupThreads = 64;
   plan.terms_per_tile = static_cast<int>(plan.A.cols / term);
   plan.k_slices = static_cast<int>(std::clamp<int64_t>(kGroupThreads / threads, 1, plan.terms_per_tile));

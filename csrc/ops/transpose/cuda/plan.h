@@ -155,7 +155,7 @@ struct CopyPlan {
 
 inline CopyPlan plan_copy(const TransposeProblem& problem) {
   const int64_t elements = problem.batch.count * problem.out.rows * problem.out.cols;
-  return {{ceil_div<int64_t>(elements, kCopiesPerThread * kMaxThreads), kMaxThreads, 0},
+  return {{ceil_div<int64_t>(elements, int64_t{kCopiesPerThread} * kMaxThreads), kMaxThreads, 0},
           elements,
           WideDivisor(problem.out.rows),
           WideDivisor(problem.out.cols),
