@@ -22,7 +22,8 @@ OLDEST_TOOLKIT = (12, 8)
 # The oldest architecture with asynchronous copies to shared memory. Its PTX runs on every later one.
 DEFAULT_ARCHITECTURE = "8.0+PTX"
 
-HOST_FLAGS = ["-O3", "-DNDEBUG", "-fopenmp", "-fvisibility=hidden", "-Wall", "-Wextra"]
+# Setting errno would keep square roots from being vectorised.
+HOST_FLAGS = ["-O3", "-DNDEBUG", "-fno-math-errno", "-fopenmp", "-fvisibility=hidden", "-Wall", "-Wextra"]
 
 # No NDEBUG: an index out of range is reported by a device-side assert.
 NVCC_FLAGS = [

@@ -29,7 +29,14 @@ _set_log = _function("log", None, _LogSink, c_int)
 _ignore_table = _function("ignore_table", None, c_bool)
 _SHORTFALLS = {
     problem: _function(f"{problem}_shortfall", c_char_p, *[c_int64] * sizes, c_int, c_bool, c_bool)
-    for problem, sizes in {"product": 4, "solve": 3, "factorisation": 2, "lu": 2}.items()
+    for problem, sizes in {
+        "product": 4,
+        "solve": 3,
+        "factorisation": 2,
+        "lu": 2,
+        "jacobi": 3,
+        "qr": 3,
+    }.items()
 }
 
 # In the order of DType in include/glass/detail/dtype.cuh.

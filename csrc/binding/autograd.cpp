@@ -44,6 +44,10 @@ variable_list run_vjp(const Call& call, const variable_list& grads, TensorSet wa
   return std::move(gradients.tensors);
 }
 
+bool recomputes_results(const Call& call) {
+  return call.declaration->recomputes_in_16_bits && call.arguments.front().toTensor().element_size() == 2;
+}
+
 // Compiled autograd passes a call's tensors and shapes through its graph. The other arguments are constants.
 struct GraphInputs {
   explicit GraphInputs(const Call& call) {
@@ -94,6 +98,10 @@ class Backward final : public autograd::Node {
       reads_results_ |= call.declaration->tensors[i].gradient_reads_results;
     }
     set_next_edges(std::move(edges));
+    if (recomputes_results(call)) {
+      reads.set(0);
+      reads_results_.reset();
+    }
     for (size_t i = 0; i < saved_.size(); ++i) {
       if (call.shapes[i] && reads[i]) saved_[i] = {call.arguments[i].toTensor(), /*is_output=*/false};
       call_.arguments[i] = c10::IValue();
@@ -217,7 +225,7 @@ void set_tangents(Call call, const Results& results) {
     // Given the dual, the rule's own operators would ask for a tangent in turn, without end.
     if (tangents.tensors[i].defined()) call.arguments[i] = dual._fw_primal(/*level=*/0);
   }
-  call.results = results;
+  if (!recomputes_results(call)) call.results = results;
   if (has_several_steps(call, tangents)) {
     call = widened(std::move(call));
     for (Tensor& tangent : tangents.tensors) tangent = widened(tangent);

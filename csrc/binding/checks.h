@@ -72,6 +72,13 @@ class Operands {
 // order.
 enum class ResultOrder : uint8_t { RowMajor, ColumnMajor };
 
+// Those operators also keep PyTorch's treatment of inf and NaN.
+enum class Style : uint8_t { Ours, Torch };
+
+constexpr ResultOrder order_of(Style style) {
+  return style == Style::Ours ? ResultOrder::RowMajor : ResultOrder::ColumnMajor;
+}
+
 // An uninitialised dense tensor with the dtype and device of `like`.
 Tensor new_result(SymIntArrayRef shape, const Tensor& like, ResultOrder order = ResultOrder::RowMajor);
 

@@ -51,6 +51,7 @@ struct Declaration {
   std::function<std::remove_pointer_t<VjpOfSeveral>> vjp;
   std::function<std::remove_pointer_t<JvpOfSeveral>> jvp;
   JoinSamples join_samples = nullptr;
+  bool recomputes_in_16_bits = false;
 
   size_t position(std::string_view argument) const;
 };
@@ -65,6 +66,7 @@ class Call {
   SymIntArrayRef shape(std::string_view name) const { return shapes[declaration->position(name)].value(); }
   bool flag(std::string_view name) const { return argument(name).toBool(); }
   int64_t integer(std::string_view name) const { return argument(name).toInt(); }
+  std::string_view text(std::string_view name) const { return argument(name).toStringView(); }
   const Tensor& result(size_t position = 0) const { return results[position]; }
   // It may be symbolic. A rule passes it on, because looking at its value would pin it in a graph.
   Scalar number(std::string_view name) const { return argument(name).toScalar(); }

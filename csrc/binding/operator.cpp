@@ -96,6 +96,11 @@ Operator& Operator::implement_derivatives() {
   return *this;
 }
 
+Operator& Operator::recomputes_in_16_bits() {
+  declaration_.recomputes_in_16_bits = true;
+  return *this;
+}
+
 Operator& Operator::autocast(Autocast policy) {
   implement(declaration_.name, Key::AutocastCPU, autocast_kernel(c10::kCPU, policy));
   implement(declaration_.name, Key::AutocastCUDA, autocast_kernel(c10::kCUDA, policy));

@@ -43,6 +43,9 @@ class Operator {
   Operator& index_lists(Names names, JoinSamples join_samples);
   Operator& derivatives(Vjp vjp, Jvp jvp);
   Operator& derivatives(VjpOfSeveral vjp, JvpOfSeveral jvp);
+  // For rules that need more precision than 16-bit results have. They are then given the first operand and no
+  // results.
+  Operator& recomputes_in_16_bits();
   Operator& autocast(Autocast policy);
 
   // An in-place variant that overwrites its first argument, and has the same argument names. `kernel` returns

@@ -42,6 +42,11 @@ bool is_summed_to(SymIntArrayRef shape, const Tensor& grad, int core_rank);
 // wraps it.
 bool is_plain(const Tensor& tensor);
 
+// One matrix, on the device and mesh of `matrices`.
+inline Tensor identity_like(const Tensor& matrices, const SymInt& order, at::ScalarType dtype) {
+  return matrices.new_ones_symint({order}, dtype).diag_embed();
+}
+
 // Either may be undefined.
 Tensor add_tangents(const Tensor& a, const Tensor& b);
 

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "core/gpu/launch.cuh"
 #include "jit/compiler.h"
 #include "jit/kernel.cuh"
@@ -18,6 +20,17 @@ class RelaxedCapture {
   cudaStreamCaptureMode mode_ = cudaStreamCaptureModeRelaxed;
 };
 
+// Code that the driver refuses is as good as code that does not compile. Other errors may pass.
+void check_loaded(cudaError_t status) {
+  constexpr cudaError_t kRefusals[] = {cudaErrorInvalidKernelImage,  cudaErrorNoKernelImageForDevice,
+                                       cudaErrorInvalidPtx,          cudaErrorUnsupportedPtxVersion,
+                                       cudaErrorJitCompilerNotFound, cudaErrorCallRequiresNewerDriver};
+  if (std::count(std::begin(kRefusals), std::end(kRefusals), status) == 0) return check(status);
+  cudaGetLastError();
+  throw CompileError(std::string("the driver could not load a kernel of glass_torch: ") +
+                     cudaGetErrorString(status));
+}
+
 // The library is never unloaded, because a captured graph may launch its kernel at any time.
 const void* load(const Source& source, int device) {
   int major = 0, minor = 0;
@@ -29,10 +42,10 @@ const void* load(const Source& source, int device) {
   cudaLibrary_t library = nullptr;
   cudaKernel_t kernel = nullptr;
   cudaFuncAttributes attributes{};
-  check(cudaLibraryLoadData(&library, binary.code.data(), nullptr, nullptr, 0, nullptr, nullptr, 0));
-  check(cudaLibraryGetKernel(&kernel, library, source.name.c_str()));
+  check_loaded(cudaLibraryLoadData(&library, binary.code.data(), nullptr, nullptr, 0, nullptr, nullptr, 0));
+  check_loaded(cudaLibraryGetKernel(&kernel, library, source.name.c_str()));
   // This brings the code onto the device now, rather than in the first launch.
-  check(cudaFuncGetAttributes(&attributes, reinterpret_cast<const void*>(kernel)));
+  check_loaded(cudaFuncGetAttributes(&attributes, reinterpret_cast<const void*>(kernel)));
   return kernel;
 }
 

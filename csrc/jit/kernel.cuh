@@ -1,6 +1,7 @@
 // A kernel that is compiled and loaded at its first launch.
 #pragma once
 
+#include <array>
 #include <exception>
 #include <functional>
 #include <map>
@@ -8,13 +9,9 @@
 #include <string>
 
 #include "core/backend.h"
+#include "jit/source.h"
 
 namespace glass::jit {
-
-struct Source {
-  std::string name;  // of the `extern "C"` kernel that `code` defines
-  std::string code;
-};
 
 class Kernel {
  public:
@@ -33,6 +30,21 @@ class Kernel {
 
   std::mutex mutex_;
   std::map<int, Loaded> by_device_;
+};
+
+// A family's kernels, by the numbers that tell their sources apart.
+class Kernels {
+ public:
+  using Key = std::array<int64_t, 5>;
+
+  Kernel& operator[](const Key& key) {
+    const std::lock_guard<std::mutex> lock(mutex_);
+    return by_key_[key];
+  }
+
+ private:
+  std::mutex mutex_;
+  std::map<Key, Kernel> by_key_;
 };
 
 }  // namespace glass::jit

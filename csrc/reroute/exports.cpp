@@ -62,6 +62,16 @@ const char* glass_reroute_lu_shortfall(int64_t items, int64_t order, int dtype, 
   return find_shortfall(lu_shape(items, order), dtype, on_cuda, at_any_batch);
 }
 
+const char* glass_reroute_jacobi_shortfall(int64_t items, int64_t m, int64_t n, int dtype, bool on_cuda,
+                                           bool at_any_batch) {
+  return find_shortfall(jacobi_shape(items, m, n), dtype, on_cuda, at_any_batch);
+}
+
+const char* glass_reroute_qr_shortfall(int64_t items, int64_t m, int64_t n, int dtype, bool on_cuda,
+                                       bool at_any_batch) {
+  return find_shortfall(qr_shape(items, m, n), dtype, on_cuda, at_any_batch);
+}
+
 }  // extern "C"
 #pragma GCC visibility pop
 

@@ -5,8 +5,10 @@
 #include "reroute/install.h"
 
 #include <ATen/ops/_linalg_det.h>
+#include <ATen/ops/_linalg_eigh.h>
 #include <ATen/ops/_linalg_slogdet.h>
 #include <ATen/ops/_linalg_solve_ex.h>
+#include <ATen/ops/_linalg_svd.h>
 #include <ATen/ops/addmm.h>
 #include <ATen/ops/baddbmm.h>
 #include <ATen/ops/bmm.h>
@@ -16,6 +18,7 @@
 #include <ATen/ops/linalg_inv_ex.h>
 #include <ATen/ops/linalg_lu_factor_ex.h>
 #include <ATen/ops/linalg_lu_solve.h>
+#include <ATen/ops/linalg_qr.h>
 #include <ATen/ops/linalg_solve_triangular.h>
 #include <ATen/ops/matmul_compositeimplicitautograd_dispatch.h>
 #include <ATen/ops/mm.h>
@@ -93,6 +96,9 @@ torch::Library* register_rules() {
   intercept<ops::_linalg_solve_ex, rules::solve_ex>(*aten);
   intercept<ops::_linalg_det, rules::det>(*aten);
   intercept<ops::_linalg_slogdet, rules::slogdet>(*aten);
+  intercept<ops::_linalg_eigh, rules::eigh>(*aten);
+  intercept<ops::_linalg_svd, rules::svd>(*aten);
+  intercept<ops::linalg_qr, rules::qr>(*aten);
   aten->impl("mm.out", torch::dispatch(Key::BackendSelect, TORCH_FN(log_and_pass_on<ops::mm_out>)));
   aten->impl("bmm.out", torch::dispatch(Key::BackendSelect, TORCH_FN(log_and_pass_on<ops::bmm_out>)));
   replace_matmul(*aten);

@@ -4,9 +4,6 @@
 #include <ATen/ops/_linalg_check_errors.h>
 #include <torch/version.h>
 
-#include <atomic>
-
-#include "jit/compiler.h"
 #include "reroute/rules.h"
 #include "reroute/support.h"
 
@@ -14,23 +11,6 @@ namespace glass::reroute::rules {
 namespace {
 
 using binding::transposed_if;
-
-void warn_once(const jit::CompileError& error) {
-  static std::atomic<bool> has_warned = false;
-  if (has_warned.exchange(true)) return;
-  TORCH_WARN("PyTorch's own kernels are used instead, because ", error.what());
-}
-
-// These kernels are compiled at run time. If that fails, PyTorch still has its own.
-template <class Compute>
-auto unless_compiling_fails(Compute compute) -> std::optional<decltype(compute())> {
-  try {
-    return compute();
-  } catch (const jit::CompileError& error) {
-    warn_once(error);
-    return {};
-  }
-}
 
 bool accept_matrices(const Candidate& call, const Tensor& A) {
   return has_solver_operands(call, A) &&

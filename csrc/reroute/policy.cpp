@@ -4,6 +4,7 @@
 #include <atomic>
 
 #include "ops/product/select.h"
+#include "ops/spectral/problem.h"
 
 namespace glass::reroute {
 namespace {
@@ -36,6 +37,8 @@ constexpr Row kOnCuda[] = {
     {Kind::WideSolve,        64,           64,           0,                   1},
     {Kind::Factorisation,    64,           64,           0,                   1},
     {Kind::Lu,               32,           32,           0,                   1},
+    {Kind::Jacobi,           32,           32,           0,                   1},
+    {Kind::Qr,               32,           32,           0,                   1},
 };
 
 constexpr Row kOnCpu[] = {
@@ -44,6 +47,8 @@ constexpr Row kOnCpu[] = {
     {Kind::Solve,            64,           64,           0,                   32},
     {Kind::Factorisation,    64,           64,           0,                   128},
     {Kind::Lu,               16,           16,           0,                   32},
+    {Kind::Jacobi,           16,           16,           0,                   32},
+    {Kind::Qr,               16,           16,           0,                   32},
 };
 // clang-format on
 
@@ -55,6 +60,12 @@ int64_t least_items_in(const Row (&table)[kRows], const Shape& shape, DType dtyp
     if (row.kind == shape.kind && shape.size <= row.largest_size(dtype)) return row.least_items;
   }
   return kNever;
+}
+
+// The shorter side, or the longer if that is too long for our kernels.
+int64_t spectral_size(int64_t m, int64_t n) {
+  const auto [shorter, longer] = std::minmax(m, n);
+  return longer > kMaxSpectralLongSide ? longer : shorter;
 }
 
 }  // namespace
@@ -78,6 +89,10 @@ Shape solve_shape(int64_t items, int64_t order, int64_t columns) {
 Shape factorisation_shape(int64_t items, int64_t order) { return {Kind::Factorisation, order, items}; }
 
 Shape lu_shape(int64_t items, int64_t order) { return {Kind::Lu, order, items}; }
+
+Shape jacobi_shape(int64_t items, int64_t m, int64_t n) { return {Kind::Jacobi, spectral_size(m, n), items}; }
+
+Shape qr_shape(int64_t items, int64_t m, int64_t n) { return {Kind::Qr, spectral_size(m, n), items}; }
 
 int64_t least_items(const Shape& shape, DType dtype, bool on_cuda) {
   if (table_is_ignored.load(std::memory_order_relaxed)) return 1;

@@ -20,7 +20,9 @@ enum class Kind : uint8_t {
   Solve,      // with a triangle or a Cholesky factor
   WideSolve,  // the same for many right-hand sides
   Factorisation,
-  Lu,  // a general solve, inverse, determinant or LU factorisation
+  Lu,      // a general solve, inverse, determinant or LU factorisation
+  Jacobi,  // eigenvalues or singular values
+  Qr,
 };
 
 // A call, reduced to what decides its speed.
@@ -35,6 +37,8 @@ Shape product_shape(int64_t items, int64_t m, int64_t k, int64_t n);
 Shape solve_shape(int64_t items, int64_t order, int64_t columns);
 Shape factorisation_shape(int64_t items, int64_t order);
 Shape lu_shape(int64_t items, int64_t order);
+Shape jacobi_shape(int64_t items, int64_t m, int64_t n);
+Shape qr_shape(int64_t items, int64_t m, int64_t n);
 
 inline constexpr int64_t kNever = INT64_MAX;
 

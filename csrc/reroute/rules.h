@@ -5,6 +5,7 @@
 #include <ATen/core/Tensor.h>
 
 #include <optional>
+#include <string_view>
 #include <tuple>
 
 namespace glass::reroute::rules {
@@ -34,6 +35,10 @@ std::optional<std::tuple<Tensor, Tensor, Tensor, Tensor>> solve_ex(const Tensor&
                                                                    bool left, bool check_errors);
 std::optional<std::tuple<Tensor, Tensor, Tensor>> det(const Tensor& A);
 std::optional<std::tuple<Tensor, Tensor, Tensor, Tensor>> slogdet(const Tensor& A);
+std::optional<std::tuple<Tensor, Tensor>> eigh(const Tensor& A, std::string_view UPLO, bool compute_v);
+std::optional<std::tuple<Tensor, Tensor, Tensor>> svd(const Tensor& A, bool full_matrices, bool compute_uv,
+                                                      std::optional<std::string_view> driver);
+std::optional<std::tuple<Tensor, Tensor>> qr(const Tensor& A, std::string_view mode);
 
 // This runs above autograd, before ATen expands and copies a broadcast operand, and records our derivative.
 std::optional<Tensor> matmul(const Tensor& A, const Tensor& B);

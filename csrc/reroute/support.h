@@ -4,7 +4,10 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <c10/util/accumulate.h>
 
+#include <atomic>
+
 #include "binding/checks.h"
+#include "jit/compiler.h"
 #include "reroute/candidate.h"
 
 namespace glass::reroute::rules {
@@ -51,10 +54,31 @@ inline std::optional<c10::DimVector> broadcast_batch(const Tensor& A, const Tens
 }
 
 // PyTorch's solves and factorisations refuse 16-bit tensors, which ours take.
-inline bool has_solver_operands(const Candidate& call, const Tensor& A) {
+inline bool has_factorable_dtype(const Candidate& call, const Tensor& A) {
   return call.has_plain_operands() &&
-         call.require(A.element_size() > 2, "PyTorch has no such solver in 16 bits") &&
+         call.require(A.element_size() > 2, "PyTorch has no such solver in 16 bits");
+}
+
+inline bool has_solver_operands(const Candidate& call, const Tensor& A) {
+  return has_factorable_dtype(call, A) &&
          call.require(A.dim() >= kMatrix && A.size(-1) == A.size(-2), kInvalid);
+}
+
+inline void warn_once(const jit::CompileError& error) {
+  static std::atomic<bool> has_warned = false;
+  if (has_warned.exchange(true)) return;
+  TORCH_WARN("PyTorch's own kernels are used instead, because ", error.what());
+}
+
+// Some kernels are compiled at run time. If that fails, PyTorch still has its own.
+template <class Compute>
+auto unless_compiling_fails(Compute compute) -> std::optional<decltype(compute())> {
+  try {
+    return compute();
+  } catch (const jit::CompileError& error) {
+    warn_once(error);
+    return {};
+  }
 }
 
 }  // namespace glass::reroute::rules

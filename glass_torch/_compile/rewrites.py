@@ -200,6 +200,11 @@ def _can_compile_kernels() -> bool:
     return True
 
 
+def _require_compiler(device: str) -> None:
+    if device == "cuda" and not _can_compile_kernels():
+        raise Declined("kernels cannot be compiled")
+
+
 def _require_lu(policy: Policy, A: Tensor, *others: Tensor, check_errors: bool = False) -> None:
     if check_errors:
         raise Declined(_DROPPED_CHECK)
@@ -207,8 +212,7 @@ def _require_lu(policy: Policy, A: Tensor, *others: Tensor, check_errors: bool =
     if A.shape[-1] != A.shape[-2]:
         raise Declined("the matrices are not square")
     policy.require("lu", device, dtype, _count_items(A.shape, *(B.shape for B in others)), A.shape[-1])
-    if device == "cuda" and not _can_compile_kernels():
-        raise Declined("kernels cannot be compiled")
+    _require_compiler(device)
 
 
 def _checked(name: str, A: Tensor, results: tuple[Tensor, Tensor]) -> Tensor:
@@ -272,6 +276,47 @@ def _lu_solve(
     return _glass._lu_solve_as_torch.default(LU, pivots, B, left=left, adjoint=adjoint)
 
 
+def _require_spectral(policy: Policy, problem: str, A: Tensor, driver: str | None = None) -> None:
+    device, dtype = _check_operands(A)
+    if driver is not None:
+        raise Declined("it names a driver")
+    policy.require(problem, device, dtype, _count_items(A.shape), *A.shape[-2:])
+    _require_compiler(device)
+
+
+def _eigh(policy: Policy, input: Tensor, UPLO: str = "L") -> tuple[Tensor, Tensor]:
+    _require_spectral(policy, "jacobi", input)
+    results = _glass._eigh_as_torch.default(input, UPLO)
+    return results[0], results[1]
+
+
+def _eigvalsh(policy: Policy, input: Tensor, UPLO: str = "L") -> Tensor:
+    _require_spectral(policy, "jacobi", input)
+    return _glass._eigvalsh_as_torch.default(input, UPLO)
+
+
+def _svd(
+    policy: Policy, A: Tensor, full_matrices: bool = True, *, driver: str | None = None
+) -> tuple[Tensor, Tensor, Tensor]:
+    _require_spectral(policy, "jacobi", A, driver)
+    results = _glass._svd_as_torch.default(A, full_matrices)
+    return results[0], results[1], results[2]
+
+
+def _svdvals(policy: Policy, A: Tensor, *, driver: str | None = None) -> Tensor:
+    _require_spectral(policy, "jacobi", A, driver)
+    return _glass._svdvals_as_torch.default(A)
+
+
+def _qr(policy: Policy, A: Tensor, mode: str = "reduced") -> tuple[Tensor, Tensor]:
+    _require_spectral(policy, "qr", A)
+    if mode == "r":
+        R = _glass._qr_triangle_as_torch.default(A)
+        return R.new_empty(0), R
+    results = _glass._qr_as_torch.default(A, complete=mode == "complete")
+    return results[0], results[1]
+
+
 RULES: dict[Callable[..., Any], Callable[..., Any]] = {
     operator.matmul: _matmul,
     operator.imatmul: _matmul,
@@ -305,6 +350,11 @@ RULES: dict[Callable[..., Any], Callable[..., Any]] = {
     Tensor.slogdet: _slogdet,
     torch.linalg.lu_factor_ex: _lu_factor_ex,
     torch.linalg.lu_solve: _lu_solve,
+    torch.linalg.eigh: _eigh,
+    torch.linalg.eigvalsh: _eigvalsh,
+    torch.linalg.svd: _svd,
+    torch.linalg.svdvals: _svdvals,
+    torch.linalg.qr: _qr,
 }
 
 

@@ -24,6 +24,7 @@ from glass_torch._ops.cholesky import *
 from glass_torch._ops.lu import *
 from glass_torch._ops.product import *
 from glass_torch._ops.segmented import *
+from glass_torch._ops.spectral import *
 from glass_torch._ops.transpose import *
 from glass_torch._ops.triangular import *
 

@@ -24,6 +24,7 @@
 #include "glass/lu.cuh"
 #include "glass/potrf.cuh"
 #include "glass/scopes.cuh"
+#include "glass/spectral.cuh"
 #include "glass/stage.cuh"
 #include "glass/transpose.cuh"
 #include "glass/triangle.cuh"

@@ -8,6 +8,7 @@
 #include "core/cpu/elements.h"
 #include "core/cpu/matrix.h"
 #include "core/cpu/tasks.h"
+#include "glass/detail/operands.cuh"
 
 namespace glass::cpu {
 
@@ -43,6 +44,8 @@ class Lanes {
     return combine(a, b, [](Part& left, const Part& right) { left /= right; });
   }
 
+  friend GLASS_INLINE Lanes operator-(const Lanes& a) { return Lanes(-1) * a; }
+
   friend GLASS_INLINE Lanes sqrt(const Lanes& a) {
     C values[kLaneCount<C>];
     std::memcpy(values, a.parts_, sizeof values);
@@ -56,6 +59,18 @@ class Lanes {
   // a comparison of wide vectors apart before it is inlined into code for a wider instruction set.
   friend GLASS_INLINE Lanes fabs(const Lanes& a) {
     return on_bits([](const Bits& bits) { return bits << 1 >> 1; }, a);
+  }
+  friend GLASS_INLINE Lanes copysign(const Lanes& magnitude, const Lanes& sign) {
+    return on_bits([](const Bits& a, const Bits& b) { return a | (b ^ (b << 1 >> 1)); }, fabs(magnitude),
+                   sign);
+  }
+  friend GLASS_INLINE Lanes reciprocal_power(const Lanes& a) {
+    return on_bits(
+        [](const Bits& bits) { return Limits<C>::kHighestPower - (bits & Limits<C>::kExponentMask); }, a);
+  }
+  // Neither may be a negative zero.
+  friend GLASS_INLINE Lanes is_less(const Lanes& a, const Lanes& b) {
+    return on_bits([](const Bits& gap) { return spread_sign(gap); }, a - b);
   }
   // For magnitudes, which have the order of their bits.
   friend GLASS_INLINE Lanes is_below(const Lanes& a, const Lanes& b) {
@@ -77,7 +92,7 @@ class Lanes {
 
  private:
   using Part = Vector<C, kBytes / sizeof(C)>;
-  using Bits = Vector<std::conditional_t<sizeof(C) == 8, uint64_t, uint32_t>, kBytes / sizeof(C)>;
+  using Bits = Vector<typename Limits<C>::Bits, kBytes / sizeof(C)>;
   static constexpr int kParts = kCacheLineBytes / kBytes;
 
   template <class Update>
@@ -203,3 +218,6 @@ void multiply_groups(const Batch& batch, const View& left, const View& right, co
 }
 
 }  // namespace glass::cpu
+
+template <class C, int kBytes>
+struct glass::detail::Limits<glass::cpu::Lanes<C, kBytes>> : Limits<C> {};

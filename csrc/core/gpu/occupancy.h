@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "core/gpu/staging.h"
+#include "core/gpu/teams.jit.cuh"
 
 namespace glass::gpu {
 
@@ -45,9 +46,20 @@ inline BlockShape shape_compute_bound_block(int64_t count, const ItemWork& work,
           std::max(static_cast<int>(threads), mostly_copies ? kStagedThreads : 2 * kWarpSize)};
 }
 
-// Such a block has no loads in flight for most of its life, and too few others fit beside it to keep the
-// memory busy. So it also fetches the operands of a block that will start soon. That fetches whole matrices,
-// so a triangle is left alone unless the caller can afford the rest.
+// A block that gives each item to one thread, or to a tile of `lanes`.
+inline BlockShape shape_block_of_teams(int64_t count, int item_bytes, int lanes, const DeviceLimits& device) {
+  // Small blocks overlap each other's copies and arithmetic best, so large items get fewer warps.
+  constexpr int kMostBlockBytes = 24 << 10;
+  int threads = kMostTeamThreads;
+  while (threads > kWarpSize && threads / lanes * item_bytes > kMostBlockBytes) threads /= 2;
+  if (lanes > 1) return {threads / lanes, threads};
+  // A thread takes several small items, to pay for the block's set-up.
+  return {threads * std::max(1, items_per_block(count, item_bytes, device) / threads), threads};
+}
+
+// A compute-bound block has no loads in flight for most of its life, and too few others fit beside it to keep
+// the memory busy. So it also fetches the operands of a block that will start soon. That fetches whole
+// matrices, so a triangle is left alone unless the caller can afford the rest.
 inline void plan_l2_prefetch(Transfer& transfer, const Batch& batch, int items, const DeviceLimits& device,
                              bool affords_whole = false) {
   const int64_t ahead = int64_t{items} * device.multiprocessors;

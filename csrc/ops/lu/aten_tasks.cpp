@@ -91,6 +91,16 @@ struct Determinant {
   Tensor mantissa, exponent;
 };
 
+// LAPACK may subtract a pivot's terms one at a time, and in a determinant all of those roundings add up. So
+// each pivot is found again, with its terms summed first. One that would change its sign, or is zero, stays
+// as it is.
+void refine_pivots(const Factors& factors, const Tensor& A) {
+  const Tensor pivots = factors.diagonal();
+  const Tensor terms = factors.LU.mul(factors.LU.mT()).tril_(-1).sum(-1);
+  const Tensor refined = A.gather(-2, source_rows(factors.pivots, A).mT()).squeeze(-2).sub_(terms);
+  pivots.copy_(refined.where(refined.mul(pivots.sign()).nan_to_num_(0, 0, 0).gt(0), pivots));
+}
+
 // After a zero pivot, cuSOLVER and MAGMA leave factors that are not the matrix's, and no solve can use one.
 // So such items are moved by about one of float64's rounding errors, and factored again.
 Factors invertible_factors(const Tensor& A) {
@@ -151,13 +161,22 @@ void run_task_with_aten(LuTask task, const LuOperands& given) {
   }
   // This keeps in range whatever cuSOLVER chooses from a column of NaN.
   factors.pivots = factors.pivots.clamp(1, A.size(-2)).contiguous();
+  if (task == LuTask::Adjugate || (task == LuTask::Factor && given.scalar.defined()))
+    refine_pivots(factors, A.to(factors.LU.dtype()));
   if (task == LuTask::Factor) return write_factorisation(factors, poison, given);
 
   const Tensor out = transposed_if(given.transposes_out, given.out);
-  const Tensor B = reads_B(task) ? operand(given.B, given.transposes_B) : at::eye(A.size(-1), A.options());
-  Tensor X = task == LuTask::Adjugate ? adjugate(factors)
-                                      : solve(factors, B, out.sizes(), task == LuTask::SolveTransposed);
-  if (given.spreads_nan) X.add_(poison).add_(poison_of(B, {-2}));
+  Tensor X;
+  if (reads_B(task)) {
+    const Tensor B = operand(given.B, given.transposes_B);
+    X = solve(factors, B, out.sizes(), task == LuTask::SolveTransposed);
+    if (given.spreads_nan) X.add_(poison_of(B, {-2}));
+  } else if (task == LuTask::Invert) {
+    X = solve(factors, at::eye(A.size(-1), A.options()), out.sizes(), /*transposed=*/false);
+  } else {
+    X = adjugate(factors);
+  }
+  if (given.spreads_nan) X.add_(poison);
   out.copy_(given.scalar.defined() ? X.mul(as_matrices(given.scalar)) : X);
 }
 

@@ -3,6 +3,7 @@
 #include <string>
 
 #include "core/cpu/lanes.h"
+#include "glass/detail/columns.cuh"
 #include "glass/detail/det.cuh"
 #include "ops/lu/problem.h"
 
@@ -10,15 +11,10 @@ namespace glass::cpu {
 namespace {
 
 // What a group of items keeps beside its matrices, with a column for each of these.
-enum Column { kPivots, kShrinkage, kScalars, kColumnCount };
+constexpr int64_t kPivots = 0, kShrinkage = 1, kScalars = 2, kColumnCount = 3;
 // The rows of the last.
 enum Scalar { kPoison, kWeight, kUnit, kMantissa, kExponent };
 constexpr int64_t kStateRows = kMaxLuOrder;
-
-template <class L>
-GLASS_INLINE auto column_of(const Matrix<L>& matrix, int64_t column) {
-  return [&matrix, column](int64_t i) -> L& { return matrix(i, column); };
-}
 
 // NaN in the lanes that have an element which is not finite, and 0 in the others.
 template <class L>
@@ -50,8 +46,7 @@ GLASS_INLINE void solve(const LuProblem& problem, const Matrix<L>& LU, const Mat
   const auto exchange = [&](int64_t k) {
     exchange_rows(k, state(k, kPivots), reads_pivots(task) ? 0 : k + 1, n, X.cols, X);
   };
-  if (!reads_B(task))
-    for_each_entry(ThreadScope{}, n, n, [&](int64_t j, int64_t i) { X(i, j) = L(i == j ? 1 : 0); });
+  if (!reads_B(task)) set_identity(n, X);
   if (task != LuTask::SolveTransposed && task != LuTask::InvertCholesky) repeat(n, exchange);
 
   for (int64_t c = 0; c < X.cols; ++c) {

@@ -42,10 +42,6 @@ Tensor det_gradient(const Tensor& A, const Tensor& weight, bool of_logarithm) {
 
 Tensor inner_product(const Tensor& A, const Tensor& B) { return A.mul(B).sum({-2, -1}); }
 
-Tensor identity_like(const Tensor& matrices, const SymInt& order, at::ScalarType dtype) {
-  return matrices.new_ones_symint({order}, dtype).diag_embed();
-}
-
 // The derivative of det_gradient(A) along E. Being a second derivative, it is its own adjoint.
 Tensor det_hessian_times(const Tensor& A, const Tensor& E, bool of_logarithm) {
   const SymInt n = A.sym_size(-1);

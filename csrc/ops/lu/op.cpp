@@ -8,13 +8,6 @@
 namespace glass::binding {
 namespace {
 
-// The operators that stand in for PyTorch's keep its column-major results, and its treatment of inf and NaN.
-enum class Style : uint8_t { Ours, Torch };
-
-constexpr ResultOrder order_of(Style style) {
-  return style == Style::Ours ? ResultOrder::RowMajor : ResultOrder::ColumnMajor;
-}
-
 LuOperands operands_in(Style style, const Tensor& A) {
   LuOperands operands{A, {}, {}, {}, {}, {}, {}};
   operands.spreads_nan = style == Style::Ours;

@@ -11,6 +11,7 @@
 #include "ger.cuh"
 #include "lu.cuh"
 #include "potrf.cuh"
+#include "spectral.cuh"
 #include "stage.cuh"
 #include "transpose.cuh"
 #include "triangle.cuh"
@@ -59,10 +60,14 @@ struct HasPlainTrue {
   GLASS_FORWARD(SPECIFIERS, SCOPE, void, gemv_segmented)                                               \
   GLASS_FORWARD(SPECIFIERS, SCOPE, void, gemv_strided)                                                 \
   GLASS_FORWARD(SPECIFIERS, SCOPE, void, ger)                                                          \
+  GLASS_FORWARD(SPECIFIERS, SCOPE, void, householder_qr)                                               \
+  GLASS_FORWARD(SPECIFIERS, SCOPE, void, jacobi_eigh)                                                  \
+  GLASS_FORWARD(SPECIFIERS, SCOPE, void, jacobi_svd)                                                   \
   GLASS_FORWARD(SPECIFIERS, SCOPE, T, lu_det)                                                          \
   GLASS_FORWARD(SPECIFIERS, SCOPE, int, lu_factor)                                                     \
   GLASS_FORWARD(SPECIFIERS, SCOPE, void, lu_inverse)                                                   \
   GLASS_FORWARD(SPECIFIERS, SCOPE, void, lu_solve)                                                     \
+  GLASS_FORWARD(SPECIFIERS, SCOPE, void, polar_from_svd)                                               \
   GLASS_FORWARD(SPECIFIERS, SCOPE, int, potrf)                                                         \
   GLASS_FORWARD(SPECIFIERS, SCOPE, void, transpose)                                                    \
   GLASS_FORWARD(SPECIFIERS, SCOPE, void, trmv)                                                         \

@@ -1,7 +1,7 @@
 // What the host and the LU kernels, which are compiled at run time, both know.
 #pragma once
 
-#include "glass/detail/transfer.cuh"
+#include "core/gpu/teams.jit.cuh"
 
 namespace glass {
 
@@ -29,18 +29,10 @@ GLASS_HOST_DEVICE constexpr bool reads_B(LuTask task) {
 
 namespace glass::gpu {
 
-using namespace detail;
-
-// The elements between the rows of factors that lanes share: whole packs, and an odd number of them.
-GLASS_HOST_DEVICE constexpr int factor_pitch(int order, int element_bytes) {
-  const int pack = kPackBytes / element_bytes;
-  return (ceil_div(order, pack) | 1) * pack;
-}
-
 // The size of Factors in kernel.jit.cuh: an odd number of packs, so that the tiles of a warp read from
 // different banks.
 GLASS_HOST_DEVICE constexpr int factors_bytes(int order, int element_bytes) {
-  return (order * factor_pitch(order, element_bytes) * element_bytes + 2 * round_up(order, kVec4) * 4) |
+  return (order * odd_packs(order, element_bytes) * element_bytes + 2 * round_up(order, kVec4) * 4) |
          kPackBytes;
 }
 

@@ -6,6 +6,7 @@
 // column, unless kByRows says that the lanes share the rows of each.
 #pragma once
 
+#include "glass/detail/columns.cuh"
 #include "glass/detail/det.cuh"
 #include "glass/detail/gemv.cuh"
 #include "glass/detail/widening.cuh"
@@ -15,16 +16,12 @@ namespace glass::gpu {
 
 template <class T, int kOrder>
 struct alignas(kPackBytes) Factors {
-  T elements[kOrder][factor_pitch(kOrder, sizeof(T))];
+  T elements[kOrder][odd_packs(kOrder, sizeof(T))];
   int pivots[round_up(kOrder, kVec4)];
   int sources[round_up(kOrder, kVec4)];  // the row of A that each row came from
 
   GLASS_DEVICE T& operator()(int i, int j) { return elements[i][j]; }
 };
-
-// For __launch_bounds__, where 0 leaves it to the compiler. From sm_120 on, that would spill a thread's
-// matrix of order 8 in order to fit one more block.
-constexpr int least_blocks(int lanes) { return __CUDA_ARCH__ >= 1200 && lanes == 1 ? 1 : 0; }
 
 // The work on one item. A tile with no item goes through the motions, and touches no global memory.
 template <LuTask kTask, class Stored, int kOrder, int kLanes, bool kByRows>
@@ -67,10 +64,7 @@ class LuItem {
   static constexpr Team team{};
   static constexpr Diagonal kDiagonal = kTask == LuTask::SolveTransposed ? Diagonal::Lower : Diagonal::Upper;
 
-  struct Vector {
-    T elements[kOrder];
-    GLASS_DEVICE T& operator()(int i) { return elements[i]; }
-  };
+  using Vector = RegisterVector<T, kOrder>;
 
   template <class Element>
   GLASS_DEVICE Element* of_item(const View& view) const {

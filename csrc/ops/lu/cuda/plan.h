@@ -8,8 +8,6 @@
 
 namespace glass::gpu {
 
-inline constexpr int kLuThreads = 128;
-
 inline int lanes_per_item(int64_t order, LuProblem::Kernel kernel) {
   if (kernel == LuProblem::Kernel::ByThreads) return 1;
   if (kernel == LuProblem::Kernel::ByNarrowTiles) return kWarpSize / 4;
@@ -64,15 +62,9 @@ inline LuLaunch plan_lu(const Step<LuProblem>& step, const DeviceLimits& device)
   LuArguments& arguments = plan.arguments;
   plan_lu_staging(step, lanes, arguments);
 
-  // Small blocks overlap each other's copies and arithmetic best, so large items get fewer warps.
-  constexpr int kMostBlockBytes = 24 << 10;
   const int own_bytes = lanes > 1 ? factors_bytes(order, arguments.A.tile.element_bytes) : 0;
   const int item_bytes = arguments.A.tile.bytes_per_item() + arguments.B.tile.bytes_per_item() + own_bytes;
-  int threads = kLuThreads;
-  while (threads > kWarpSize && threads / lanes * item_bytes > kMostBlockBytes) threads /= 2;
-  int items = threads / lanes;
-  // A thread takes several small items, to pay for the block's set-up.
-  if (lanes == 1) items *= std::max(1, items_per_block(step.batch.count, item_bytes, device) / threads);
+  const auto [items, threads] = shape_block_of_teams(step.batch.count, item_bytes, lanes, device);
 
   arguments.items_per_block = items;
   for (Staged* operand : {&arguments.A, &arguments.B})

@@ -49,7 +49,7 @@ GLASS_HOST_DEVICE ScaledProduct<T> determinant(Size n, Matrix&& LU, Pivots&& piv
 /// 2 to the nearest exponent whose power has a normal reciprocal.
 template <class T>
 GLASS_HOST_DEVICE T power_of_two(int exponent) {
-  using Bits = std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>;
+  using Bits = typename Limits<T>::Bits;
   constexpr int kMost = Limits<T>::kMostExponent, kFractionBits = sizeof(T) == 4 ? 23 : 52;
   const int in_range = exponent < -kMost ? -kMost : exponent > kMost ? kMost : exponent;
   const Bits bits = Bits(in_range + kMost + 1) << kFractionBits;

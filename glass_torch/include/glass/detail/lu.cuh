@@ -1,34 +1,11 @@
 // LU with partial pivoting, and what follows from it. Pivots count from 0 here.
-//
-// The bodies for one thread branch on no value, so an element may be a SIMD vector with an item in each lane.
-// Such a type brings its own fabs, is_below, is_equal, choose and any.
 #pragma once
 
-#include "operands.cuh"
-#include "scope.cuh"
+#include "branchless.cuh"
+#include "reduce.cuh"
 #include "trsv.cuh"
 
 namespace glass::detail {
-
-/// For magnitudes.
-template <class T>
-GLASS_HOST_DEVICE bool is_below(T a, T b) {
-  return a < b;
-}
-template <class T>
-GLASS_HOST_DEVICE bool is_equal(T a, T b) {
-  return a == b;
-}
-template <class T>
-GLASS_HOST_DEVICE T choose(bool condition, T then, T otherwise) {
-  return condition ? then : otherwise;
-}
-GLASS_HOST_DEVICE bool any(bool condition) { return condition; }
-
-template <class T>
-GLASS_HOST_DEVICE T unless_zero(const T& value, const T& substitute) {
-  return choose(is_equal(value, T(0)), substitute, value);
-}
 
 /// Divides several numbers by one.
 template <class T>
@@ -42,7 +19,7 @@ class Divider {
                : std::fabs(divisor) > 1 / Limits<T>::kSmallestNormal ? T(0.25)
                                                                      : T(1)),
         divisor_(divisor * scale_),
-        reciprocal_(estimate_reciprocal(divisor_)) {}
+        reciprocal_(reciprocal(divisor_)) {}
 
   // One correction makes a quotient exact if it can be, so that equal rows cancel and a singular matrix
   // shows.
@@ -53,12 +30,6 @@ class Divider {
   }
 
  private:
-  GLASS_DEVICE static double estimate_reciprocal(double value) { return 1 / value; }
-  GLASS_DEVICE static float estimate_reciprocal(float value) {
-    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(value));
-    return value;
-  }
-
   T scale_, divisor_, reciprocal_;
 #else
   GLASS_HOST_DEVICE explicit Divider(const T& divisor) : divisor_(divisor) {}
@@ -76,14 +47,8 @@ GLASS_HOST_DEVICE void exchange_rows(Index<Rows> k, const Pivot& pivot, Index<Ro
                                      Columns columns, Matrix&& X) {
   for_each_index_from(ThreadScope{}, first, n, [&](Index<Rows> i) {
     const auto is_pivot = is_equal(pivot, Pivot(i));
-#ifndef __CUDA_ARCH__
-    if (!any(is_pivot)) return;
-#endif
-    repeat(columns, [&](Index<Columns> j) {
-      const auto upper = X(k, j), lower = X(i, j);
-      X(k, j) = choose(is_pivot, lower, upper);
-      X(i, j) = choose(is_pivot, upper, lower);
-    });
+    if (may_hold(is_pivot))
+      repeat(columns, [&](Index<Columns> j) { exchange_if(is_pivot, X(k, j), X(i, j)); });
   });
 }
 

@@ -32,12 +32,16 @@ template <>
 struct Limits<float> {
   static constexpr float kSmallestNormal = 0x1p-126f, kLargest = 0x1.fffffep127f, kEpsilon = 0x1p-23f;
   static constexpr int kMostExponent = 126;  // whose power of two has a normal reciprocal
+  using Bits = uint32_t;
+  static constexpr Bits kExponentMask = 0xffu << 23, kHighestPower = 0xfeu << 23;
 };
 
 template <>
 struct Limits<double> {
   static constexpr double kSmallestNormal = 0x1p-1022, kLargest = 0x1.fffffffffffffp1023, kEpsilon = 0x1p-52;
   static constexpr int kMostExponent = 1022;
+  using Bits = uint64_t;
+  static constexpr Bits kExponentMask = Bits{0x7ff} << 52, kHighestPower = Bits{0x7fe} << 52;
 };
 
 template <class T>

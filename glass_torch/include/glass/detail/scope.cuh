@@ -68,29 +68,6 @@ struct ConvergedTileScope {
 
 #endif  // __CUDACC__
 
-/// The largest of the lanes' values, to every lane.
-template <class Lanes>
-GLASS_HOST_DEVICE uint32_t max_over(const Lanes& lanes, uint32_t value) {
-#if __CUDA_ARCH__ >= 800
-  if constexpr (std::is_same_v<Lanes, ConvergedTileScope<kWarpLanes>>) {
-    return __reduce_max_sync(~0u, value);
-  } else if constexpr (std::is_same_v<Lanes, ConvergedTileScope<kWarpLanes / 2>>) {
-    // The instruction has one result for a warp.
-    const bool is_low = threadIdx.x % kWarpLanes < lanes.size();
-    const uint32_t low = __reduce_max_sync(~0u, is_low ? value : 0),
-                   high = __reduce_max_sync(~0u, is_low ? 0 : value);
-    return is_low ? low : high;
-  } else
-#endif
-  {
-    for (uint32_t gap = 1; gap < lanes.size(); gap *= 2) {
-      const uint32_t other = lanes.shuffle(value, (lanes.rank() + gap) % lanes.size());
-      value = other > value ? other : value;
-    }
-    return value;
-  }
-}
-
 /// Calls `visit(i)` for each i < n, on the thread of rank i % scope.size().
 template <class Scope, class Size, class Visit>
 GLASS_HOST_DEVICE void for_each_index(const Scope& scope, Size n, Visit&& visit) {

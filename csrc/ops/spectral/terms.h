@@ -1,0 +1,44 @@
+// The terms that the spectral family's derivative rules are written in.
+#pragma once
+
+#include "binding/operator.h"
+#include "binding/rules.h"
+#include "ops/product/op.h"
+
+namespace glass::binding::spectral {
+
+inline Tensor times(const Tensor& A, const Tensor& B) { return matmul(A, B, {}, 1); }
+
+inline Tensor minus_transpose(const Tensor& M) { return M.sub(M.mT()); }
+inline Tensor symmetric_part(const Tensor& M) { return M.add(M.mT()).mul(0.5); }
+
+inline Tensor as_row(const Tensor& vectors) { return vectors.unsqueeze(-2); }
+inline Tensor as_column(const Tensor& vectors) { return vectors.unsqueeze(-1); }
+
+inline Tensor first_columns(const Tensor& M, const SymInt& count) { return M.slice_symint(-1, 0, count); }
+inline Tensor later_columns(const Tensor& M, const SymInt& first) { return M.slice_symint(-1, first); }
+
+// True on the diagonal of a square matrix.
+inline Tensor diagonal_mask(const Tensor& M) { return identity_like(M, M.sym_size(-1), at::kBool); }
+
+// For each matrix.
+inline Tensor is_zero(const Tensor& matrices) { return matrices.eq(0).all(-1).all(-1); }
+
+inline Tensor or_zeros(const Tensor& grad, const Tensor& result) {
+  return grad.defined() ? grad : result.new_zeros_symint(result.sym_sizes());
+}
+
+// numerator / denominator, but 0 for a 0 / 0 that `vanishes` marks. Its own derivatives are finite there too.
+inline Tensor quotient(const Tensor& numerator, const Tensor& denominator, const Tensor& vanishes) {
+  return numerator.div(denominator.add(vanishes.logical_and(denominator.eq(0))));
+}
+
+// The results of the call. One that has not saved two of them has A, and `op` finds them again in float32.
+template <class... Options>
+Results results_of(const Call& call, const Dispatched& op, const Options&... options) {
+  return call.results.size() > 1 && call.result().defined()
+             ? call.results
+             : op.results(widened(call.tensor("A")), options...);
+}
+
+}  // namespace glass::binding::spectral
