@@ -32,6 +32,9 @@ class Accuracy:
     # False for an operator with no majorant, such as one with orthogonal factors. Every error is then
     # relative to `item_magnitude`, so its samples must be well conditioned and of about unit size.
     has_majorant: bool = True
+    # True where the gradient goes through eigenvectors or singular vectors. The gaps between n values of unit
+    # size are about 1 / n, and the vectors' errors are that much larger than the matrix's.
+    divides_by_gaps: bool = False
 
     def relative_error(self, dtype, size):
         """8 u is the worst case for a few terms. With random signs the error of longer sums hardly grows."""
@@ -53,7 +56,10 @@ class Accuracy:
         is_reached = magnitude != 0
         if self.normwise_gradient and magnitude.numel() > 0:
             magnitude = magnitude.amax((-2, -1), keepdim=True)
-        relative = self.relative_error(dtype, size) + self.gradient_roundings * unit_roundoff(dtype)
+        conditioning = max(min(expected.shape[-2:]) / 2, 1) if self.divides_by_gaps else 1
+        relative = conditioning * self.relative_error(dtype, size) + self.gradient_roundings * unit_roundoff(
+            dtype
+        )
         underflow = torch.finfo(dtype).tiny if self.gradient_roundings else 0
         return Interval(expected, (relative * magnitude + underflow) * is_reached, dtype)
 
@@ -63,6 +69,8 @@ PRODUCT = Accuracy(growth=1, gradient_roundings=2)
 SUBSTITUTION = Accuracy(growth=8, gradient_roundings=4)
 FACTORISATION = Accuracy(growth=8, gradient_roundings=8, normwise_gradient=True)
 NORMWISE = Accuracy(growth=8, gradient_roundings=8, has_majorant=False)
+# LAPACK's singular value decomposition, which is the reference, is itself off by over 100 u in float64.
+SEPARATED = Accuracy(growth=32, gradient_roundings=8, has_majorant=False, divides_by_gaps=True)
 
 
 def item_magnitude(tensor, batch_rank):

@@ -1,6 +1,7 @@
 // Small steps on matrices and vectors that are callables, by one thread.
 #pragma once
 
+#include "operands.cuh"
 #include "scope.cuh"
 
 namespace glass::detail {
@@ -41,6 +42,25 @@ GLASS_HOST_DEVICE void set_identity(Size n, Matrix&& A) {
   using I = Index<Size>;
   using T = std::decay_t<decltype(A(I(0), I(0)))>;
   for_each_entry(ThreadScope{}, n, n, [&](I i, I j) { A(i, j) = T(i == j ? 1 : 0); });
+}
+
+/// The sum of x(i) * y(i) for first <= i < m. A long one is made of four partial sums, which round less and
+/// hide each other's latency.
+template <class Rows, class Left, class Right>
+GLASS_HOST_DEVICE auto dot_of(Rows m, Left&& x, Right&& y, Index<Rows> first = 0) {
+  using I = Index<Rows>;
+  using T = std::decay_t<decltype(x(first))>;
+  T sums[4] = {T(0), T(0), T(0), T(0)};
+  const auto add = [&](I i, I part) { sums[part] = multiply_add<T>(x(i), y(i), sums[part]); };
+  const bool is_long = m > 12;
+  if constexpr (kIsStatic<Rows>) {
+    repeat_between<Rows>(first, m, [&](I i) { add(i, is_long ? i % 4 : 0); });
+  } else {
+    for (; is_long && first + 4 <= m; first += 4)
+      repeat(StaticSize<4>{}, [&](I part) { add(first + part, part); });
+    for (; first < m; ++first) add(first, 0);
+  }
+  return is_long ? (sums[0] + sums[1]) + (sums[2] + sums[3]) : sums[0];
 }
 
 /// A[:, j] = factor * A[:, j] + addend.

@@ -38,7 +38,7 @@ GLASS_HOST_DEVICE void diagonalise(Size n, Matrix&& A, Values&& values, Vectors&
 
   repeat(n, [&](I j) { values(j) = A(j, j) + T(0); });
   sort_values(n, values, /*descending=*/false, [&](const auto& condition, I p, I q) {
-    if (with_vectors) repeat(n, [&](I i) { exchange_if(condition, V(i, p), V(i, q)); });
+    if (with_vectors) exchange_columns_if(condition, n, V, p, q);
   });
   repeat(n, [&](I j) {
     values(j) = scaling.unscaled(values(j));

@@ -77,9 +77,9 @@ struct Rotation {
   GLASS_HOST_DEVICE T diagonal(const T& pp, const T& pq) const { return pp - tangent * pq; }
 
   GLASS_HOST_DEVICE void apply(T& p, T& q) const {
-    const T old_p = p;
-    p = element(p, q);
-    q = mirrored().element(q, old_p);
+    const T old_p = p, old_q = q;
+    p = element(old_p, old_q);
+    q = mirrored().element(old_q, old_p);
   }
 };
 
@@ -101,6 +101,12 @@ GLASS_HOST_DEVICE void sweep_until_converged(Size n, Rotate&& rotate) {
     has_rotated = false;
     repeat(n, [&](I p) { repeat_between<Size>(p + 1, n, [&](I q) { has_rotated |= rotate(p, q); }); });
   }
+}
+
+template <class Condition, class Rows, class Matrix>
+GLASS_HOST_DEVICE void exchange_columns_if(const Condition& condition, Rows m, Matrix&& A, Index<Rows> p,
+                                           Index<Rows> q) {
+  repeat(m, [&](Index<Rows> i) { exchange_if(condition, A(i, p), A(i, q)); });
 }
 
 /// Sorts `values` so that they ascend, or with `descending` descend, and keeps the order of equal ones.

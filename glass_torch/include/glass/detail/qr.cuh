@@ -21,18 +21,23 @@ GLASS_HOST_DEVICE auto make_reflector(const Scope& scope, Rows m, Index<Rows> k,
   using T = std::decay_t<decltype(x(k))>;
   using std::copysign, std::fabs, std::sqrt;
   const auto for_each_below = [&](auto visit) { for_each_index_from(scope, k + 1, m, visit); };
-  const T head = x(k);
+  const T head = x(k) + T(0);  // which gives both zeros one sign, as MKL does
   T largest(0), squares(0);
   for_each_below([&](I i) { largest = larger_of(largest, fabs(x(i))); });
   largest = largest_over(scope, largest);
   // Each column has its own scale, because what is left of a dependent one can be arbitrarily small.
   const T unit = normaliser(larger_of(largest, fabs(head))), alpha = head * unit;
-  for_each_below([&](I i) { squares = multiply_add(x(i) * unit, x(i) * unit, squares); });
+  const auto scaled = [&](I i) { return x(i) * unit; };
+  if constexpr (std::is_same_v<Scope, ThreadScope>) {
+    squares = dot_of(m, scaled, scaled, k + 1);
+  } else {
+    for_each_below([&](I i) { squares = multiply_add(scaled(i), scaled(i), squares); });
+  }
 
   const auto is_clear = is_equal(largest, T(0));
   const T norm = copysign(choose(is_clear, T(1), sqrt(alpha * alpha + sum_over(scope, squares))), alpha);
   const T per_head = T(1) / (alpha + norm);
-  for_each_below([&](I i) { x(i) = x(i) * unit * per_head; });
+  for_each_below([&](I i) { x(i) = scaled(i) * per_head; });
   return Reflector<T>{choose(is_clear, T(0), (alpha + norm) / norm),
                       choose(is_clear, head, -norm * reciprocal_power(unit))};
 }
@@ -41,9 +46,7 @@ GLASS_HOST_DEVICE auto make_reflector(const Scope& scope, Rows m, Index<Rows> k,
 template <class Rows, class Direction, class T, class Vector>
 GLASS_HOST_DEVICE void reflect(Rows m, Index<Rows> first, Direction&& v, const T& tau, Vector&& x) {
   using I = Index<Rows>;
-  T dot(0);
-  repeat_between<Rows>(first, m, [&](I i) { dot = multiply_add<T>(v(i), x(i), dot); });
-  const T step = -tau * dot;
+  const T step = -tau * dot_of(m, v, x, first);
   repeat_between<Rows>(first, m, [&](I i) { x(i) = multiply_add<T>(step, v(i), x(i)); });
 }
 

@@ -18,13 +18,6 @@ GLASS_HOST_DEVICE auto are_oblique(Rows m, const T& pp, const T& qq, const T& pq
   return needs_rotation(pp, qq, pq, int(m) + kOfRotating);
 }
 
-template <class Rows, class Left, class Right>
-GLASS_HOST_DEVICE auto dot_of(Rows m, Left&& x, Right&& y) {
-  std::decay_t<decltype(x(0))> sum(0);
-  repeat(m, [&](Index<Rows> i) { sum = multiply_add(x(i), y(i), sum); });
-  return sum;
-}
-
 /// Writes the singular values of the m x n matrix A, descending. If `with_vectors`, it writes V, and
 /// overwrites A with `columns` columns of U. `taus` and `signs` each have room for n elements.
 template <class Rows, class Columns, class UColumns, class Matrix, class Values, class Vectors, class Work>
@@ -40,25 +33,24 @@ GLASS_HOST_DEVICE void decompose_svd(Rows m, Columns n, UColumns columns, Matrix
   if (with_vectors) set_identity(n, V);
 
   const auto dot = [&](I p, I q) { return dot_of(m, column_of(A, p), column_of(A, q)); };
-  const auto for_each_pair_of_elements = [&](I p, I q, auto visit) {
-    repeat(m, [&](I i) { visit(A(i, p), A(i, q)); });
-    if (with_vectors) repeat(n, [&](I i) { visit(V(i, p), V(i, q)); });
-  };
   repeat(n, [&](I j) { values(j) = dot(j, j); });
   sweep_until_converged(n, [&](I p, I q) {
     const T coupling = dot(p, q);
     const auto is_needed = are_oblique(m, values(p), values(q), coupling);
     if (!any(is_needed)) return false;
     const auto rotation = Rotation<T>::of(values(p), values(q), coupling, is_needed);
-    for_each_pair_of_elements(p, q, [&](T& a, T& b) { rotation.apply(a, b); });
-    // Updating these by the rotation's formula would cancel.
+    repeat(m, [&](I i) { rotation.apply(A(i, p), A(i, q)); });
+    // The lengths are found again, because the rotation's formula for them would cancel.
     values(p) = dot(p, p);
     values(q) = dot(q, q);
+    if (with_vectors) repeat(n, [&](I i) { rotation.apply(V(i, p), V(i, q)); });
     return true;
   });
 
   sort_values(n, values, /*descending=*/true, [&](const auto& condition, I p, I q) {
-    if (with_vectors) for_each_pair_of_elements(p, q, [&](T& a, T& b) { exchange_if(condition, a, b); });
+    if (!with_vectors) return;
+    exchange_columns_if(condition, m, A, p, q);
+    exchange_columns_if(condition, n, V, p, q);
   });
   repeat(n, [&](I j) { values(j) = scaling.unscaled(sqrt(values(j))); });
   if (!with_vectors) return;
