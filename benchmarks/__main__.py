@@ -22,7 +22,7 @@ from benchmarks.harness.worker import Worker, WorkerError
 from benchmarks.operators.measure import PEERS, measure_in, measure_latency
 from benchmarks.operators.precompile import precompile
 from benchmarks.operators.report import summary
-from benchmarks.operators.workload import BUILDERS, OPERATORS, TARGETS, VARIANTS, workload_of
+from benchmarks.operators.workload import BUILDERS, OPERATORS, TARGETS, VARIANTS, floor_bytes, workload_of
 
 _CPU_SCALE = 16
 # Scaling a case down leaves a dimension this small alone, because it decides which kernel runs.
@@ -54,16 +54,20 @@ def main(argv: list[str]) -> int:
     with pool.fresh_cache() as cache, closing(Worker(arguments.timeout)) as worker:
         if "compiled" in arguments.peers:
             precompile(cases, device, cache, worker)
-        environment = describe(device, worker.call(clock.copy_bandwidth, device))
-        run = command.record(environment, _measure(cases, worker, arguments))
+        bandwidth = worker.call(clock.copy_bandwidth, device)
+        run = command.record(describe(device, bandwidth), _measure(cases, worker, arguments, bandwidth))
     print(summary(run))
     return int(run.failures() > 0)
 
 
-def _measure(cases: list[Case], worker: Worker, arguments: argparse.Namespace) -> Iterator[Result]:
+def _measure(
+    cases: list[Case], worker: Worker, arguments: argparse.Namespace, bandwidth: float
+) -> Iterator[Result]:
     device = arguments.device
     for case in tqdm(cases, "timing", leave=False, disable=None):
         result = measure_in(worker, case, device, arguments.peers)
+        # A worker that was restarted has measured a bandwidth of its own.
+        result.floor_us = floor_bytes(case) / bandwidth * 1e6
         result.target_over_floor = TARGETS.get(case) if device.type == "cuda" else None
         yield result
     modes = ["eager", "with backward", *(["in a CUDA graph"] if device.type == "cuda" else [])]

@@ -79,6 +79,11 @@ def device_time(calls: Sequence[Call], device: torch.device) -> float:
     return _median_interval([graph.replay], estimate * len(calls), device) / len(results)
 
 
+def uncaptured_time(calls: Sequence[Call], device: torch.device) -> float:
+    """:func:`device_time` for calls that cannot be captured. Any time that the GPU waits for the host counts."""
+    return _median_interval(calls, min(_intervals([calls[0]] * 3, device)), device)
+
+
 def quick_time(calls: Sequence[Call], device: torch.device) -> float:
     """A coarser :func:`device_time` that takes milliseconds, for calls that have run before.
 

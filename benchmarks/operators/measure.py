@@ -46,14 +46,27 @@ def measure(case: Case, device: torch.device, names: Sequence[str], method: Meth
             try:
                 if (implementation := find_implementation(case, name, device)) is not None:
                     sets = sets or make_sets(case, device, method.most_sets)
-                    check(case, implementation, sets[0])
-                    calls = [timed_call(case, implementation, operands) for operands in sets]
-                    result.times_us[name] = method.clock(calls, device)
+                    result.times_us[name] = _check_and_time(case, name, implementation, sets, method)
             except Exception as error:
                 result.errors[name] = describe_error(error)
                 if not _is_usable(device, result):
                     break
     return result
+
+
+def _check_and_time(
+    case: Case, name: str, implementation: Implementation, sets: Sequence[Operands], method: Method
+) -> float:
+    workload, device, items, timer = workload_of(case), sets[0][0].device, case.batch, method.clock
+    if name == "eager" and device.type == "cuda":
+        timer = timer if workload.captures_eager else clock.uncaptured_time
+        if workload.most_eager_items and items > workload.most_eager_items:
+            items = workload.most_eager_items
+            sets = [tuple(operand[:items] for operand in operands) for operands in sets]
+    check(case, implementation, sets[0])
+    return (
+        timer([timed_call(case, implementation, operands) for operands in sets], device) * case.batch / items
+    )
 
 
 def measure_in(

@@ -55,6 +55,10 @@ class Workload(NamedTuple):
     reference: Implementation | None = None
     # Makes the tensor that is checked, where there are several results or they are not unique.
     comparable: Callable[[Any], Tensor] = lambda result: result
+    # False if PyTorch may wait for the GPU, so that it cannot be captured in a CUDA graph.
+    captures_eager: bool = True
+    # On CUDA, PyTorch is timed on at most this many items, and its time is scaled up to the whole batch.
+    most_eager_items: int | None = None
 
 
 class Problem:
@@ -102,6 +106,8 @@ class Operator:
     # The sweep chooses its shapes by the meaning of the dims, and completes them with swept_dims.
     dims: Literal["rectangle", "square", "order and right-hand sides"] = "rectangle"
     swept_dims: Callable[[int, int], tuple[int, ...]] = lambda m, n: (m, n)
+    # The longer and the shorter extent, if ATen would take minutes over the sweep's larger ones.
+    largest_swept: tuple[int, int] | None = None
 
     def __call__(self, build: Builder) -> Builder:
         OPERATORS[self.name], BUILDERS[self.name] = self, build

@@ -31,6 +31,8 @@ class Form(NamedTuple):
     shapes: tuple[str, ...]
     # Makes the first operand positive definite. Its triangles are then well conditioned too.
     definite: bool = False
+    # PyTorch fails or takes minutes for a larger batch.
+    most_items: int = 2**31
 
 
 def _solve(A: Tensor, B: Tensor) -> Tensor:
@@ -74,6 +76,14 @@ FORMS = {
     "cholesky_solve": Form(_cholesky_solve, ("bnn", "bn1"), definite=True),
     "cholesky_solve for matrices": Form(_cholesky_solve, ("bnn", "bnn"), definite=True),
     "wide cholesky_solve": Form(_cholesky_solve, ("nn", "nb"), definite=True),
+    "inv_ex": Form(lambda A: torch.linalg.inv_ex(A).inverse, ("bnn",), definite=True),
+    "solve_ex": Form(lambda A, b: torch.linalg.solve_ex(A, b).result, ("bnn", "bn1"), definite=True),
+    "slogdet": Form(lambda A: torch.linalg.slogdet(A).logabsdet, ("bnn",), definite=True),
+    "eigh": Form(lambda A: torch.linalg.eigh(A).eigenvectors, ("bnn",), definite=True, most_items=4096),
+    "eigvalsh": Form(torch.linalg.eigvalsh, ("bnn",), definite=True, most_items=4096),
+    "svd": Form(lambda A: torch.linalg.svd(A).U, ("bnn",), definite=True, most_items=512),
+    "svdvals": Form(torch.linalg.svdvals, ("bnn",), definite=True, most_items=512),
+    "qr": Form(lambda A: torch.linalg.qr(A).Q, ("bnn",), definite=True, most_items=512),
     "MultivariateNormal": Form(
         lambda S, mean: (normal := MultivariateNormal(mean, S)).log_prob(normal.rsample()),
         ("bnn", "bn"),
@@ -90,7 +100,7 @@ def measure(
         if form.definite and DTYPES[dtype].itemsize == 2:
             continue
         item_elements = max(n ** shape.count("n") for shape in form.shapes if "b" in shape or "h" in shape)
-        most_items = _MOST_ELEMENTS[device.type] // item_elements
+        most_items = min(_MOST_ELEMENTS[device.type] // item_elements, form.most_items)
         for batch in sorted({min(batch, most_items) for batch in BATCHES[device.type]}):
             operands = _make_operands(form, batch, n, DTYPES[dtype], device)
             for backward in False, True:

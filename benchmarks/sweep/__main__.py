@@ -18,6 +18,7 @@ Confirm a point with python -m benchmarks --case.
 """
 
 import argparse
+import math
 import sys
 from collections import Counter
 from collections.abc import Iterator
@@ -27,6 +28,7 @@ from pathlib import Path
 from tqdm import tqdm
 
 from benchmarks.harness import clock
+from benchmarks.harness.case import Case
 from benchmarks.harness.command import Command, describe
 from benchmarks.harness.results import TIE, Result, Run
 from benchmarks.harness.worker import Worker
@@ -80,6 +82,7 @@ def _measure(worker: Worker, arguments: argparse.Namespace) -> Iterator[Result]:
         for operator in arguments.operator
         for axis in arguments.axis
         for case in AXES[axis](Points(operator, round(arguments.megabytes * 1e6)))
+        if _is_swept(case)
     ]
     crashes: Counter[tuple[str, str]] = Counter()
     for axis, case in tqdm(points, "sweeping", leave=False, disable=None):
@@ -92,6 +95,11 @@ def _measure(worker: Worker, arguments: argparse.Namespace) -> Iterator[Result]:
         crashes[series] += not worker.running
         if crashes[series] == _MOST_CRASHES:
             tqdm.write(f"Skipping the rest of the axis {axis} of {case.name}: it keeps crashing.")
+
+
+def _is_swept(case: Case) -> bool:
+    longer, shorter = OPERATORS[case.name].largest_swept or (math.inf, math.inf)
+    return max(case.dims[:2]) <= longer and min(case.dims[:2]) <= shorter
 
 
 def loses(result: Result) -> bool:

@@ -25,6 +25,7 @@ def every_task(A, pivots):
     (glass.det(A).sum() + glass.inv(A).sum()).backward()
     glass.solve(A, A[..., :1]), glass.solve(A, A), glass.cholesky_inverse(A)
     glass.lu_solve(A, pivots, A), glass.lu_solve(A, pivots, A[..., :1], adjoint=True)
+    glass.eigh(A), glass.svd(A), glass.svdvals(A), glass.qr(A), glass.polar(A)
 
 
 def sources(n, dtype):
@@ -58,7 +59,7 @@ def python(code, **environment):
 @over("n", (3, 8))
 def test_float32_kernels_up_to_order_8_do_not_spill(n, architecture):
     kernels = sources(n, torch.float32)
-    assert len(kernels) == 8
+    assert len(kernels) == 13
     for source in kernels:
         log = _jit.compile_source(source, architecture)
         assert re.findall(r"(\d+) bytes (?:stack frame|spill)", log) == ["0"] * 3 and "warning" not in log, (

@@ -6,6 +6,7 @@ import math
 import pytest
 import torch
 
+from glass_torch import explain
 from tests.support.optable import NON_BLOCKING, OPERATORS, WITH_IN_PLACE
 from tests.support.optable.case import Case, differentiate
 from tests.support.optable.harness import cases, deterministic_algorithms, for_each, over, temporarily
@@ -51,6 +52,13 @@ class LateInputs:
         self.case.check_gradients(gradients)
 
 
+def never_waiting(op, samples, dtype):
+    def waits(case):
+        return any(step.kernel == "ATen" for step in explain(op.function, **case.arguments()).steps)
+
+    return [case for case in cases(op, samples, dtype, "cuda") if not (op.waits_in_aten and waits(case))]
+
+
 @contextlib.contextmanager
 def on_stream(stream):
     torch.cuda.synchronize()
@@ -93,7 +101,7 @@ def test_a_captured_graph_follows_its_inputs(op, deterministic, side_stream, req
     if op.name == "lu_factor_ex":
         request.getfixturevalue("without_magma")
     samples = op.smoke_samples + op.groups.get("single_1030", []) + op.groups.get("shared", [])[-1:]
-    calls = {case: LateInputs(case) for case in cases(op, samples, torch.float32, "cuda")}
+    calls = {case: LateInputs(case) for case in never_waiting(op, samples, torch.float32)}
     graph = torch.cuda.CUDAGraph()
     with deterministic_algorithms(deterministic):
         with on_stream(side_stream):
@@ -129,7 +137,7 @@ def test_nothing_waits_for_the_device(op, deterministic):
             outputs = inputs.differentiate()
         inputs.check(*outputs)
 
-    for_each(cases(op, op.smoke_samples, torch.bfloat16, "cuda"), check)
+    for_each(never_waiting(op, op.smoke_samples, torch.bfloat16), check)
 
 
 @over("op", WITH_IN_PLACE)

@@ -10,12 +10,14 @@ from benchmarks.models import jobs
 from benchmarks.models.summed import with_summed_products
 from tests.support.optable.harness import over
 
+EXAMPLES = [*jobs.EXAMPLES, "registration"]
+
 
 def load(example):
     return importlib.import_module(f"examples.{example}")
 
 
-@over("example", jobs.EXAMPLES)
+@over("example", EXAMPLES)
 @over("compiled", [False, True])
 def test_values_and_gradients_are_the_baselines(example, compiled, device, fresh_compiler):
     module = load(example)
@@ -37,7 +39,7 @@ def test_values_and_gradients_are_the_baselines(example, compiled, device, fresh
     )
 
 
-@over("example", jobs.EXAMPLES)
+@over("example", EXAMPLES)
 def test_training_lowers_the_loss(example, device, capsys):
     torch.manual_seed(0)
     with torch.device(device):
@@ -55,3 +57,11 @@ def test_summed_baseline_has_the_same_values_and_no_matmul(example):
         torch.testing.assert_close(
             with_summed_products(module.with_torch)(*inputs), expected, rtol=1e-4, atol=1e-4
         )
+
+
+def test_registration_of_a_symmetric_shape_has_a_gradient(device):
+    corners = torch.cat([torch.eye(3), -torch.eye(3)]).to(device, torch.float64)[None].requires_grad_()
+    scorer, features = corners.new_zeros(1), corners.new_zeros(1, 6, 1)
+    assert torch.autograd.gradcheck(
+        lambda target: load("registration").with_glass(scorer, features, corners.detach(), target), corners
+    )

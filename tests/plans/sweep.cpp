@@ -13,6 +13,8 @@
 #include "ops/product/select.h"
 #include "ops/segmented/cuda/grouped_plan.h"
 #include "ops/segmented/select.h"
+#include "ops/spectral/cuda/plan.h"
+#include "ops/spectral/select.h"
 #include "ops/transpose/select.h"
 
 using namespace glass;
@@ -225,8 +227,29 @@ void plan_general_solves(const Setting& s) {
         LuProblem{LuTask::Invert, s.dtype, s.batch(), A, {}, square},
         LuProblem{LuTask::Sandwich, s.dtype, s.batch(), A, A, square}}) {
     s.check_plan(problem, [&](const auto& step) {
-      s.expect_launchable(plan_lu(step, s.device).launch, "LU", kLuThreads);
+      s.expect_launchable(plan_lu(step, s.device).launch, "LU", kMostTeamThreads);
     });
+  }
+}
+
+// Only before sm_80 is shared memory too small for the largest factors.
+void plan_decompositions(const Setting& s) {
+  const int64_t k = std::min(s.m, s.n);
+  if (k > kMaxSpectralShortSide || s.m + s.n - k > kMaxSpectralLongSide) return;
+  for (const int64_t columns : {k, s.m}) {
+    const View left = s.dense(s.m, columns), values = s.dense(k, 1);
+    std::vector<SpectralProblem> problems{
+        {SpectralTask::Qr, s.dtype, s.batch(), s.matrix(), left, {}, s.dense(columns, s.n)}};
+    if (s.m >= s.n)
+      problems.push_back({SpectralTask::Svd, s.dtype, s.batch(), s.matrix(), left, values, s.dense(k, k)});
+    if (s.m == s.n)
+      problems.push_back({SpectralTask::Eigh, s.dtype, s.batch(), s.matrix(), left, values, {}});
+    for (const SpectralProblem& problem : problems) {
+      const Plan<SpectralProblem> plan = select(problem, s.device);
+      s.expect(plan.handed_to == nullptr || s.device.architecture < 80, "a decomposition fits");
+      for (const auto& step : plan.steps)
+        s.expect_launchable(plan_spectral(step, s.device).launch, "decomposition", kMostTeamThreads);
+    }
   }
 }
 
@@ -298,7 +321,7 @@ int main() {
             for (const int layout : {0, 1, 2, 3}) {
               const Setting setting{device, dtype, count, m, n, layout % 2 == 0, layout < 2};
               for (const auto plan : {plan_products, plan_transpose, plan_factorisations, plan_solves,
-                                      plan_general_solves, plan_segments})
+                                      plan_general_solves, plan_decompositions, plan_segments})
                 plan(setting);
             }
           }

@@ -25,6 +25,8 @@ ROWS = [
     ("solves with more right-hand sides", "the order", "", "solve", lambda n: (n, SHORT + 1), MANY),
     ("Cholesky factorisations", "the order", "", "factorisation", lambda n: (n,), MANY),
     ("general solves, inverses, determinants and LU", "the order", "", "lu", lambda n: (n,), MANY),
+    ("eigenvalues and singular values", "the shorter side", "", "jacobi", lambda n: (SHORT, n), MANY),
+    ("QR factorisations", "the shorter side", "", "qr", lambda n: (SHORT, n), MANY),
 ]
 
 

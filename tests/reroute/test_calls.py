@@ -26,6 +26,13 @@ from tests.support.optable.harness import for_each, over
 
 both_ways = pytest.mark.parametrize("way", [eager, rewritten_graph])
 
+
+def svd_without_signs(A, **options):
+    """It keeps the strides of U."""
+    U, S, Vh = linalg.svd(A, **options)
+    return U[..., : S.shape[-1]].square() * (S * Vh[..., : S.shape[-1], 0].square()).unsqueeze(-2)
+
+
 CALLS = {
     "@": (lambda A, B: A @ B, (5, 3, 4), (5, 4, 2)),
     "matmul, broadcast": (torch.matmul, (5, 3, 4), (2, 1, 4, 1)),
@@ -71,6 +78,13 @@ CALLS = {
         (5, 3, 3),
         (5, 3, 2),
     ),
+    "eigh": (lambda A: linalg.eigh(A + A.mT).eigenvectors.square(), (5, 3, 3)),
+    "eigvalsh": (lambda A: linalg.eigvalsh(A + A.mT, "U"), (2, 5, 12, 12)),
+    "svd": (svd_without_signs, (5, 4, 3)),
+    "svd, thin and wide": (partial(svd_without_signs, full_matrices=False), (5, 3, 40)),
+    "svdvals": (linalg.svdvals, (5, 3, 4)),
+    "qr": (lambda A: linalg.qr(A).Q, (5, 4, 3)),
+    "qr, wide": (lambda A: linalg.qr(A, "complete").R, (5, 3, 4)),
 }
 
 
@@ -97,6 +111,9 @@ EAGER_CALLS = {
     "logdet": (torch.logdet, (5, 3, 3)),
     "lu_factor": (lambda A: linalg.lu_factor(A).LU, (5, 3, 3)),
     "cholesky_inverse": (torch.cholesky_inverse, (5, 3, 3)),
+    "pinv": (linalg.pinv, (5, 4, 3)),
+    "pinv, symmetric": (lambda A: linalg.pinv(A + A.mT, hermitian=True), (5, 3, 3)),
+    "the nuclear norm": (partial(linalg.matrix_norm, ord="nuc"), (5, 3, 4)),
     "tensordot": (torch.tensordot, (5, 3, 2), (3, 2, 4)),
 }
 
@@ -183,6 +200,10 @@ FAULTS = {
     "not definite, checked": (lambda A: linalg.cholesky_ex(-A, check_errors=True), (5, 3, 3)),
     "a solve in 16 bits": (lambda A: solve(A.half(), A.half()), (5, 3, 3)),
     "a factor in 16 bits": (lambda A: linalg.cholesky(A.bfloat16()), (5, 3, 3)),
+    "eigenvalues of a rectangle": (linalg.eigh, (5, 3, 4)),
+    "an unknown triangle": (partial(linalg.eigh, UPLO="X"), (5, 3, 3)),
+    "an unknown mode": (partial(linalg.qr, mode="raw"), (5, 3, 3)),
+    "singular values of a vector": (linalg.svdvals, (5,)),
     "an alpha that overflows": (lambda A: torch.baddbmm(*[A.float()] * 3, alpha=1e300), (5, 3, 3)),
     "a complex alpha": (lambda A: torch.baddbmm(A, A, A, alpha=1j), (5, 3, 3)),
 }
@@ -193,6 +214,39 @@ def test_errors_are_pytorchs(name, device, every_shape):
     function, *shapes = FAULTS[name]
     operands = draw(shapes, device)
     assert error_of(eager(function), operands) == error_of(function, operands) is not None
+
+
+@both_ways
+@pytest.mark.parametrize(
+    "function", [linalg.eigh, linalg.eigvalsh, linalg.svd, linalg.svdvals, partial(linalg.qr, mode="r")]
+)
+def test_every_factor_has_pytorchs_shape_and_strides(function, way, device, log, every_shape):
+    (A,) = draw([(5, 3, 3)], device)
+    for ours, theirs in zip(way(function)(A), function(A), strict=True):
+        assert_close(ours.abs(), theirs.abs())
+        assert significant_strides(ours) == significant_strides(theirs)
+    log.assert_all_rerouted()
+
+
+@pytest.mark.parametrize("function", [linalg.eigh, linalg.eigvalsh, linalg.svd, linalg.svdvals, linalg.pinv])
+@over("value", [torch.nan, torch.inf])
+def test_a_matrix_that_is_not_finite_has_pytorchs_outcome(function, value, device, every_shape):
+    (A,) = draw([(5, 3, 3)], device)
+    A[2, 1, 0] = value
+    error = error_of(function, [A])
+    assert error_of(eager(function), [A]) == error
+    if error is None:
+        assert_close(eager(function)(A), function(A), equal_nan=True)
+
+
+def test_ranks_at_a_batch_that_cusolver_refuses(device, log):
+    ranks = torch.arange(70_000, device=device) % 4
+    (A,) = draw([(len(ranks), 3, 3)], device)
+    A = A * (torch.arange(3, device=device) < ranks[:, None, None])
+    with accelerate():
+        assert torch.equal(linalg.matrix_rank(A), ranks)
+        assert torch.equal(linalg.matrix_rank(A.mT @ A, hermitian=True), ranks)
+    assert {"linalg.svdvals", "linalg.eigvalsh"} <= set(log.take_rerouted())
 
 
 @over("name", ["not definite", "not definite, checked"])

@@ -63,6 +63,8 @@ REPETITIONS = {
     # These reach the operators above, forward or backward.
     **dict.fromkeys(["einsum", "tensordot", "linalg.multi_dot", "nn.functional.linear"], mapped),
     **dict.fromkeys(["linalg.matrix_power", "linalg.qr", "logdet"], batched),
+    # These do not depend on the signs of eigenvectors or singular vectors.
+    **dict.fromkeys(["linalg.eigvalsh", "linalg.svdvals", "linalg.pinv", "linalg.matrix_rank"], as_they_are),
 }
 
 

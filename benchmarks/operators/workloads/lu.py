@@ -20,6 +20,8 @@ def _of_one_matrix(p: Problem, ours: Function, pytorchs: Function, written: int)
         glass=ours,
         eager=lambda A: like(pytorchs(widened(A)), A),
         traffic=Traffic.usual(matrices, p.batch * written * p.itemsize, matrices),
+        # Above this order, PyTorch gives some batches to MAGMA.
+        captures_eager=p.m <= 16,
     )
 
 

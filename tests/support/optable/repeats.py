@@ -85,5 +85,7 @@ def large_batches(op, dtype, device):
     # A segment operator has several problems in each item.
     problems_per_item = max((len(index) for index in op.tiny[0].indices.values()), default=1)
     for turn, (n, count) in enumerate(LARGE_BATCHES):
+        if op.waits_in_aten and n > 32:
+            continue
         for sample in (op.variant(n, turn), op.variant(n, turn + 1)):
             yield RepeatedCase(op, sample, count // problems_per_item, dtype, device)

@@ -74,6 +74,8 @@ class Operator:
     takes_any_shape: bool = False
     takes_any_dtype: bool = False
     waits_for_device: bool = False
+    # Whether ATen, which takes orders above 32, waits for the GPU and works on one item at a time.
+    waits_in_aten: bool = False
     sums_into_shared_outputs: bool = False
     refusals: list = field(default_factory=list)
 

@@ -152,6 +152,7 @@ def _of_symmetric(name, returns, **row):
         },
         unread=unread,
         autocast="float32",
+        waits_in_aten=True,
         refusals=[
             Refusal("an unknown triangle", lambda **_: {"UPLO": "X"}, "UPLO is 'X', but must be 'L' or 'U'")
         ],
@@ -192,6 +193,7 @@ def _of_rectangles(name, schema, reference, accuracy, operand, options=({},), ta
         },
         generated=shapes.flatmap(lambda shape: st.sampled_from(samples(*shape))),
         autocast="float32",
+        waits_in_aten=True,
         takes_any_shape=takes_wide,
         **row,
     )
