@@ -38,7 +38,7 @@ def weighted_and_centred(
 
 
 def make_problems(count: int) -> tuple[tuple[Tensor, ...], Tensor]:
-    """The inputs, and the true rotations. A third of the matches are wrong, which the first feature hints at."""
+    """The inputs and the true rotations. A third of the matches are wrong, as the first feature hints."""
     turn = torch.randn(count, 3, 3)
     rotation = torch.linalg.matrix_exp(turn - turn.mT)
     source, is_wrong = torch.randn(count, POINTS, 3), torch.rand(count, POINTS, 1) < 1 / 3

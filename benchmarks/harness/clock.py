@@ -80,7 +80,7 @@ def device_time(calls: Sequence[Call], device: torch.device) -> float:
 
 
 def uncaptured_time(calls: Sequence[Call], device: torch.device) -> float:
-    """:func:`device_time` for calls that cannot be captured. Any time that the GPU waits for the host counts."""
+    """:func:`device_time` for calls that cannot be captured. Time spent waiting for the host counts."""
     return _median_interval(calls, min(_intervals([calls[0]] * 3, device)), device)
 
 

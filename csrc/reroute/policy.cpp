@@ -47,8 +47,8 @@ constexpr Row kOnCpu[] = {
     {Kind::Solve,            64,           64,           0,                   32},
     {Kind::Factorisation,    64,           64,           0,                   128},
     {Kind::Lu,               16,           16,           0,                   32},
-    {Kind::Jacobi,           16,           16,           0,                   32},
-    {Kind::Qr,               16,           16,           0,                   32},
+    {Kind::Jacobi,           32,           16,           0,                   32},
+    {Kind::Qr,               32,           32,           0,                   32},
 };
 // clang-format on
 

@@ -1,4 +1,4 @@
-"""Measures the spectral family's errors beside LAPACK's. `python -m tests.ops.residuals_table` updates the docs."""
+"""Measures our errors beside LAPACK's. `python -m tests.ops.residuals_table` updates the docs."""
 
 import torch
 from torch import linalg

@@ -120,7 +120,8 @@ def test_narrower_vectors(capability):
 
 def threaded_samples(op):
     """None is large enough to go to PyTorch, whose results do depend on the number of threads."""
-    samples = [op.variant(n).batched(count) for n, count in [(1, 70_001), (3, 9001), (19, 401), (64, 37)]]
+    shapes = [(1, 70_001), (3, 9001), (19, 401), *([] if op.waits_in_aten else [(64, 37)])]
+    samples = [op.variant(n).batched(count) for n, count in shapes]
     if op is not MATMUL:
         samples += op.groups.get("skinny", []) + op.groups.get("collisions", [])
     if op in (TRSM, CHOLESKY_EX):

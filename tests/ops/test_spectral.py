@@ -237,6 +237,35 @@ def test_a_tie_among_used_vectors_gives_nan_rather_than_a_wrong_gradient(device)
 
 
 @MODES
+@pytest.mark.parametrize("inner", (jacrev, jacfwd))
+@over("name, index", [("eigh", 0), ("eigvalsh", 0), ("svd", 1), ("svdvals", 0)])
+def test_a_hessian_at_a_tie_is_nan_rather_than_wrong(name, index, inner, jacobian, device):
+    """At its minimum this energy sends the vectors a gradient of zero, although it uses them."""
+
+    def energy(A):
+        return (FUNCTIONS[name](A)[index] - 1).square().sum()
+
+    identity = diagonal(1, 1, device=device)
+    assert not inner(energy)(identity).any()
+    assert jacobian(inner(energy))(identity)[0, 1, 0, 1].isnan()
+
+
+@over("name", FUNCTIONS)
+@over("m", (3, 4))
+def test_an_item_of_zeros_that_the_loss_ignores(name, m, device):
+    A = random(2, 3 if "eig" in name else m, 3, device=device)
+    A[1] = 0
+    gradient = grad(lambda A: sum(result[0].sum() for result in FUNCTIONS[name](A)))(A)
+    assert gradient[0].isfinite().all() and not gradient[1].any()
+
+
+@MODES
+def test_the_columns_of_q_before_a_dependent_one(jacobian, device):
+    A = torch.tensor([[1, 0], [2, 0], [2, 0]], dtype=torch.float64, device=device)
+    assert_derivative(jacobian, lambda A: glass.qr(A).Q[:, 0], A)
+
+
+@MODES
 def test_the_null_space_of_a_wide_matrix(jacobian, device):
     def projector(A):
         basis = glass.svd(A).Vh[2:]

@@ -61,7 +61,7 @@ def test_summed_baseline_has_the_same_values_and_no_matmul(example):
 
 def test_registration_of_a_symmetric_shape_has_a_gradient(device):
     corners = torch.cat([torch.eye(3), -torch.eye(3)]).to(device, torch.float64)[None].requires_grad_()
-    scorer, features = corners.new_zeros(1), corners.new_zeros(1, 6, 1)
+    scorer, features, source = corners.new_zeros(1), corners.new_zeros(1, 6, 1), corners.detach().clone()
     assert torch.autograd.gradcheck(
-        lambda target: load("registration").with_glass(scorer, features, corners.detach(), target), corners
+        lambda target: load("registration").with_glass(scorer, features, source, target), corners
     )

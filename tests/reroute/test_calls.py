@@ -20,6 +20,7 @@ from tests.reroute.support import (
     error_of,
     gradients,
     rewritten_graph,
+    significant_strides,
     solve,
 )
 from tests.support.optable.harness import for_each, over
@@ -237,6 +238,16 @@ def test_a_matrix_that_is_not_finite_has_pytorchs_outcome(function, value, devic
     assert error_of(eager(function), [A]) == error
     if error is None:
         assert_close(eager(function)(A), function(A), equal_nan=True)
+
+
+@both_ways
+def test_the_logarithm_of_the_identity_keeps_pytorchs_nan_gradient(way, device, every_shape):
+    def logarithm(A):
+        values, vectors = linalg.eigh(A)
+        return (vectors * values.log().unsqueeze(-2)) @ vectors.mT
+
+    identity = torch.eye(2, device=device).repeat(5, 1, 1).requires_grad_()
+    assert gradients(way(logarithm), [identity])[1].isnan().all()
 
 
 def test_ranks_at_a_batch_that_cusolver_refuses(device, log):

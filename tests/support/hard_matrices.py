@@ -66,7 +66,7 @@ def factors_of(name, library, A):
 
 
 def errors_of(name, library, A):
-    """The batch's largest residual, relative to A, and loss of orthogonality. Both are 2-norms, in roundoffs."""
+    """The batch's worst relative residual and loss of orthogonality, as 2-norms in roundoffs."""
     (left, right), orthogonal = factors_of(name, library, A)
 
     def norms(matrices):

@@ -1,4 +1,4 @@
-"""The spectral family, on random matrices. PyTorch fails or takes minutes at these batches, so it gets fewer."""
+"""The spectral family. PyTorch fails or takes minutes at these batches, so it gets fewer matrices."""
 
 from collections.abc import Callable, Sequence
 from typing import Any

@@ -17,9 +17,9 @@ GLASS_HOST_DEVICE constexpr int odd_packs(int elements, int element_bytes) {
 }
 
 #ifdef __CUDACC_RTC__
-// For __launch_bounds__, where 0 leaves it to the compiler. From sm_120 on, that would spill a thread's
-// matrix of order 8 in order to fit one more block.
-constexpr int least_blocks(int lanes) { return __CUDA_ARCH__ >= 1200 && lanes == 1 ? 1 : 0; }
+// For __launch_bounds__, where 0 leaves it to the compiler. Except for sm_90, that would spill part of a
+// thread's small matrix in order to fit one more block.
+constexpr int least_blocks(int lanes) { return __CUDA_ARCH__ != 900 && lanes == 1 ? 1 : 0; }
 #endif
 
 }  // namespace glass::gpu

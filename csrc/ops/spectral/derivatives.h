@@ -1,16 +1,19 @@
 // The derivative rules of the spectral family.
 #pragma once
 
+#include "binding/checks.h"
 #include "binding/declaration.h"
 
 namespace glass::binding::spectral {
 
+template <Style kStyle>
 void eigh_vjp(const Call& call, const Results& grads, Derivatives& gradients);
 Results eigh_jvp(const Call& call, const Derivatives& tangents);
 
 void eigvalsh_vjp(const Call& call, const Tensor& grad, Derivatives& gradients);
 Tensor eigvalsh_jvp(const Call& call, const Derivatives& tangents);
 
+template <Style kStyle>
 void svd_vjp(const Call& call, const Results& grads, Derivatives& gradients);
 Results svd_jvp(const Call& call, const Derivatives& tangents);
 

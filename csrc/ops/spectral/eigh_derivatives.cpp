@@ -7,12 +7,13 @@
 namespace glass::binding::spectral {
 namespace {
 
-const Dispatched& eigh() {
+// The eigenvalues and eigenvectors.
+Results decomposition_of(const Call& call) {
   static const Dispatched op("glass::eigh");
-  return op;
+  Results results = results_of(call, op, call.text("UPLO"));
+  if (!is_plain(results[0])) results[1] = nondifferentiable_at(steps_of(results[0]), results[1]);
+  return results;
 }
-
-Tensor eigenvectors_of(const Call& call) { return eigh().results(call.tensor("A"), call.text("UPLO"))[1]; }
 
 Tensor gaps_of(const Tensor& values) { return as_row(values).sub(as_column(values)); }
 
@@ -23,23 +24,26 @@ Tensor gradient_from_values(const Tensor& V, const Tensor& grad) {
 
 }  // namespace
 
+template <Style kStyle>
 void eigh_vjp(const Call& call, const Results& grads, Derivatives& gradients) {
-  const Results results = results_of(call, eigh(), call.text("UPLO"));
+  const Results results = decomposition_of(call);
   const Tensor& V = results[1];
   if (!grads[1].defined()) {
     gradients["A"] = gradient_from_values(V, grads[0]);
     return;
   }
-  // Vectors that the loss does not use may be tied. For others, 0 / 0 hides a term that cannot be known.
-  const Tensor is_unused = grads[1].eq(0).all(-2);
+  const Tensor is_unused = unused_columns(grads[1], kStyle);
   const Tensor vanishes = as_row(is_unused).logical_and(as_column(is_unused)).logical_or(diagonal_mask(V));
   Tensor inner = quotient(minus_transpose(matmul(V.mT(), grads[1], {}, 0.5)), gaps_of(results[0]), vanishes);
-  if (grads[0].defined()) inner = inner.add(grads[0].diag_embed());
+  if (grads[0].defined()) inner = with_diagonal(inner, grads[0]);
   gradients["A"] = times(times(V, inner), V.mT());
 }
 
+template void eigh_vjp<Style::Ours>(const Call&, const Results&, Derivatives&);
+template void eigh_vjp<Style::Torch>(const Call&, const Results&, Derivatives&);
+
 Results eigh_jvp(const Call& call, const Derivatives& tangents) {
-  const Results results = results_of(call, eigh(), call.text("UPLO"));
+  const Results results = decomposition_of(call);
   const Tensor& V = results[1];
   const Tensor P = symmetric_part(times(V.mT(), times(tangents["A"], V)));
   const Tensor coupling = P.masked_fill(diagonal_mask(P), 0);
@@ -47,11 +51,11 @@ Results eigh_jvp(const Call& call, const Derivatives& tangents) {
 }
 
 void eigvalsh_vjp(const Call& call, const Tensor& grad, Derivatives& gradients) {
-  gradients["A"] = gradient_from_values(eigenvectors_of(call), grad);
+  gradients["A"] = gradient_from_values(decomposition_of(call)[1], grad);
 }
 
 Tensor eigvalsh_jvp(const Call& call, const Derivatives& tangents) {
-  const Tensor V = eigenvectors_of(widened(call));
+  const Tensor V = decomposition_of(call)[1];
   return times(widened(tangents["A"]), V).mul(V).sum(-2);
 }
 

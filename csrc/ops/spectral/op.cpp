@@ -1,5 +1,4 @@
 #define TORCH_ASSERT_ONLY_METHOD_OPERATORS
-#include <ATen/Context.h>
 #include <ATen/ops/_linalg_eigh.h>
 #include <ATen/ops/_linalg_svd.h>
 
@@ -63,12 +62,10 @@ std::tuple<Tensor, Tensor, Tensor> find_singular_values(Style style, const Tenso
   const SymInt m = A.sym_size(-2), n = A.sym_size(-1), k = m.min(n);
   Tensor U, S = new_result(checked.result_shape({k}), A), Vh;
   if (full_matrices) {
-    // It is V that cuSOLVER leaves column-major.
-    const bool is_cusolvers =
-        A.is_cuda() && at::globalContext().linalgPreferredBackend() != at::LinalgBackend::Magma;
     U = new_result(checked.result_shape({m, *full_matrices ? m : k}), A, order_of(style));
+    // It is V that cuSOLVER leaves column-major.
     Vh = new_result(checked.result_shape({*full_matrices ? n : k, n}), A,
-                    is_cusolvers ? ResultOrder::RowMajor : order_of(style));
+                    goes_to_cusolver(A) ? ResultOrder::RowMajor : order_of(style));
   }
   if (!has_elements(A)) {
     set_to_identity(U);
@@ -184,7 +181,7 @@ void declare_in_style(torch::Library& library) {
   };
   declare_factors(define("eigh", "(Tensor A, str UPLO='L') -> (Tensor eigenvalues, Tensor eigenvectors)",
                          eigh_kernel<kStyle>, /*torch_waits=*/true),
-                  {"eigenvalues", "eigenvectors"}, in_float32<eigh_vjp>, eigh_jvp);
+                  {"eigenvalues", "eigenvectors"}, in_float32<eigh_vjp<kStyle>>, eigh_jvp);
   declare_part(
       define("eigvalsh", "(Tensor A, str UPLO='L') -> Tensor", eigvalsh_kernel<kStyle>, /*torch_waits=*/true),
       in_float32<eigvalsh_vjp>, eigvalsh_jvp);
@@ -192,7 +189,7 @@ void declare_in_style(torch::Library& library) {
       define("svd",
              "(Tensor A, bool full_matrices=True, *, str? driver=None) -> (Tensor U, Tensor S, Tensor Vh)",
              svd_kernel<kStyle>, /*torch_waits=*/true),
-      {"U", "S", "Vh"}, in_float32<svd_vjp>, svd_jvp);
+      {"U", "S", "Vh"}, in_float32<svd_vjp<kStyle>>, svd_jvp);
   declare_part(define("svdvals", "(Tensor A, *, str? driver=None) -> Tensor", svdvals_kernel<kStyle>,
                       /*torch_waits=*/true),
                in_float32<svdvals_vjp>, svdvals_jvp);

@@ -55,6 +55,14 @@ struct Completion {
   Tensor B, S, Z;
 };
 
+// T, with 1 for each zero on its diagonal from which on the columns of `grad` are zero. Those columns of A
+// may depend on the others, and the earlier factors still have a derivative.
+Tensor solvable_for(const Tensor& grad, const Tensor& T) {
+  const Tensor is_used = grad.ne(0).any(-2).to(at::kInt);
+  const Tensor is_beyond = is_used.cumsum(-1).sub(is_used).eq(is_used.sum(-1, /*keepdim=*/true));
+  return T.add(diagonal_mask(T).logical_and(T.eq(0)).logical_and(as_row(is_beyond)));
+}
+
 // Either gradient may be undefined.
 Tensor gradient_from(const Factors& A, const Tensor& of_Q, Tensor of_R) {
   const Tensor within = of_Q.defined() ? times(A.Q.mT(), of_Q) : Tensor();
@@ -62,7 +70,8 @@ Tensor gradient_from(const Factors& A, const Tensor& of_Q, Tensor of_R) {
   const Tensor of_turn = of_R.defined() ? matmul(of_R, A.R.mT(), within, -1) : within;
   const Tensor outside = of_Q.defined() && A.m > A.n ? matmul(A.Q, within, of_Q, -1) : Tensor();
   const Tensor of_quotient = matmul(A.Q, masked(minus_transpose(of_turn), Triangle::StrictLower), outside, 1);
-  Tensor gradient = trsm(first_columns(A.R, A.k), of_quotient, kUpper.transposed(), /*left=*/false);
+  Tensor gradient = trsm(solvable_for(of_quotient, first_columns(A.R, A.k)), of_quotient, kUpper.transposed(),
+                         /*left=*/false);
   if (A.m < A.n) gradient = at::cat({gradient, at::zeros_like(later_columns(A.R, A.m))}, -1);
   return of_R.defined() ? matmul(A.Q, of_R, gradient, 1) : gradient;
 }

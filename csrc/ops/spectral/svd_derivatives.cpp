@@ -12,12 +12,19 @@
 namespace glass::binding::spectral {
 namespace {
 
-const Dispatched& svd() {
+// U, S and Vh. A call for the values alone gets thin factors.
+Results decomposition_of(const Call& call) {
   static const Dispatched op("glass::svd");
-  return op;
+  const bool is_full = call.has("full_matrices") && call.flag("full_matrices");
+  Results results = results_of(call, op, is_full, /*driver=*/c10::IValue());
+  if (is_plain(results[1])) return results;
+  // A vector on the longer side is also tied with the rest of that space, whose values are zero.
+  const Tensor& S = results[1];
+  const bool is_square = call.shape("A").end()[-2] == call.shape("A").end()[-1];
+  const Tensor gaps = is_square ? steps_of(S.neg()) : at::cat({steps_of(S.neg()), S}, -1);
+  for (Tensor* vectors : {&results[0], &results[2]}) *vectors = nondifferentiable_at(gaps, *vectors);
+  return results;
 }
-
-Results thin_svd_of(const Tensor& A) { return svd().results(A, /*full_matrices=*/false, c10::IValue()); }
 
 // U, S and Vh, or their gradients or tangents, as those of the tall matrix.
 struct Factors {
@@ -38,8 +45,7 @@ struct Factors {
 
 struct Decomposition : Factors {
   explicit Decomposition(const Call& call)
-      : Decomposition(results_of(call, svd(), call.flag("full_matrices"), c10::IValue()),
-                      call.shape("A").end()[-2] < call.shape("A").end()[-1]) {}
+      : Decomposition(decomposition_of(call), call.shape("A").end()[-2] < call.shape("A").end()[-1]) {}
 
   Decomposition(const Results& results, bool wide) : Factors(results, wide), is_wide(wide) {
     split(S.sym_size(-1));
@@ -58,6 +64,7 @@ Tensor gradient_from_values(const Tensor& U, const Tensor& grad, const Tensor& V
 
 }  // namespace
 
+template <Style kStyle>
 void svd_vjp(const Call& call, const Results& grads, Derivatives& gradients) {
   const Decomposition A(call);
   Factors g(grads, A.is_wide);
@@ -70,14 +77,14 @@ void svd_vjp(const Call& call, const Results& grads, Derivatives& gradients) {
   g.U = or_zeros(g.U, A.U);
   g.V = or_zeros(g.V, A.V);
 
-  // Vectors that the loss does not use may be tied. For others, 0 / 0 hides a term that cannot be known.
-  const Tensor is_unused_in_U = g.U.eq(0).all(-2), is_unused = is_unused_in_U.logical_and(g.V.eq(0).all(-2));
+  const Tensor is_unused_in_U = unused_columns(g.U, kStyle);
+  const Tensor is_unused = is_unused_in_U.logical_and(unused_columns(g.V, kStyle));
   const Tensor vanishes = as_row(is_unused).logical_and(as_column(is_unused)).logical_or(diagonal_mask(A.V));
   const Tensor within = times(A.U.mT(), g.U), J = minus_transpose(within);
   const Tensor K = minus_transpose(times(A.V.mT(), g.V));
   Tensor inner =
       quotient(J.add(K), A.twice_gaps(), vanishes).add(quotient(J.sub(K), A.twice_sums(), vanishes));
-  if (g.S.defined()) inner = inner.add(g.S.diag_embed());
+  if (g.S.defined()) inner = with_diagonal(inner, g.S);
 
   Tensor outside;
   if (leaves_span) {
@@ -92,6 +99,9 @@ void svd_vjp(const Call& call, const Results& grads, Derivatives& gradients) {
   const Tensor left = matmul(A.U, inner, outside, 1);
   gradients["A"] = A.is_wide ? times(A.V, left.mT()) : times(left, A.V.mT());
 }
+
+template void svd_vjp<Style::Ours>(const Call&, const Results&, Derivatives&);
+template void svd_vjp<Style::Torch>(const Call&, const Results&, Derivatives&);
 
 Results svd_jvp(const Call& call, const Derivatives& tangents) {
   const Decomposition A(call);
@@ -112,12 +122,12 @@ Results svd_jvp(const Call& call, const Derivatives& tangents) {
 }
 
 void svdvals_vjp(const Call& call, const Tensor& grad, Derivatives& gradients) {
-  const Results results = thin_svd_of(call.tensor("A"));
+  const Results results = decomposition_of(call);
   gradients["A"] = gradient_from_values(results[0], grad, results[2]);
 }
 
 Tensor svdvals_jvp(const Call& call, const Derivatives& tangents) {
-  const Results results = thin_svd_of(widened(call.tensor("A")));
+  const Results results = decomposition_of(call);
   return times(widened(tangents["A"]), results[2].mT()).mul(results[0]).sum(-2);
 }
 

@@ -40,7 +40,9 @@ SpectralOperands decompose(SpectralTask task, const Tensor& A, const SpectralOpe
     std::tie(found.values, found.left) = at::_linalg_eigh(A, "L", has_left);
     if (has_left) found.left.mul_(canonical_signs(found.left));
   } else {
-    const auto driver = A.is_cuda() ? std::optional(wanted.driver) : std::nullopt;
+    // gesvda finds only thin factors.
+    std::optional<std::string_view> driver = is_full && wanted.driver == "gesvda" ? "gesvd" : wanted.driver;
+    if (!goes_to_cusolver(A)) driver.reset();
     std::tie(found.left, found.values, found.right) = at::_linalg_svd(A, is_full, has_left, driver);
   }
   found.values = found.values.unsqueeze(-2);
@@ -94,6 +96,10 @@ void run_task_with_aten(SpectralTask task, const SpectralOperands& given) {
 }
 
 }  // namespace
+
+bool goes_to_cusolver(const Tensor& A) {
+  return A.is_cuda() && at::globalContext().linalgPreferredBackend() != at::LinalgBackend::Magma;
+}
 
 void run_task(SpectralTask task, const SpectralOperands& given) {
   const Matrices A = Matrices(given.A, kMatrix).transposed_if(given.transposes_A);

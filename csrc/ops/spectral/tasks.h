@@ -17,6 +17,9 @@ struct SpectralOperands {
   std::string_view driver = "gesvd";
 };
 
+// Whether ATen gives this tensor's singular values to cuSOLVER.
+bool goes_to_cusolver(const Tensor& A);
+
 // No extent is 0.
 void run_task(SpectralTask task, const SpectralOperands& operands);
 

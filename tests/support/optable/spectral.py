@@ -74,7 +74,8 @@ def _canonical_svd(U, S, Vh):
 def _canonical_qr(Q, R):
     """The empty Q of mode "r" has no batch, so R stands in for it."""
     k = min(R.shape[-2:])
-    signs = R.detach().diagonal(0, -2, -1).sign()
+    # DTensor would gather the batch to take a diagonal.
+    signs = (R.detach()[..., :k, :k] * R.new_ones(k).diag_embed()).sum(-1).sign()
     R = torch.cat([R[..., :k, :] * signs.unsqueeze(-1), R[..., k:, :]], -2)
     return R.clone() if Q.dim() == 1 else _with_signs(Q, k, signs.unsqueeze(-2)), R
 

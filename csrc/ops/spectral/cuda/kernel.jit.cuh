@@ -34,6 +34,14 @@ GLASS_DEVICE PackedColumns<T, kRows> packed_columns(T* data) {
   return {reinterpret_cast<typename PackedColumns<T, kRows>::Line*>(data)};
 }
 
+// Hides the pitches from the compiler. It would otherwise work out every element's offset once for the whole
+// kernel, and keep them all in registers.
+template <class T>
+GLASS_DEVICE SharedMatrix<T> afresh(SharedMatrix<T> matrix) {
+  asm volatile("" : "+r"(matrix.row_pitch), "+r"(matrix.col_pitch));
+  return matrix;
+}
+
 // A is kRows x kCols, and the left factor has kLeftCols columns, or would if it were wanted.
 template <SpectralTask kTask, class T, int kRows, int kCols, int kLeftCols, bool kHasLeft>
 struct SpectralWork {
@@ -46,9 +54,10 @@ struct SpectralWork {
     RegisterMatrix<T, kRows, (kCols > kLeftCols ? kCols : kLeftCols)> A;
     RegisterMatrix<T, kCols, kCols> V;
     RegisterVector<T, kCols> values, first, second;
-    copy_matrix(m, n, item.A, A);
-    decompose<kTask>(m, n, StaticSize<kSteps>{}, columns, kHasLeft, A, values, item.right, V, first, second);
-    if constexpr (kHasLeft) copy_matrix(m, columns, A, item.left);
+    copy_matrix(m, n, afresh(item.A), A);
+    const SharedMatrix<T> right = afresh(item.right);
+    decompose<kTask>(m, n, StaticSize<kSteps>{}, columns, kHasLeft, A, values, right, V, first, second);
+    if constexpr (kHasLeft) copy_matrix(m, columns, A, afresh(item.left));
     if constexpr (kTask == SpectralTask::Eigh || kTask == SpectralTask::Svd)
       repeat(n, [&](int j) { item.values(j, 0) = values(j); });
   }
