@@ -8,7 +8,7 @@ namespace glass::binding::spectral {
 namespace {
 
 // The eigenvalues and eigenvectors.
-Results decomposition_of(const Call& call) {
+Results eigh_of(const Call& call) {
   static const Dispatched op("glass::eigh");
   Results results = results_of(call, op, call.text("UPLO"));
   if (!is_plain(results[0])) results[1] = nondifferentiable_at(steps_of(results[0]), results[1]);
@@ -26,7 +26,7 @@ Tensor gradient_from_values(const Tensor& V, const Tensor& grad) {
 
 template <Style kStyle>
 void eigh_vjp(const Call& call, const Results& grads, Derivatives& gradients) {
-  const Results results = decomposition_of(call);
+  const Results results = eigh_of(call);
   const Tensor& V = results[1];
   if (!grads[1].defined()) {
     gradients["A"] = gradient_from_values(V, grads[0]);
@@ -43,7 +43,7 @@ template void eigh_vjp<Style::Ours>(const Call&, const Results&, Derivatives&);
 template void eigh_vjp<Style::Torch>(const Call&, const Results&, Derivatives&);
 
 Results eigh_jvp(const Call& call, const Derivatives& tangents) {
-  const Results results = decomposition_of(call);
+  const Results results = eigh_of(call);
   const Tensor& V = results[1];
   const Tensor P = symmetric_part(times(V.mT(), times(tangents["A"], V)));
   const Tensor coupling = P.masked_fill(diagonal_mask(P), 0);
@@ -51,11 +51,11 @@ Results eigh_jvp(const Call& call, const Derivatives& tangents) {
 }
 
 void eigvalsh_vjp(const Call& call, const Tensor& grad, Derivatives& gradients) {
-  gradients["A"] = gradient_from_values(decomposition_of(call)[1], grad);
+  gradients["A"] = gradient_from_values(eigh_of(call)[1], grad);
 }
 
 Tensor eigvalsh_jvp(const Call& call, const Derivatives& tangents) {
-  const Tensor V = decomposition_of(call)[1];
+  const Tensor V = eigh_of(call)[1];
   return times(widened(tangents["A"]), V).mul(V).sum(-2);
 }
 

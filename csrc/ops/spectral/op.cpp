@@ -159,61 +159,93 @@ Tensor solve_skew_kernel(const Tensor& H, const Tensor& C) {
   return X.copy_(times(times(V, inner), V.mT()));
 }
 
-// The rules of these operators read their results.
-Operator declare_factors(Operator op, Operator::Names results, VjpOfSeveral vjp, JvpOfSeveral jvp) {
-  return op.operand("A", kMatrix, /*gradient_reads=*/results).recomputes_in_16_bits().derivatives(vjp, jvp);
+template <Style kStyle>
+Operator declare_eigh(Operator op) {
+  return op.operand("A", kMatrix, /*gradient_reads=*/{"eigenvalues", "eigenvectors"})
+      .derivatives(in_float32<spectral::eigh_vjp<kStyle>>, spectral::eigh_jvp);
 }
 
-// These skip some factors, which their rules find again.
-Operator declare_part(Operator op, Vjp vjp, Jvp jvp) {
-  return op.operand("A", kMatrix, /*gradient_reads=*/{"A"}).derivatives(vjp, jvp);
+Operator declare_eigvalsh(Operator op) {
+  return op.operand("A", kMatrix, /*gradient_reads=*/{"A"})
+      .derivatives(in_float32<spectral::eigvalsh_vjp>, spectral::eigvalsh_jvp);
 }
 
 template <Style kStyle>
-void declare_in_style(torch::Library& library) {
-  using namespace spectral;
-  const auto define = [&](const std::string& name, const char* signature, auto* kernel, bool torch_waits) {
-    if (kStyle == Style::Ours)
-      return Operator(library, (name + signature).c_str(), kernel).autocast(Autocast::Float32);
-    const std::string schema = (name[0] == '_' ? "" : "_") + name + "_as_torch" + signature;
-    return Operator(library, schema.c_str(), kernel,
-                    std::vector(torch_waits ? 1 : 0, at::Tag::cudagraph_unsafe));
-  };
-  declare_factors(define("eigh", "(Tensor A, str UPLO='L') -> (Tensor eigenvalues, Tensor eigenvectors)",
-                         eigh_kernel<kStyle>, /*torch_waits=*/true),
-                  {"eigenvalues", "eigenvectors"}, in_float32<eigh_vjp<kStyle>>, eigh_jvp);
-  declare_part(
-      define("eigvalsh", "(Tensor A, str UPLO='L') -> Tensor", eigvalsh_kernel<kStyle>, /*torch_waits=*/true),
-      in_float32<eigvalsh_vjp>, eigvalsh_jvp);
-  declare_factors(
-      define("svd",
-             "(Tensor A, bool full_matrices=True, *, str? driver=None) -> (Tensor U, Tensor S, Tensor Vh)",
-             svd_kernel<kStyle>, /*torch_waits=*/true),
-      {"U", "S", "Vh"}, in_float32<svd_vjp<kStyle>>, svd_jvp);
-  declare_part(define("svdvals", "(Tensor A, *, str? driver=None) -> Tensor", svdvals_kernel<kStyle>,
-                      /*torch_waits=*/true),
-               in_float32<svdvals_vjp>, svdvals_jvp);
-  declare_factors(define("_qr", "(Tensor A, *, bool complete) -> (Tensor Q, Tensor R)", qr_kernel<kStyle>,
-                         /*torch_waits=*/false),
-                  {"Q", "R"}, in_float32<qr_vjp>, qr_jvp);
-  declare_part(
-      define("_qr_triangle", "(Tensor A) -> Tensor", qr_triangle_kernel<kStyle>, /*torch_waits=*/false),
-      in_float32<qr_triangle_vjp>, qr_triangle_jvp);
+Operator declare_svd(Operator op) {
+  return op.operand("A", kMatrix, /*gradient_reads=*/{"U", "S", "Vh"})
+      .derivatives(in_float32<spectral::svd_vjp<kStyle>>, spectral::svd_jvp);
+}
+
+Operator declare_svdvals(Operator op) {
+  return op.operand("A", kMatrix, /*gradient_reads=*/{"A"})
+      .derivatives(in_float32<spectral::svdvals_vjp>, spectral::svdvals_jvp);
+}
+
+Operator declare_qr(Operator op) {
+  return op.operand("A", kMatrix, /*gradient_reads=*/{"Q", "R"})
+      .derivatives(in_float32<spectral::qr_vjp>, spectral::qr_jvp);
+}
+
+Operator declare_qr_triangle(Operator op) {
+  return op.operand("A", kMatrix, /*gradient_reads=*/{"A"})
+      .derivatives(in_float32<spectral::qr_triangle_vjp>, spectral::qr_triangle_jvp);
 }
 
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(glass, library) {
-  declare_in_style<Style::Ours>(library);
-  declare_in_style<Style::Torch>(library);
+  const std::vector<at::Tag> waits{at::Tag::cudagraph_unsafe};
+  constexpr Autocast kFloat32 = Autocast::Float32;
+
+  declare_eigh<Style::Ours>({library,
+                             "eigh(Tensor A, str UPLO='L') -> (Tensor eigenvalues, Tensor eigenvectors)",
+                             eigh_kernel<Style::Ours>})
+      .recomputes_in_16_bits()
+      .autocast(kFloat32);
+  declare_eigvalsh({library, "eigvalsh(Tensor A, str UPLO='L') -> Tensor", eigvalsh_kernel<Style::Ours>})
+      .autocast(kFloat32);
+
+  declare_svd<Style::Ours>(
+      {library,
+       "svd(Tensor A, bool full_matrices=True, *, str? driver=None) -> (Tensor U, Tensor S, Tensor Vh)",
+       svd_kernel<Style::Ours>})
+      .recomputes_in_16_bits()
+      .autocast(kFloat32);
+  declare_svdvals({library, "svdvals(Tensor A, *, str? driver=None) -> Tensor", svdvals_kernel<Style::Ours>})
+      .autocast(kFloat32);
+
   Operator::composite(library, "qr(Tensor A, str mode='reduced') -> (Tensor Q, Tensor R)", qr_composite);
-  declare_factors({library, "polar(Tensor A) -> (Tensor U, Tensor H)", polar_kernel}, {"U", "H"},
-                  in_float32<spectral::polar_vjp>, spectral::polar_jvp)
-      .autocast(Autocast::Float32);
+  declare_qr({library, "_qr(Tensor A, *, bool complete) -> (Tensor Q, Tensor R)", qr_kernel<Style::Ours>})
+      .recomputes_in_16_bits()
+      .autocast(kFloat32);
+  declare_qr_triangle({library, "_qr_triangle(Tensor A) -> Tensor", qr_triangle_kernel<Style::Ours>})
+      .autocast(kFloat32);
+
+  Operator(library, "polar(Tensor A) -> (Tensor U, Tensor H)", polar_kernel)
+      .operand("A", kMatrix, /*gradient_reads=*/{"U", "H"})
+      .derivatives(in_float32<spectral::polar_vjp>, spectral::polar_jvp)
+      .recomputes_in_16_bits()
+      .autocast(kFloat32);
   Operator(library, "_solve_skew(Tensor H, Tensor C) -> Tensor", solve_skew_kernel)
       .operand("H", kMatrix, /*gradient_reads=*/{"H", kResult})
       .operand("C", kMatrix, /*gradient_reads=*/{"H"})
       .derivatives(spectral::solve_skew_vjp, spectral::solve_skew_jvp);
+
+  declare_eigh<Style::Torch>(
+      {library, "_eigh_as_torch(Tensor A, str UPLO) -> (Tensor eigenvalues, Tensor eigenvectors)",
+       eigh_kernel<Style::Torch>, waits});
+  declare_eigvalsh(
+      {library, "_eigvalsh_as_torch(Tensor A, str UPLO) -> Tensor", eigvalsh_kernel<Style::Torch>, waits});
+  declare_svd<Style::Torch>(
+      {library,
+       "_svd_as_torch(Tensor A, bool full_matrices, *, str? driver=None) -> (Tensor U, Tensor S, Tensor Vh)",
+       svd_kernel<Style::Torch>, waits});
+  declare_svdvals({library, "_svdvals_as_torch(Tensor A, *, str? driver=None) -> Tensor",
+                   svdvals_kernel<Style::Torch>, waits});
+  declare_qr(
+      {library, "_qr_as_torch(Tensor A, *, bool complete) -> (Tensor Q, Tensor R)", qr_kernel<Style::Torch>});
+  declare_qr_triangle(
+      {library, "_qr_triangle_as_torch(Tensor A) -> Tensor", qr_triangle_kernel<Style::Torch>});
 }
 
 }  // namespace glass::binding

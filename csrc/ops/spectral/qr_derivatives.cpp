@@ -23,8 +23,8 @@ Tensor solve(const Tensor& A, const Tensor& B) {
 }
 
 // The reduced factors. A call for R alone finds Q again.
-struct Factors {
-  explicit Factors(const Call& call)
+struct ReducedFactors {
+  explicit ReducedFactors(const Call& call)
       : m(call.shape("A").end()[-2]),
         n(call.shape("A").end()[-1]),
         k(m < n ? m : n),
@@ -45,7 +45,7 @@ struct Factors {
 // :n].mT.
 struct Completion {
   // S is singular if a column needed no reflection. That must not matter to an item that `is_unused` marks.
-  Completion(const Factors& A, const Tensor& is_unused) {
+  Completion(const ReducedFactors& A, const Tensor& is_unused) {
     const Tensor E = first_columns(identity_like(A.Q, A.m, A.Q.scalar_type()), A.n);
     B = E.sub(A.Q);
     S = first_rows(E, A.n).where(as_matrices(is_unused), first_rows(B, A.n));
@@ -64,7 +64,7 @@ Tensor solvable_for(const Tensor& grad, const Tensor& T) {
 }
 
 // Either gradient may be undefined.
-Tensor gradient_from(const Factors& A, const Tensor& of_Q, Tensor of_R) {
+Tensor gradient_from(const ReducedFactors& A, const Tensor& of_Q, Tensor of_R) {
   const Tensor within = of_Q.defined() ? times(A.Q.mT(), of_Q) : Tensor();
   if (of_R.defined()) of_R = masked(first_rows(of_R, A.k), Triangle::Upper);
   const Tensor of_turn = of_R.defined() ? matmul(of_R, A.R.mT(), within, -1) : within;
@@ -77,7 +77,7 @@ Tensor gradient_from(const Factors& A, const Tensor& of_Q, Tensor of_R) {
 }
 
 // The tangents of the reduced factors.
-Results tangents_from(const Factors& A, const Tensor& dA) {
+Results tangents_from(const ReducedFactors& A, const Tensor& dA) {
   const Tensor quotient = trsm(first_columns(A.R, A.k), first_columns(dA, A.k), kUpper, /*left=*/false);
   const Tensor F = times(A.Q.mT(), quotient), turn = minus_transpose(masked(F, Triangle::StrictLower));
   return {A.m > A.n ? matmul(A.Q, turn.sub(F), quotient, 1) : times(A.Q, turn),
@@ -87,7 +87,7 @@ Results tangents_from(const Factors& A, const Tensor& dA) {
 }  // namespace
 
 void qr_vjp(const Call& call, const Results& grads, Derivatives& gradients) {
-  const Factors A(call);
+  const ReducedFactors A(call);
   Tensor of_Q = grads[0].defined() ? first_columns(grads[0], A.k) : Tensor();
   if (A.is_completed && of_Q.defined()) {
     const Tensor of_extra = later_columns(grads[0], A.n);
@@ -99,7 +99,7 @@ void qr_vjp(const Call& call, const Results& grads, Derivatives& gradients) {
 }
 
 Results qr_jvp(const Call& call, const Derivatives& tangents) {
-  const Factors A(call);
+  const ReducedFactors A(call);
   Results reduced = tangents_from(A, tangents["A"]);
   if (!A.is_completed) return reduced;
   const Tensor& dQ = reduced[0];
@@ -111,11 +111,11 @@ Results qr_jvp(const Call& call, const Derivatives& tangents) {
 }
 
 void qr_triangle_vjp(const Call& call, const Tensor& grad, Derivatives& gradients) {
-  gradients["A"] = gradient_from(Factors(call), Tensor(), grad);
+  gradients["A"] = gradient_from(ReducedFactors(call), Tensor(), grad);
 }
 
 Tensor qr_triangle_jvp(const Call& call, const Derivatives& tangents) {
-  return tangents_from(Factors(call), widened(tangents["A"]))[1];
+  return tangents_from(ReducedFactors(call), widened(tangents["A"]))[1];
 }
 
 }  // namespace glass::binding::spectral

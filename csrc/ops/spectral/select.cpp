@@ -1,3 +1,8 @@
+// What the special cases gain on two cores of an AMD EPYC, as the time without them over that with them:
+//
+//   leaves_lanes_idle       one svd of order 16        1.9     of order 32   7.5
+//                           one eigh of order 24       1.5     of order 32   2.5
+//   has_large_values_only   1,024 svdvals of order 21  1.3     of order 32   2.1
 #include "ops/spectral/select.h"
 
 #include "ops/spectral/cuda/plan.h"
@@ -22,14 +27,18 @@ bool fits_one_thread(const SpectralProblem& problem) {
          (!rotates || n <= kMostRotatedColumns);
 }
 
-// Our CPU kernels take as long for one item as for a whole group of lanes, and do more arithmetic than
-// LAPACK. The one-sided Jacobi method does most, and saves least by skipping the vectors.
-bool suits_lapack(const SpectralProblem& problem) {
-  constexpr int64_t kLeastOrder = 13, kMostOrderOfValues = 20;
-  const int64_t n = problem.short_side();
+// Our CPU kernels take as long for one item as for a whole group of lanes. The one-sided Jacobi method does
+// the most arithmetic, and so needs the most items.
+bool leaves_lanes_idle(const SpectralProblem& problem) {
+  const int64_t n = problem.short_side(), items = problem.batch.count;
   const bool is_one_sided = problem.task == SpectralTask::Svd || problem.task == SpectralTask::Polar;
-  if (is_one_sided && !problem.has_left() && n > kMostOrderOfValues) return true;
-  return n >= kLeastOrder && problem.batch.count < n / (is_one_sided ? 3 : 6);
+  return is_one_sided ? n >= 16 && items < n / 3 : n >= 24 && items < 4;
+}
+
+// LAPACK saves far more than that method by skipping the vectors.
+bool has_large_values_only(const SpectralProblem& problem) {
+  return problem.task == SpectralTask::Svd && !problem.has_left() && problem.dtype == DType::Float64 &&
+         problem.short_side() > 20;
 }
 
 }  // namespace
@@ -38,7 +47,7 @@ Plan<SpectralProblem> select(const SpectralProblem& problem, const DeviceLimits&
   if (problem.short_side() > kMaxSpectralShortSide ||
       std::max(problem.A.rows, problem.A.cols) > kMaxSpectralLongSide)
     return SpectralPlan::hand_to(kAten, "the matrix is larger than 64 x 32");
-  if (!device.is_cuda() && suits_lapack(problem))
+  if (!device.is_cuda() && (leaves_lanes_idle(problem) || has_large_values_only(problem)))
     return SpectralPlan::hand_to(kAten, "LAPACK is faster at this size and batch");
   if (!device.is_cuda()) return SpectralPlan::run(problem, Kernel::Cpu, "the matrix is at most 64 x 32");
   const Kernel kernel = fits_one_thread(problem) ? Kernel::ByThreads : Kernel::ByTiles;

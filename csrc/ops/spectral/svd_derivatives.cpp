@@ -13,7 +13,7 @@ namespace glass::binding::spectral {
 namespace {
 
 // U, S and Vh. A call for the values alone gets thin factors.
-Results decomposition_of(const Call& call) {
+Results svd_of(const Call& call) {
   static const Dispatched op("glass::svd");
   const bool is_full = call.has("full_matrices") && call.flag("full_matrices");
   Results results = results_of(call, op, is_full, /*driver=*/c10::IValue());
@@ -27,8 +27,8 @@ Results decomposition_of(const Call& call) {
 }
 
 // U, S and Vh, or their gradients or tangents, as those of the tall matrix.
-struct Factors {
-  Factors(const Results& results, bool is_wide) : U(results[0]), S(results[1]), V(results[2]) {
+struct TallFactors {
+  TallFactors(const Results& results, bool is_wide) : U(results[0]), S(results[1]), V(results[2]) {
     if (V.defined()) V = V.mT();
     if (is_wide) std::swap(U, V);
   }
@@ -43,11 +43,11 @@ struct Factors {
   Tensor U, S, V, extra;
 };
 
-struct Decomposition : Factors {
+struct Decomposition : TallFactors {
   explicit Decomposition(const Call& call)
-      : Decomposition(decomposition_of(call), call.shape("A").end()[-2] < call.shape("A").end()[-1]) {}
+      : Decomposition(svd_of(call), call.shape("A").end()[-2] < call.shape("A").end()[-1]) {}
 
-  Decomposition(const Results& results, bool wide) : Factors(results, wide), is_wide(wide) {
+  Decomposition(const Results& results, bool wide) : TallFactors(results, wide), is_wide(wide) {
     split(S.sym_size(-1));
   }
 
@@ -67,7 +67,7 @@ Tensor gradient_from_values(const Tensor& U, const Tensor& grad, const Tensor& V
 template <Style kStyle>
 void svd_vjp(const Call& call, const Results& grads, Derivatives& gradients) {
   const Decomposition A(call);
-  Factors g(grads, A.is_wide);
+  TallFactors g(grads, A.is_wide);
   g.split(A.S.sym_size(-1));
   if (!g.U.defined() && !g.V.defined()) {
     gradients["A"] = transposed_if(A.is_wide, gradient_from_values(A.U, g.S, A.V.mT()));
@@ -122,12 +122,12 @@ Results svd_jvp(const Call& call, const Derivatives& tangents) {
 }
 
 void svdvals_vjp(const Call& call, const Tensor& grad, Derivatives& gradients) {
-  const Results results = decomposition_of(call);
+  const Results results = svd_of(call);
   gradients["A"] = gradient_from_values(results[0], grad, results[2]);
 }
 
 Tensor svdvals_jvp(const Call& call, const Derivatives& tangents) {
-  const Results results = decomposition_of(call);
+  const Results results = svd_of(call);
   return times(widened(tangents["A"]), results[2].mT()).mul(results[0]).sum(-2);
 }
 

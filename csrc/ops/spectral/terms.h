@@ -1,6 +1,8 @@
 // The terms that the spectral family's derivative rules are written in.
 #pragma once
 
+#include <ATen/ops/zeros_like.h>
+
 #include "binding/operator.h"
 #include "binding/rules.h"
 #include "ops/product/op.h"
@@ -42,7 +44,7 @@ inline Tensor quotient(const Tensor& numerator, const Tensor& denominator, const
 // known. So can a gradient that is zero by chance, and in PyTorch's place we keep its NaN for that.
 inline Tensor unused_columns(const Tensor& grad, Style style) {
   const Tensor is_unused = grad.eq(0).all(-2);
-  return style == Style::Ours ? is_unused : is_unused.ne(is_unused);
+  return style == Style::Ours ? is_unused : at::zeros_like(is_unused);
 }
 
 // The same vectors, but with a derivative of NaN where any of `gaps` is zero. A rule's own use of tied

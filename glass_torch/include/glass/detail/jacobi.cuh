@@ -129,7 +129,7 @@ GLASS_HOST_DEVICE void sort_values(Size n, Values&& values, bool descending, Exc
 template <class Lanes, class Size, class T>
 GLASS_HOST_DEVICE uint32_t place_in_order(const Lanes& lanes, Size n, T key, uint32_t label) {
   // An item has either no NaN or nothing else.
-  if (key != key) key = 0;
+  key = std::fabs(key) <= Limits<T>::kLargest ? key : T(0);
   uint32_t place = 0;
   repeat(n, [&](uint32_t k) {
     const T other_key = lanes.shuffle(key, k);

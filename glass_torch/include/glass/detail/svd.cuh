@@ -73,7 +73,7 @@ GLASS_HOST_DEVICE T orthogonalise_in_lanes(const Lanes& lanes, RegisterVector<T,
                                            RegisterVector<T, N>& vector, bool with_vectors) {
   constexpr StaticSize<M> m;
   // Otherwise the partner's column is fetched twice.
-  constexpr bool kFitsTwoColumns = (2 * M + N) * sizeof(T) <= 192 * 4;
+  constexpr bool kFitsTwoColumns = (2 * M + N) * (sizeof(T) / 4) <= 192;
   const uint32_t own = lanes.rank();
   T squared_length = dot_of(m, column, column);
   GLASS_NO_UNROLL
