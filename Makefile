@@ -82,17 +82,11 @@ lint: $(ENVIRONMENT) ## run ruff, mypy and clang-format
 	$(PYTHON) -m mypy
 	clang-format --dry-run --Werror $(CXX_FILES)
 
-# A folder's sources are checked as one, because nearly all of the time goes on PyTorch's headers. Those of a
-# cpu folder include none, and are checked apart.
 # Without OpenMP: clang has no omp.h unless its own runtime is installed.
 tidy: build ## run clang-tidy on the host C++
-	for folder in $$(find csrc -name '*.cpp' -printf '%h\n' | sort -u); do \
-	  case $$folder in \
-	    */cpu) ls $(CURDIR)/$$folder/*.cpp ;; \
-	    *) echo $(CURDIR)/$$folder/*.cpp | sed 's/ / --extra-arg=--include=/g' ;; \
-	  esac; \
-	done | xargs -L 1 -P $$(nproc) clang-tidy -p build --quiet --extra-arg=-fno-openmp \
-	  --checks=-bugprone-suspicious-include
+	grep -oP '"file": "\K[^"]+\.cpp' build/compile_commands.json \
+	  | xargs -L 1 -P $$(nproc) clang-tidy -p build --quiet --extra-arg=-fno-openmp \
+	    --checks=-bugprone-suspicious-include
 
 format: $(ENVIRONMENT) ## reformat the Python and the C++
 	$(call require,ruff)

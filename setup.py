@@ -7,6 +7,7 @@ import re
 import shlex
 import subprocess
 import sys
+from collections import defaultdict
 from pathlib import Path
 
 import torch
@@ -69,6 +70,15 @@ def choose_architectures() -> list[str]:
     return [flag.rpartition("code=")[2] for flag in cpp_extension._get_cuda_arch_flags()]
 
 
+def generate(name: str, code: str) -> str:
+    target = GENERATED / name
+    # An untouched file spares a rebuild.
+    if not target.exists() or target.read_text() != code:
+        GENERATED.mkdir(parents=True, exist_ok=True)
+        target.write_text(code)
+    return str(target)
+
+
 def embed_headers() -> None:
     """Writes the headers that kernels include at run time as C++ strings, for csrc/jit/compiler.cu."""
     library, sources = Path("glass_torch/include"), Path("csrc")
@@ -85,11 +95,20 @@ def embed_headers() -> None:
         f"const char* const kHeaderTexts[] = {{{texts}}};\n"
     )
     code += f'const char* const kHeadersDigest = "{hashlib.sha256(code.encode()).hexdigest()}";\n'
-    target = GENERATED / "embedded_headers.inc"
-    # An untouched file spares a rebuild.
-    if not target.exists() or target.read_text() != code:
-        GENERATED.mkdir(parents=True, exist_ok=True)
-        target.write_text(code)
+    generate("embedded_headers.inc", code)
+
+
+def join_bindings(sources: list[str]) -> list[str]:
+    """Joins each folder's sources that see PyTorch, because its headers take most of their compile time."""
+    apart, by_folder = [], defaultdict(list)
+    for path in map(Path, sources):
+        if re.search(r"namespace glass::(binding|reroute)", path.read_text()):
+            by_folder[path.parent.name].append(path.relative_to("csrc").as_posix())
+        else:
+            apart.append(str(path))
+    include = '#include "{}"\n#undef TORCH_ASSERT_ONLY_METHOD_OPERATORS\n'.format
+    joined = [generate(f"{folder}.cpp", "".join(map(include, names))) for folder, names in by_folder.items()]
+    return joined + apart
 
 
 def describe_extension(with_cuda: bool) -> Extension:
@@ -130,6 +149,8 @@ class BuildLibrary(cpp_extension.BuildExtension):
             sys.exit(f"glass_torch: GLASS_REQUIRE_CUDA=1, but {CPU_ONLY_REASON}")
         architectures = choose_architectures() if CUDA_VERSION else []
         embed_headers()
+        (extension,) = self.extensions
+        extension.sources = join_bindings(extension.sources)
         # ninja does not track system headers, so each PyTorch gets its own objects.
         self.build_temp: str = os.path.join(self.build_temp, f"torch-{torch.__version__}")
         # Without ninja nothing notices a change of flags.
