@@ -8,6 +8,7 @@
 #include "binding/matrices.h"
 #include "binding/operator.h"
 #include "binding/rules.h"
+#include "ops/lu/op.h"
 #include "ops/lu/problem.h"
 #include "ops/product/op.h"
 #include "ops/triangular/op.h"
@@ -17,11 +18,6 @@ namespace {
 
 constexpr TriangleFlags kUnitLower{/*upper=*/false, /*transpose=*/false, /*unitriangular=*/true};
 constexpr TriangleFlags kUpper{/*upper=*/true};
-
-Tensor solve(const Tensor& A, const Tensor& B, bool left) {
-  static const Dispatched op("glass::_solve_ex");
-  return op(A, B, left);
-}
 
 Tensor lu_solve(const Tensor& LU, const Tensor& pivots, const Tensor& B, bool left, bool adjoint) {
   static const Dispatched op("glass::lu_solve");
@@ -103,7 +99,7 @@ bool solves_transposed(const Call& call) { return call.flag("adjoint") == call.f
 
 void solve_vjp(const Call& call, const Tensor& grad, Derivatives& gradients) {
   const bool left = call.flag("left");
-  const Tensor of_B = solve(call.tensor("A").mT(), grad, left);
+  const Tensor of_B = solve_unchecked(call.tensor("A").mT(), grad, left);
   if (gradients.wants("B")) gradients["B"] = of_B;
   if (!gradients.wants("A")) return;
   const Tensor X_T = call.result().mT();
@@ -113,8 +109,9 @@ void solve_vjp(const Call& call, const Tensor& grad, Derivatives& gradients) {
 Tensor solve_jvp(const Call& call, const Derivatives& tangents) {
   const bool left = call.flag("left");
   const Tensor &dA = tangents["A"], &X = call.result();
-  return solve(call.tensor("A"),
-               dA.defined() ? matmul(left ? dA : X, left ? X : dA, tangents["B"], -1) : tangents["B"], left);
+  return solve_unchecked(
+      call.tensor("A"),
+      dA.defined() ? matmul(left ? dA : X, left ? X : dA, tangents["B"], -1) : tangents["B"], left);
 }
 
 void inv_vjp(const Call& call, const Tensor& grad, Derivatives& gradients) {

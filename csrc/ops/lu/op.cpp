@@ -1,4 +1,6 @@
 #define TORCH_ASSERT_ONLY_METHOD_OPERATORS
+#include "ops/lu/op.h"
+
 #include "binding/failures.h"
 #include "binding/operator.h"
 #include "binding/rules.h"
@@ -148,16 +150,14 @@ Tensor solve_composite(const Tensor& A, const Tensor& B, bool left) {
 
 std::tuple<Tensor, Tensor> solve_ex_composite(const Tensor& A, const Tensor& B, bool left,
                                               bool check_errors) {
-  static const Dispatched solve("glass::_solve_ex"), factor("glass::lu_factor_ex");
+  static const Dispatched solve("glass::_solve_ex");
   if (check_errors) return {solve_composite(A, B, left), A.new_zeros_symint(batch_of(A), at::kInt)};
   const bool are_vectors = holds_vectors(A, B, left);
   const Results results = solve.results(A, are_vectors ? B.unsqueeze(-1) : B, left);
   // `info` has the batch of A, not that of the result.
   const bool is_broadcast = results[0].dim() > A.dim() || is_summed_to(A.sym_sizes(), results[0], kMatrix);
   return {are_vectors ? results[0].squeeze(-1) : results[0],
-          is_broadcast
-              ? factor.results(transposed_if(!left, A.detach()), /*pivot=*/true, /*check_errors=*/false)[2]
-              : results[1]};
+          is_broadcast ? lu_info(transposed_if(!left, A.detach())) : results[1]};
 }
 
 template <Style kStyle>
@@ -225,6 +225,16 @@ Operator declare_lu_solve(Operator op) {
 }
 
 }  // namespace
+
+Tensor solve_unchecked(const Tensor& A, const Tensor& B, bool left) {
+  static const Dispatched op("glass::_solve_ex");
+  return op(A, B, left);
+}
+
+Tensor lu_info(const Tensor& A) {
+  static const Dispatched op("glass::lu_factor_ex");
+  return op.results(A, /*pivot=*/true, /*check_errors=*/false)[2];
+}
 
 TORCH_LIBRARY_FRAGMENT(glass, library) {
   const std::vector<at::Tag> waits{at::Tag::cudagraph_unsafe};

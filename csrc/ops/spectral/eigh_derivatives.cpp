@@ -15,13 +15,6 @@ Results eigh_of(const Call& call) {
   return results;
 }
 
-Tensor gaps_of(const Tensor& values) { return as_row(values).sub(as_column(values)); }
-
-// V @ diag(grad) @ V.mT
-Tensor gradient_from_values(const Tensor& V, const Tensor& grad) {
-  return times(V.mul(as_row(grad)), V.mT());
-}
-
 }  // namespace
 
 template <Style kStyle>
@@ -29,7 +22,7 @@ void eigh_vjp(const Call& call, const Results& grads, Derivatives& gradients) {
   const Results results = eigh_of(call);
   const Tensor& V = results[1];
   if (!grads[1].defined()) {
-    gradients["A"] = gradient_from_values(V, grads[0]);
+    gradients["A"] = with_values(V, grads[0], V.mT());
     return;
   }
   const Tensor is_unused = unused_columns(grads[1], kStyle);
@@ -51,7 +44,8 @@ Results eigh_jvp(const Call& call, const Derivatives& tangents) {
 }
 
 void eigvalsh_vjp(const Call& call, const Tensor& grad, Derivatives& gradients) {
-  gradients["A"] = gradient_from_values(eigh_of(call)[1], grad);
+  const Tensor V = eigh_of(call)[1];
+  gradients["A"] = with_values(V, grad, V.mT());
 }
 
 Tensor eigvalsh_jvp(const Call& call, const Derivatives& tangents) {

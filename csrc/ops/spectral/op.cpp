@@ -155,7 +155,7 @@ Tensor solve_skew_kernel(const Tensor& H, const Tensor& C) {
   if (!has_elements(X)) return X;
   const auto [values, V] = eigh_kernel<Style::Ours>(widened(H), "L");
   const Tensor turn = minus_transpose(times(V.mT(), times(widened(C), V)));
-  const Tensor inner = quotient(turn, as_row(values).add(as_column(values)), turn.eq(0));
+  const Tensor inner = quotient(turn, sums_of(values), turn.eq(0));
   return X.copy_(times(times(V, inner), V.mT()));
 }
 

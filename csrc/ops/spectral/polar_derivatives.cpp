@@ -2,6 +2,7 @@
 // by sums of singular values, so it holds where they are tied, as at a rotation. The solve is an operator
 // with rules of its own, so that higher derivatives do not go through singular vectors either.
 #define TORCH_ASSERT_ONLY_METHOD_OPERATORS
+#include "ops/lu/op.h"
 #include "ops/spectral/derivatives.h"
 #include "ops/spectral/terms.h"
 
@@ -18,19 +19,13 @@ Tensor solve_skew(const Tensor& H, const Tensor& C) {
   return op(H, C);
 }
 
-Tensor is_singular(const Tensor& H) {
-  static const Dispatched factor("glass::lu_factor_ex");
-  return factor.results(H.detach().mT(), /*pivot=*/true, /*check_errors=*/false)[2].ne(0);
-}
-
 // The part of M that is outside the span of a tall U, times inv(H). `within` is U.mT @ M.
 Tensor outside_span(const Tensor& U, const Tensor& H, const Tensor& M, const Tensor& within) {
   if (U.sym_size(-2) == U.sym_size(-1)) return {};
-  static const Dispatched solve("glass::_solve_ex");
   // An item with nothing to solve for may be singular.
   const Tensor identity = identity_like(H, H.sym_size(-1), H.scalar_type());
-  const Tensor is_idle = is_zero(M).logical_and(is_singular(H));
-  return solve(identity.where(as_matrices(is_idle), H), matmul(U, within, M, -1), /*left=*/false);
+  const Tensor is_idle = is_zero(M).logical_and(lu_info(H.detach().mT()).ne(0));
+  return solve_unchecked(identity.where(as_matrices(is_idle), H), matmul(U, within, M, -1), /*left=*/false);
 }
 
 }  // namespace

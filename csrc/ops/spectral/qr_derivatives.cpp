@@ -5,6 +5,7 @@
 #include <ATen/ops/zeros_like.h>
 
 #include "binding/matrices.h"
+#include "ops/lu/op.h"
 #include "ops/spectral/derivatives.h"
 #include "ops/spectral/terms.h"
 #include "ops/triangular/op.h"
@@ -17,10 +18,7 @@ constexpr TriangleFlags kUpper{/*upper=*/true};
 Tensor first_rows(const Tensor& M, const SymInt& count) { return M.slice_symint(-2, 0, count); }
 Tensor later_rows(const Tensor& M, const SymInt& first) { return M.slice_symint(-2, first); }
 
-Tensor solve(const Tensor& A, const Tensor& B) {
-  static const Dispatched op("glass::_solve_ex");
-  return op(A, B, /*left=*/true);
-}
+Tensor solve(const Tensor& A, const Tensor& B) { return solve_unchecked(A, B, /*left=*/true); }
 
 // The reduced factors. A call for R alone finds Q again.
 struct ReducedFactors {

@@ -52,15 +52,11 @@ struct Decomposition : TallFactors {
   }
 
   bool is_square() const { return U.sym_size(-2) == U.sym_size(-1); }
-  Tensor twice_gaps() const { return as_row(S).sub(as_column(S)).mul(2); }
-  Tensor twice_sums() const { return as_row(S).add(as_column(S)).mul(2); }
+  Tensor twice_gaps() const { return gaps_of(S).mul(2); }
+  Tensor twice_sums() const { return sums_of(S).mul(2); }
 
   bool is_wide;
 };
-
-Tensor gradient_from_values(const Tensor& U, const Tensor& grad, const Tensor& Vh) {
-  return times(U.mul(as_row(grad)), Vh);
-}
 
 }  // namespace
 
@@ -70,7 +66,7 @@ void svd_vjp(const Call& call, const Results& grads, Derivatives& gradients) {
   TallFactors g(grads, A.is_wide);
   g.split(A.S.sym_size(-1));
   if (!g.U.defined() && !g.V.defined()) {
-    gradients["A"] = transposed_if(A.is_wide, gradient_from_values(A.U, g.S, A.V.mT()));
+    gradients["A"] = transposed_if(A.is_wide, with_values(A.U, g.S, A.V.mT()));
     return;
   }
   const bool leaves_span = g.U.defined() && !A.is_square();
@@ -123,7 +119,7 @@ Results svd_jvp(const Call& call, const Derivatives& tangents) {
 
 void svdvals_vjp(const Call& call, const Tensor& grad, Derivatives& gradients) {
   const Results results = svd_of(call);
-  gradients["A"] = gradient_from_values(results[0], grad, results[2]);
+  gradients["A"] = with_values(results[0], grad, results[2]);
 }
 
 Tensor svdvals_jvp(const Call& call, const Derivatives& tangents) {

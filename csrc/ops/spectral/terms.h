@@ -17,6 +17,15 @@ inline Tensor symmetric_part(const Tensor& M) { return M.add(M.mT()).mul(0.5); }
 inline Tensor as_row(const Tensor& vectors) { return vectors.unsqueeze(-2); }
 inline Tensor as_column(const Tensor& vectors) { return vectors.unsqueeze(-1); }
 
+// For each pair of values.
+inline Tensor gaps_of(const Tensor& values) { return as_row(values).sub(as_column(values)); }
+inline Tensor sums_of(const Tensor& values) { return as_row(values).add(as_column(values)); }
+
+// left @ diag(values) @ right
+inline Tensor with_values(const Tensor& left, const Tensor& values, const Tensor& right) {
+  return times(left.mul(as_row(values)), right);
+}
+
 inline Tensor first_columns(const Tensor& M, const SymInt& count) { return M.slice_symint(-1, 0, count); }
 inline Tensor later_columns(const Tensor& M, const SymInt& first) { return M.slice_symint(-1, first); }
 
