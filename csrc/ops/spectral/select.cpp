@@ -1,4 +1,10 @@
-// What the special cases gain on two cores of an AMD EPYC, as the time without them over that with them:
+// What the special cases gain, as the time without them over that with them. On an H100, in float32:
+//
+//   fits_one_thread         eigh of order 3            5.6     of order 10   2.3
+//                           svd of order 3             4.1     of order 8    1.2
+//                           qr of order 3              2.9     of order 12   2.4
+//
+// On two cores of an AMD EPYC:
 //
 //   leaves_lanes_idle       one svd of order 16        1.9     of order 32   7.5
 //                           one eigh of order 24       1.5     of order 32   2.5

@@ -86,7 +86,8 @@ GLASS_HOST_DEVICE void householder_qr(T* A, T* R, Group group = {}) {
   detail::in_lanes_or_alone<N, TRAILING_SYNC>(
       Scope{group},
       [&](const auto& lanes) {
-        detail::decompose_qr_in_lanes<T>(lanes, m, N, N, Q, Q, upper, Q, /*with_q=*/true);
+        detail::decompose_qr_in_lanes<T>(lanes, m, detail::StaticSize<N>{}, N, Q, Q, upper, Q,
+                                         /*with_q=*/true);
       },
       [&] {
         detail::RegisterVector<T, N> taus;

@@ -72,8 +72,7 @@ struct SpectralWork {
     if constexpr (kTask == SpectralTask::Eigh) {
       diagonalise_in_lanes<T>(lanes, n, item.A, values, item.left, kHasLeft);
     } else if constexpr (kTask == SpectralTask::Qr) {
-      decompose_qr_in_lanes<T>(lanes, m, kCols, kLeftCols, item.A, item.left, item.right, reflectors,
-                               kHasLeft);
+      decompose_qr_in_lanes<T>(lanes, m, n, kLeftCols, item.A, item.left, item.right, reflectors, kHasLeft);
     } else if constexpr (kTask == SpectralTask::Svd) {
       decompose_svd_in_lanes<T>(lanes, m, n, kLeftCols, item.A, item.left, values, item.right, reflectors,
                                 kHasLeft);
@@ -102,9 +101,14 @@ GLASS_DEVICE void run_spectral(const SpectralArguments& arguments) {
     return arguments.transposes_in_place ? A.transposed() : A;
   };
   const auto item_at = [&](int index) {
-    return SpectralItem<T>{A[index], items_of(SpectralArguments::kLeft)[index],
-                           items_of(SpectralArguments::kValues)[index],
-                           items_of(SpectralArguments::kRight)[index]};
+    const auto result_at = [&](int result) {
+      const SharedMatrix<T> matrix = items_of(result)[index];
+      // The compiler loses track of that in the choice between two tiles.
+      __builtin_assume(__isShared(matrix.data));
+      return matrix;
+    };
+    return SpectralItem<T>{A[index], result_at(SpectralArguments::kLeft),
+                           result_at(SpectralArguments::kValues), result_at(SpectralArguments::kRight)};
   };
   finish_staging();
 

@@ -15,24 +15,22 @@ struct Reflector {
 
 /// Finds the reflector that clears x below row k, and overwrites that part of x with the same part of v. The
 /// rest of v is 1 in row k and 0 above it. As in LAPACK, a column that is already clear is not reflected.
+///
+/// Each thread of the scope brings the same x(k), and its own share of the rows below.
 template <class Scope, class Rows, class Vector>
 GLASS_HOST_DEVICE auto make_reflector(const Scope& scope, Rows m, Index<Rows> k, Vector&& x) {
   using I = Index<Rows>;
   using T = std::decay_t<decltype(x(k))>;
   using std::copysign, std::fabs, std::sqrt;
-  const auto for_each_below = [&](auto visit) { for_each_index_from(scope, k + 1, m, visit); };
+  const auto for_each_below = [&](auto visit) { repeat_between<Rows>(k + 1, m, visit); };
   const T head = x(k) + T(0);  // which gives both zeros one sign, as MKL does
-  T largest(0), squares(0);
+  T largest(0);
   for_each_below([&](I i) { largest = larger_of(largest, fabs(x(i))); });
   largest = largest_over(scope, largest);
   // Each column has its own scale, because what is left of a dependent one can be arbitrarily small.
   const T unit = normaliser(larger_of(largest, fabs(head))), alpha = head * unit;
   const auto scaled = [&](I i) { return x(i) * unit; };
-  if constexpr (std::is_same_v<Scope, ThreadScope>) {
-    squares = dot_of(m, scaled, scaled, k + 1);
-  } else {
-    for_each_below([&](I i) { squares = multiply_add(scaled(i), scaled(i), squares); });
-  }
+  const T squares = dot_of(m, scaled, scaled, k + 1);
 
   const auto is_clear = is_equal(largest, T(0));
   const T norm = copysign(choose(is_clear, T(1), sqrt(alpha * alpha + sum_over(scope, squares))), alpha);
@@ -96,33 +94,38 @@ GLASS_HOST_DEVICE void decompose_qr(Rows m, Columns n, Steps steps, QColumns col
   repeat(columns, [&](I j) { multiply_column(m, A, j, T(1), poison); });
 }
 
-/// The reflectors of a matrix of M rows that several lanes factor, with a column in each. Their directions
-/// are the columns of a matrix that all lanes can read. Lane k keeps the rest of reflector k.
+/// The reflectors of a matrix of M rows that at least STEPS lanes factor, with a column in each. Their
+/// directions are the columns of a matrix that all lanes can read. Lane k keeps the rest of reflector k.
 ///
 /// A direction is stored with its zeros, so that every step runs the same short code.
-template <class T, uint32_t M, class Lanes, class Matrix>
+template <class T, uint32_t M, uint32_t STEPS, class Lanes, class Matrix>
 class ReflectorsInLanes {
  public:
-  GLASS_HOST_DEVICE ReflectorsInLanes(const Lanes& lanes, uint32_t steps, Matrix& directions)
-      : lanes_(lanes), steps_(steps), directions_(directions) {}
+  GLASS_HOST_DEVICE ReflectorsInLanes(const Lanes& lanes, Matrix& directions)
+      : lanes_(lanes), directions_(directions) {}
 
-  /// This lane brings the column at `place`. Calls `store(i, k, element)` for the first `steps` columns of R,
-  /// with all M rows. Starts and ends on a barrier.
-  template <class Store>
-  GLASS_HOST_DEVICE void factor(RegisterVector<T, M>& column, uint32_t place, Store&& store) {
+  /// This lane brings the column at `place`, which becomes that of R above the diagonal. Starts and ends on a
+  /// barrier.
+  GLASS_HOST_DEVICE void factor(RegisterVector<T, M>& column, uint32_t place) {
     constexpr StaticSize<M> m;
+    constexpr uint32_t kOwnRows = (M + STEPS - 1) / STEPS;
+    const auto for_each_own_row = [&](auto visit) {
+      repeat(StaticSize<kOwnRows>{}, [&](uint32_t r) { visit(1 + r, lanes_.rank() + r * lanes_.size()); });
+    };
     lanes_.sync();
     GLASS_NO_UNROLL
-    for (uint32_t k = 0; k < steps_; ++k) {
+    for (uint32_t k = 0; k < STEPS; ++k) {
       const auto v = column_of(directions_, k);
       if (place == k) repeat(m, [&](uint32_t i) { v(i) = column(i); });
       lanes_.sync();
-      const Reflector<T> reflector = make_reflector(lanes_, m, k, v);
+      RegisterVector<T, 1 + kOwnRows> share;
+      share(0) = v(k);
+      for_each_own_row([&](uint32_t r, uint32_t i) { share(r) = k < i && i < M ? v(i) : T(0); });
+      const Reflector<T> reflector = make_reflector(lanes_, StaticSize<1 + kOwnRows>{}, 0, share);
       if (lanes_.rank() == k) own_ = reflector;
       lanes_.sync();
-      for_each_index(lanes_, m, [&](uint32_t i) {
-        store(i, k, i < k ? v(i) : i == k ? reflector.beta : T(0));
-        if (i <= k) v(i) = i == k;
+      for_each_own_row([&](uint32_t r, uint32_t i) {
+        if (i < M) v(i) = i == k ? T(1) : share(r);
       });
       lanes_.sync();
       reflect(m, 0, v, reflector.tau, column);
@@ -132,8 +135,8 @@ class ReflectorsInLanes {
   /// x = Q @ x, or with `transposed` Q.T @ x. All lanes call it, each with its own x.
   GLASS_HOST_DEVICE void multiply(RegisterVector<T, M>& x, bool transposed) const {
     GLASS_NO_UNROLL
-    for (uint32_t step = 0; step < steps_; ++step) {
-      const uint32_t k = transposed ? step : steps_ - 1 - step;
+    for (uint32_t step = 0; step < STEPS; ++step) {
+      const uint32_t k = transposed ? step : STEPS - 1 - step;
       reflect(StaticSize<M>{}, 0, column_of(directions_, k), lanes_.shuffle(own_.tau, k), x);
     }
   }
@@ -159,31 +162,34 @@ class ReflectorsInLanes {
 
  private:
   const Lanes& lanes_;
-  uint32_t steps_;
   Matrix& directions_;
   Reflector<T> own_{};
 };
 
-/// The same as `decompose_qr`, by at least min(M, n) lanes. A is only read, and Q or R may be its memory.
-/// `work` has room for M x min(M, n) elements. If Q is neither more nor less than that, it may be Q too.
-template <class T, class Lanes, uint32_t M, class Matrix, class Orthogonal, class Upper, class Work>
-GLASS_HOST_DEVICE void decompose_qr_in_lanes(const Lanes& lanes, StaticSize<M> m, uint32_t n,
+/// The same as `decompose_qr`, by at least min(M, N) lanes. A is only read, and Q or R may be its memory.
+/// `work` has room for M x min(M, N) elements. If Q is neither more nor less than that, it may be Q too.
+template <class T, class Lanes, uint32_t M, uint32_t N, class Matrix, class Orthogonal, class Upper,
+          class Work>
+GLASS_HOST_DEVICE void decompose_qr_in_lanes(const Lanes& lanes, StaticSize<M> m, StaticSize<N> n,
                                              uint32_t columns, Matrix&& A, Orthogonal&& Q, Upper&& R,
                                              Work& work, bool with_q) {
-  const uint32_t steps = n < M ? n : M, own = lanes.rank();
+  constexpr uint32_t kSteps = N < M ? N : M;
+  const uint32_t own = lanes.rank();
   RegisterVector<T, M> x{};
   T poison = 0;
-  if (own < steps) repeat(m, [&](uint32_t i) { poison += (x(i) = A(i, own)) * 0; });
-  for_each_index_from(lanes, steps, n,
+  if (own < kSteps) repeat(m, [&](uint32_t i) { poison += (x(i) = A(i, own)) * 0; });
+  for_each_index_from(lanes, kSteps, n,
                       [&](uint32_t j) { repeat(m, [&](uint32_t i) { poison += A(i, j) * 0; }); });
   poison = sum_over(lanes, poison);
 
-  ReflectorsInLanes<T, M, Lanes, Work> reflectors(lanes, steps, work);
-  reflectors.factor(x, own, [&](uint32_t i, uint32_t j, T element) {
-    if (i < columns) R(i, j) = element + poison;
+  ReflectorsInLanes<T, M, kSteps, Lanes, Work> reflectors(lanes, work);
+  reflectors.factor(x, own);
+  repeat(m, [&](uint32_t i) {
+    const T element = i < own ? x(i) : i == own ? reflectors.own_diagonal() : T(0);
+    if (own < kSteps && i < columns) R(i, own) = element + poison;
   });
   GLASS_NO_UNROLL
-  for (uint32_t first = steps; first < n; first += lanes.size()) {
+  for (uint32_t first = kSteps; first < n; first += lanes.size()) {
     const uint32_t j = first + own;
     if (j < n) repeat(m, [&](uint32_t i) { x(i) = A(i, j); });
     reflectors.multiply(x, /*transposed=*/true);

@@ -27,12 +27,6 @@ GLASS_HOST_DEVICE T sum_over(const Lanes& lanes, const T& own) {
   return reduce_over(lanes, own, [](const T& a, const T& b) { return a + b; });
 }
 
-/// For magnitudes.
-template <class Lanes, class T>
-GLASS_HOST_DEVICE T largest_over(const Lanes& lanes, const T& own) {
-  return reduce_over(lanes, own, [](const T& a, const T& b) { return larger_of(a, b); });
-}
-
 template <class Lanes>
 GLASS_HOST_DEVICE uint32_t max_over(const Lanes& lanes, uint32_t value) {
 #if __CUDA_ARCH__ >= 800
@@ -52,6 +46,21 @@ GLASS_HOST_DEVICE uint32_t max_over(const Lanes& lanes, uint32_t value) {
       value = other > value ? other : value;
     }
     return value;
+  }
+}
+
+/// For magnitudes, which have the order of their bits.
+template <class Lanes, class T>
+GLASS_HOST_DEVICE T largest_over(const Lanes& lanes, const T& own) {
+  if constexpr (std::is_same_v<T, float> && !std::is_same_v<Lanes, ThreadScope>) {
+    uint32_t bits;
+    memcpy(&bits, &own, sizeof(T));
+    bits = max_over(lanes, bits);
+    T largest;
+    memcpy(&largest, &bits, sizeof(T));
+    return largest;
+  } else {
+    return reduce_over(lanes, own, [](const T& a, const T& b) { return larger_of(a, b); });
   }
 }
 

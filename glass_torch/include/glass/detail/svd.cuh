@@ -123,8 +123,8 @@ GLASS_HOST_DEVICE void decompose_svd_in_lanes(const Lanes& lanes, StaticSize<M> 
   const T sign = canonical_sign(n, vector);
   if (own < N) repeat(n, [&](uint32_t i) { V(i, place) = sign * vector(i) + scaling.poison(); });
   repeat(m, [&](uint32_t i) { column(i) = sign * column(i) + 0; });
-  ReflectorsInLanes<T, M, Lanes, Work> reflectors(lanes, N, work);
-  reflectors.factor(column, place, [](uint32_t, uint32_t, T) {});
+  ReflectorsInLanes<T, M, N, Lanes, Work> reflectors(lanes, work);
+  reflectors.factor(column, place);
   const T own_sign = std::copysign(T(1), reflectors.own_diagonal());
   reflectors.form_q(columns, [&](uint32_t i, uint32_t j, T element) {
     U(i, j) = (j < N ? own_sign : T(1)) * element + scaling.poison();
