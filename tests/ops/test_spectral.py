@@ -130,8 +130,25 @@ def test_a_diagonal_matrix_is_decomposed_exactly(n, device):
         glass.polar(identity),
     ):
         assert all(torch.equal(result, identity) for result in results)
-    values = torch.logspace(-9, 9, n, device=device)
-    assert torch.equal(glass.eigvalsh(identity * values.flip(0)), values.expand(ITEMS, n))
+
+
+@over("n", ORDERS[:-1])
+def test_our_kernels_do_not_round_the_values_of_a_diagonal_matrix(n, device):
+    values = torch.logspace(-9, 9, n, device=device).expand(ITEMS, n)
+    assert torch.equal(glass.eigvalsh(values.flip(-1).diag_embed()), values)
+
+
+@over("dtype", FLOATS)
+@over("n", ORDERS)
+def test_equal_columns_before_others(n, dtype, device):
+    """What the reflections leave of the equal columns shrinks at each step, until its squares underflow."""
+    A = random(ITEMS, n, n)
+    A[..., : 2 * n // 3] = A[:, :1, :1].clone()
+    for name in "qr", "svd":
+        assert_backward_stable(name, A.to(dtype), device)
+    R = glass.qr(A.to(device, dtype), "r").R.cpu().double()
+    assert_close(R.mT @ R, A.mT @ A, rtol=0, atol=10 * n * torch.finfo(dtype).eps * (A.mT @ A).max().item())
+    assert_backward_stable("eigh", (A.tril() + A.tril(-1).mT).to(dtype), device)
 
 
 @over("m, n", [(n, n) for n in ORDERS] + [(7, 3), (3, 7), (40, 20), (20, 40), (70, 2)])

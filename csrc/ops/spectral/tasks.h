@@ -22,5 +22,7 @@ bool goes_to_cusolver(const Tensor& A);
 
 // No extent is 0.
 void run_task(SpectralTask task, const SpectralOperands& operands);
+// The same, for a matrix that our kernels do not take.
+void run_task_with_aten(SpectralTask task, const SpectralOperands& given);
 
 }  // namespace glass::binding
