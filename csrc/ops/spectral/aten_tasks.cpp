@@ -30,11 +30,10 @@ Tensor canonical_signs(const Tensor& vectors) {
 
 // cuSOLVER would form Q for one item at a time, and not reproducibly beside other streams. With the
 // reflectors as the columns of Y, it is I - Y @ inv(triu(Y.mT @ Y, 1) + diag(1 / tau)) @ Y.mT.
-std::tuple<Tensor, Tensor> batched_qr(const Tensor& A, bool has_q, bool is_full) {
+std::tuple<Tensor, Tensor> batched_qr(const Tensor& A, bool is_full) {
   const auto [factors, tau] = at::geqrf(A);
   const int64_t m = A.size(-2), k = tau.size(-1), columns = is_full ? m : k;
   const Tensor R = factors.slice(-2, 0, columns).triu();
-  if (!has_q) return {Tensor(), R};
   Tensor E = A.new_zeros({m, columns});
   E.diagonal().fill_(1);
   const Tensor Y = factors.slice(-1, 0, k).tril(-1).add_(E.slice(-1, 0, k)).mul_(tau.ne(0).unsqueeze(-2));
@@ -45,14 +44,20 @@ std::tuple<Tensor, Tensor> batched_qr(const Tensor& A, bool has_q, bool is_full)
       R};
 }
 
+// The batched reflections of cuBLAS and cuSOLVER are not scaled, and go wrong when what is left of dependent
+// columns underflows.
+bool needs_checking(SpectralTask task, const Tensor& A) {
+  return A.is_cuda() && (task == SpectralTask::Qr || task == SpectralTask::Eigh);
+}
+
 // The results for a finite matrix of about unit size. `values` is a row.
 SpectralOperands decompose(SpectralTask task, const Tensor& A, const SpectralOperands& wanted) {
-  const bool has_left = wanted.left.defined(), is_full = has_left && wanted.left.size(-1) > A.size(-1);
+  const bool has_left = wanted.left.defined() || needs_checking(task, A);
+  const bool is_full = wanted.left.defined() && wanted.left.size(-1) > A.size(-1);
   SpectralOperands found;
   if (task == SpectralTask::Qr) {
     const char* mode = !has_left ? "r" : is_full ? "complete" : "reduced";
-    std::tie(found.left, found.right) =
-        A.is_cuda() ? batched_qr(A, has_left, is_full) : at::linalg_qr(A, mode);
+    std::tie(found.left, found.right) = A.is_cuda() ? batched_qr(A, is_full) : at::linalg_qr(A, mode);
     return found;
   }
   if (task == SpectralTask::Eigh) {
@@ -79,29 +84,23 @@ SpectralOperands decompose(SpectralTask task, const Tensor& A, const SpectralOpe
   return found;
 }
 
-// Whether each item of a QR factorisation or an eigendecomposition is backward stable, as far as its results
-// can show.
-Tensor is_accurate(SpectralTask task, const Tensor& A, const SpectralOperands& found, bool has_left) {
+// Whether each item of a QR factorisation or an eigendecomposition is backward stable.
+Tensor is_accurate(SpectralTask task, const Tensor& A, const SpectralOperands& found) {
   const double epsilon = A.scalar_type() == at::kDouble ? Limits<double>::kEpsilon : Limits<float>::kEpsilon;
+  const double bound = 5 * epsilon * static_cast<double>(std::max(A.size(-2), A.size(-1)));
   const auto norm = [](const Tensor& M) { return M.square().sum({-2, -1}).sqrt_(); };
-  const auto agree = [&](const Tensor& actual, const Tensor& expected, const Tensor& size) {
-    return norm(actual.sub(expected))
-        .le(size.mul(5 * epsilon * static_cast<double>(std::max(A.size(-2), A.size(-1)))));
-  };
-  const Tensor &Q = found.left, &R = found.right;
-  const Tensor whole = task == SpectralTask::Qr ? A : A.add(A.tril(-1).mT()), size = norm(whole);
-  if (!has_left && task == SpectralTask::Qr) return agree(R.mT().matmul(R), A.mT().matmul(A), size.square());
-  if (!has_left) return agree(as_matrices(norm(found.values)), as_matrices(size), size);
-  const Tensor product = task == SpectralTask::Qr ? Q.matmul(R) : Q.mul(found.values).matmul(Q.mT());
-  const Tensor identity = identity_like(A, Q.size(-1), A.scalar_type());
-  return agree(product, whole, size).logical_and_(agree(Q.mT().matmul(Q), identity, size.new_ones({})));
+  const Tensor& Q = found.left;
+  const Tensor whole = task == SpectralTask::Qr ? A : A.add(A.tril(-1).mT());
+  const Tensor product =
+      task == SpectralTask::Qr ? Q.matmul(found.right) : Q.mul(found.values).matmul(Q.mT());
+  const Tensor skew = Q.mT().matmul(Q).sub_(identity_like(A, Q.size(-1), A.scalar_type()));
+  return norm(product.sub(whole)).le(norm(whole).mul_(bound)).logical_and_(norm(skew).le(bound));
 }
 
-// The batched reflections of cuBLAS and cuSOLVER are not scaled, and go wrong when what is left of dependent
-// columns underflows. LAPACK does those items again.
+// LAPACK does them on the CPU.
 void redo_inaccurate_items(SpectralTask task, const Tensor& A, const SpectralOperands& wanted,
                            const SpectralOperands& found) {
-  const Tensor items = is_accurate(task, A, found, wanted.left.defined()).logical_not_().nonzero().flatten();
+  const Tensor items = is_accurate(task, A, found).logical_not_().nonzero().flatten();
   if (items.numel() == 0) return;
   const SpectralOperands redone = decompose(task, A.index_select(0, items).cpu(), wanted);
   for (const auto result : {&SpectralOperands::left, &SpectralOperands::values, &SpectralOperands::right}) {
@@ -122,8 +121,7 @@ void run_piece_with_aten(SpectralTask task, const SpectralOperands& piece) {
 
   A = A.div(scale).nan_to_num_(0, 0, 0);
   const SpectralOperands found = decompose(task, A, piece);
-  if (A.is_cuda() && (task == SpectralTask::Qr || task == SpectralTask::Eigh))
-    redo_inaccurate_items(task, A, piece, found);
+  if (needs_checking(task, A)) redo_inaccurate_items(task, A, piece, found);
   if (piece.left.defined()) piece.left.copy_(found.left.add_(poison));
   if (piece.values.defined()) piece.values.copy_(found.values.mul(scale).add_(poison).squeeze(-2));
   if (piece.right.defined())
