@@ -15,6 +15,8 @@ class Step:
 
     forward: Callable[[], Sequence[Tensor]]
     leaves: Sequence[Tensor] = ()
+    # Puts the results in the form in which they are checked. It is not timed.
+    comparable: Callable[[list[Tensor]], list[Tensor]] = list
 
     def __call__(self) -> list[Tensor]:
         outputs = list(self.forward())
@@ -130,7 +132,11 @@ def _two_views(pairs: int, device: torch.device) -> Step:
         return rays[..., :2] / rays[..., 2:] + 1e-3 * torch.randn(pairs, 16, 2, device=device)
 
     matches = project(left), project(right)
-    return Step(lambda: [find_fundamental(*matches), triangulate_points(left, right, *matches)])
+    # A fundamental matrix has no scale. kornia's comes from an element that is nearly 0 for these cameras.
+    return Step(
+        lambda: [find_fundamental(*matches), triangulate_points(left, right, *matches)],
+        comparable=lambda results: [results[0] / results[0][:, 2:, 1:2], results[1]],
+    )
 
 
 @contextlib.contextmanager

@@ -75,7 +75,8 @@ def _slogdet(A):
 def _det(A):
     sign, logabsdet = _slogdet(A.detach())
     det = torch.linalg.det(A)
-    return det + (sign * logabsdet.exp() - det.detach())
+    # As a factor, the correction reaches the gradient too.
+    return det * (sign * logabsdet.exp() / det.detach()).nan_to_num(1, 1, 1)
 
 
 def _no_failures(A):
