@@ -58,7 +58,7 @@ def _measure(name: str, size: str, device: torch.device) -> Result:
     """The plain and the accelerated step take turns, so that a drift in the host's speed affects both."""
     step = _build(name, size, device)
     calls: dict[str, clock.Call] = {"eager": step, "glass": glass_torch.accelerate()(step)}
-    check(step.comparable(glass_torch.accelerate()(step)()), step.comparable(step()))
+    check(step.comparable(glass_torch.accelerate()(step)()), step.comparable((step.reference or step)()))
 
     samples: dict[str, list[float]] = {key: [] for key in calls}
     deadline = time.perf_counter() + _SECONDS

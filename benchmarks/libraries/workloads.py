@@ -17,6 +17,8 @@ class Step:
     leaves: Sequence[Tensor] = ()
     # Puts the results in the form in which they are checked. It is not timed.
     comparable: Callable[[list[Tensor]], list[Tensor]] = list
+    # What they are checked against, where PyTorch's own float32 results are too inaccurate.
+    reference: Callable[[], list[Tensor]] | None = None
 
     def __call__(self) -> list[Tensor]:
         outputs = list(self.forward())
@@ -131,11 +133,15 @@ def _two_views(pairs: int, device: torch.device) -> Step:
         rays = points @ camera[..., :3].mT + camera[:, None, :, 3]
         return rays[..., :2] / rays[..., 2:] + 1e-3 * torch.randn(pairs, 16, 2, device=device)
 
-    matches = project(left), project(right)
-    # A fundamental matrix has no scale. kornia's comes from an element that is nearly 0 for these cameras.
+    def solve(left: Tensor, right: Tensor, *matches: Tensor) -> list[Tensor]:
+        return [find_fundamental(*matches), triangulate_points(left, right, *matches)]
+
+    inputs = left, right, project(left), project(right)
     return Step(
-        lambda: [find_fundamental(*matches), triangulate_points(left, right, *matches)],
+        lambda: solve(*inputs),
+        # A fundamental matrix has no scale. kornia's comes from an element that is nearly 0 for these cameras.
         comparable=lambda results: [results[0] / results[0][:, 2:, 1:2], results[1]],
+        reference=lambda: [result.float() for result in solve(*map(Tensor.double, inputs))],
     )
 
 
