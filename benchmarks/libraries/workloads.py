@@ -139,7 +139,7 @@ def _two_views(pairs: int, device: torch.device) -> Step:
     inputs = left, right, project(left), project(right)
     return Step(
         lambda: solve(*inputs),
-        # A fundamental matrix has no scale. kornia's comes from an element that is nearly 0 for these cameras.
+        # A fundamental matrix has no scale. kornia's comes from an element that is nearly 0 here.
         comparable=lambda results: [results[0] / results[0][:, 2:, 1:2], results[1]],
         reference=lambda: [result.float() for result in solve(*map(Tensor.double, inputs))],
     )
