@@ -80,7 +80,7 @@ def generate(name: str, code: str) -> str:
 
 
 def embed_headers() -> None:
-    """Writes the headers that kernels include at run time as C++ strings, for csrc/jit/compiler.cu."""
+    """Writes the headers that kernels include at run time as C++ strings, for csrc/jit/headers.cpp."""
     library, sources = Path("glass_torch/include"), Path("csrc")
     # NVRTC finds a header only by its whole name, and not beside the one that includes it.
     sibling = re.compile(r'#include "(\w+\.cuh)"')
@@ -91,6 +91,7 @@ def embed_headers() -> None:
     }
     texts = ",\n".join(f'R"header({text})header"' for text in headers.values())
     code = (
+        f"const int kHeaderCount = {len(headers)};\n"
         f"const char* const kHeaderNames[] = {{{', '.join(map(json.dumps, headers))}}};\n"
         f"const char* const kHeaderTexts[] = {{{texts}}};\n"
     )
@@ -98,11 +99,11 @@ def embed_headers() -> None:
     generate("embedded_headers.inc", code)
 
 
-def join_bindings(sources: list[str]) -> list[str]:
-    """Joins each folder's sources that see PyTorch, because its headers take most of their compile time."""
+def join_folders(sources: list[str]) -> list[str]:
+    """Joins a folder's sources where headers take most of their compile time, as PyTorch's do."""
     apart, by_folder = [], defaultdict(list)
     for path in map(Path, sources):
-        if re.search(r"namespace glass::(binding|reroute)", path.read_text()):
+        if re.search(r"namespace glass::(binding|reroute|fusion)", path.read_text()):
             by_folder[path.parent.name].append(path.relative_to("csrc").as_posix())
         else:
             apart.append(str(path))
@@ -124,7 +125,12 @@ def describe_extension(with_cuda: bool) -> Extension:
         include_dirs=[os.path.abspath(directory) for directory in (*INCLUDE_DIRS, str(GENERATED))],
         define_macros=[("GLASS_WITH_CUDA", None)] if with_cuda else [],
         library_dirs=cpp_extension.library_paths(device_type),
-        libraries=["c10", "torch_cpu", *(["c10_cuda", "torch_cuda", "cudart", "nvrtc"] if with_cuda else [])],
+        libraries=[
+            "dl",
+            "c10",
+            "torch_cpu",
+            *(["c10_cuda", "torch_cuda", "cudart", "nvrtc"] if with_cuda else []),
+        ],
         extra_compile_args={
             "cxx": HOST_FLAGS + system_includes + shim + host_extras,
             "nvcc": NVCC_FLAGS + nvcc_extras,
@@ -150,7 +156,7 @@ class BuildLibrary(cpp_extension.BuildExtension):
         architectures = choose_architectures() if CUDA_VERSION else []
         embed_headers()
         (extension,) = self.extensions
-        extension.sources = join_bindings(extension.sources)
+        extension.sources = join_folders(extension.sources)
         # ninja does not track system headers, so each PyTorch gets its own objects.
         self.build_temp: str = os.path.join(self.build_temp, f"torch-{torch.__version__}")
         # Without ninja nothing notices a change of flags.
@@ -189,7 +195,13 @@ CUDA_VERSION, CPU_ONLY_REASON = find_cuda()
 TORCH_MINOR_VERSION = ".".join(torch.__version__.split(".")[:2])
 
 setup(
-    packages=["glass_torch", "glass_torch._compile", "glass_torch._ops"],
+    packages=[
+        "glass_torch",
+        "glass_torch._compile",
+        "glass_torch._fusion",
+        "glass_torch._fusion.rules",
+        "glass_torch._ops",
+    ],
     package_data={"glass_torch": ["py.typed", "include/**/*"]},
     include_package_data=False,
     # The binding uses internal interfaces of PyTorch, which change between minor versions.

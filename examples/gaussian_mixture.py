@@ -27,6 +27,15 @@ def with_torch(logits: Tensor, means: Tensor, factors: Tensor, points: Tensor) -
     return (log_weights - whitened.square().sum(-1) / 2).logsumexp(-1)
 
 
+@glass.fuse(in_dims=(None, None, None, 0))
+def with_fuse(logits: Tensor, means: Tensor, factors: Tensor, point: Tensor) -> Tensor:
+    """The same for one point. What does not depend on it, such as the inverses, is computed once."""
+    L, log_weights = unpack(logits, factors)
+    W = glass.trsm(L, torch.eye(DIMENSIONS, dtype=L.dtype))
+    whitened = W @ point - glass.gemv(W, means)
+    return (log_weights - whitened.square().sum(-1) / 2).logsumexp(0)
+
+
 def unpack(logits: Tensor, factors: Tensor) -> tuple[Tensor, Tensor]:
     """The Cholesky factors, and the log of each component's weight times its density at its mean."""
     log_scales = factors.diagonal(0, -2, -1)
@@ -51,7 +60,7 @@ def main() -> None:
     optimizer = torch.optim.Adam(parameters, lr=0.05)
     for step in range(51):
         optimizer.zero_grad()
-        loss = -with_glass(logits, means, factors, points).mean()
+        loss = -with_fuse(logits, means, factors, points).mean()
         loss.backward()
         optimizer.step()
         if step % 10 == 0:

@@ -45,6 +45,24 @@ def with_torch(log_q: Tensor, log_r: Tensor, F: Tensor, H: Tensor, measurements:
     return torch.stack(terms).sum((0, -1))
 
 
+def likelihood(log_q: Tensor, log_r: Tensor, F: Tensor, H: Tensor, measurements: Tensor) -> Tensor:
+    """The same for one filter."""
+    Q, R = log_q.exp().diag_embed(), log_r.exp().diag_embed()
+
+    def step(estimate: tuple[Tensor, Tensor], z: Tensor) -> tuple[tuple[Tensor, Tensor], Tensor]:
+        x, P = F @ estimate[0], F @ estimate[1] @ F.mT + Q
+        HP = H @ P
+        L = glass.cholesky(HP @ H.mT + R)
+        W, error = glass.trsm(L, HP), glass.trsv(L, z - H @ x)
+        return (x + error @ W, P - W.mT @ W), error.square() / 2 + L.diagonal().log()
+
+    terms: Tensor = glass.scan(step, (F.new_zeros(STATE), torch.eye(STATE, dtype=F.dtype)), measurements)[1]
+    return terms.sum()
+
+
+with_fuse = glass.fuse(likelihood, in_dims=(0, 0, 0, 0, 1))
+
+
 def make_inputs(filters: int, steps: int = 4) -> tuple[Tensor, ...]:
     """Measurements with variance 0.25, of states driven with variance 0.04. Training starts from 1."""
     F = 0.8 * torch.eye(STATE) + 0.05 * torch.randn(filters, STATE, STATE)
@@ -63,7 +81,7 @@ def main() -> None:
     optimizer = torch.optim.Adam([log_q, log_r], lr=0.1)
     for step in range(51):
         optimizer.zero_grad()
-        loss = with_glass(log_q, log_r, *data).mean()
+        loss = with_fuse(log_q, log_r, *data).mean()
         loss.backward()
         optimizer.step()
         if step % 10 == 0:

@@ -1,7 +1,7 @@
 """Recovers LQR cost weights from an expert's gains. The Riccati pass and its gradient are one CUDA graph."""
 
 from collections.abc import Callable
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import torch
 from torch import Tensor
@@ -38,6 +38,21 @@ def with_torch(log_q: Tensor, log_r: Tensor, dynamics: Tensor, actuation: Tensor
     return torch.stack(gains[::-1])
 
 
+@glass.fuse(in_dims=(0, 0, 1, 1), out_dims=1)
+def with_fuse(log_q: Tensor, log_r: Tensor, dynamics: Tensor, actuation: Tensor) -> Any:
+    """The same, written for one problem."""
+    Q, R = log_q.exp().diag_embed(), log_r.exp().diag_embed()
+
+    def step(P: Tensor, model: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
+        A, B = model
+        BP = B.mT @ P
+        G = BP @ A
+        K = glass.solve_spd(BP @ B + R, G)
+        return Q + A.mT @ (P @ A) - G.mT @ K, K
+
+    return glass.scan(step, Q, (dynamics, actuation), reverse=True)[1]
+
+
 def make_inputs(problems: int, horizon: int = 4) -> tuple[Tensor, ...]:
     """Each problem has its own cost weights, and its own linearisation at each step."""
     log_q = torch.zeros(problems, STATE, requires_grad=True)
@@ -68,7 +83,7 @@ def main() -> None:
     expert = with_glass(torch.randn_like(log_q), torch.randn_like(log_r), *model)
 
     def evaluate() -> tuple[Tensor, ...]:
-        loss = (with_glass(log_q, log_r, *model) - expert).square().mean()
+        loss = (with_fuse(log_q, log_r, *model) - expert).square().mean()
         return loss.detach(), *torch.autograd.grad(loss, (log_q, log_r))
 
     loss_and_gradients = Captured(evaluate) if expert.is_cuda else evaluate

@@ -59,6 +59,16 @@ def with_torch(
     return torch.cat([on_trunk, *torques], -1)
 
 
+def _one_robot(
+    drag: Tensor, transforms: Tensor, rates: Tensor, trunk: Tensor, axes: Tensor, offsets: Tensor
+) -> Tensor:
+    return with_glass(drag, transforms[:, None], rates[:, None], trunk[None], axes, offsets)[0]
+
+
+# The segment operators can be fused as they are, because their offsets become constants.
+with_fuse = glass.fuse(_one_robot, in_dims=(None, 1, 1, 0, None, None))
+
+
 def make_inputs(robots: int) -> tuple[Tensor, ...]:
     """The robots share drag, axes and tree. The state has gradients, as when planning through the model."""
     links = 1 + LEVELS * LEGS
@@ -77,7 +87,7 @@ def main() -> None:
     optimizer = torch.optim.Adam([drag], lr=0.05)
     for step in range(51):
         optimizer.zero_grad()
-        loss = (with_glass(drag, *robots) - measured).square().mean()
+        loss = (with_fuse(drag, *robots) - measured).square().mean()
         loss.backward(inputs=[drag])
         optimizer.step()
         if step % 10 == 0:

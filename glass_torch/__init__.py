@@ -9,6 +9,8 @@ from glass_torch._accelerate import disable as disable
 from glass_torch._accelerate import enable as enable
 from glass_torch._compile import patches as _patches
 from glass_torch._explain import explain as explain
+from glass_torch._fusion.fuse import fuse as fuse
+from glass_torch._fusion.scan import scan as scan
 from glass_torch._library import BuildInfo as BuildInfo
 from glass_torch._library import build_info as build_info
 from glass_torch._library import get_include as get_include

@@ -28,6 +28,10 @@ class Step:
         threads: The threads in each block.
         shared_bytes: The shared memory of each block.
         source: The kernel's source, if it is compiled at run time.
+        threads_per_item: How many threads work on each item of a fused function. This and the next two are 0
+            for other kernels.
+        registers: Those of each thread.
+        spilled_bytes: What a thread writes to local memory for lack of registers.
     """
 
     kernel: str
@@ -36,11 +40,18 @@ class Step:
     threads: int = 0
     shared_bytes: int = 0
     source: str | None = None
+    threads_per_item: int = 0
+    registers: int = 0
+    spilled_bytes: int = 0
 
     def __str__(self) -> str:
         if not self.blocks:
             return self.kernel
-        return f"{self.kernel}: {self.blocks:,} x {self.threads} threads, {self.shared_bytes:,} shared bytes"
+        text = f"{self.kernel}: {self.blocks:,} x {self.threads} threads, {self.shared_bytes:,} shared bytes"
+        if self.threads_per_item:
+            text += f", {self.threads_per_item} for each item, {self.registers} registers"
+            text += f", {self.spilled_bytes:,} bytes spilled"
+        return text
 
 
 @dataclass(frozen=True)
@@ -64,10 +75,11 @@ class DeviceLimits(ctypes.Structure):
 
 _Decide = ctypes.CFUNCTYPE(None, c_char_p, c_char_p)
 _Launch = ctypes.CFUNCTYPE(None, c_char_p, c_char_p, c_int64, c_int, c_int)
+_Describe = ctypes.CFUNCTYPE(None, c_int, c_int, c_int)
 
 
 class _DryRun(ctypes.Structure):
-    _fields_ = (("device", DeviceLimits), ("decide", _Decide), ("launch", _Launch))
+    _fields_ = (("device", DeviceLimits), ("decide", _Decide), ("launch", _Launch), ("describe", _Describe))
 
 
 _set_dry_run = _library.function("set_dry_run", None, POINTER(_DryRun))
@@ -96,6 +108,10 @@ def explain(operator: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Plan:
     return explain_on(limits_of(device), operator, *args, **kwargs)
 
 
+def is_running() -> bool:
+    return getattr(_current, "run", None) is not None
+
+
 def limits_of(device: torch.device) -> DeviceLimits:
     limits = DeviceLimits()
     if device.type == "cuda" and (error := _read_limits(device.index, limits)):
@@ -107,6 +123,7 @@ def explain_on(device: DeviceLimits, operator: Callable[..., Any], /, *args: Any
     """The same for any device, whether or not the machine has it, and wherever the tensors are."""
     reasons: list[str] = []
     steps: list[Step] = []
+    resources: list[int] = []
 
     def decide(reason: bytes, handed_to: bytes | None) -> None:
         reasons.append(reason.decode())
@@ -115,15 +132,17 @@ def explain_on(device: DeviceLimits, operator: Callable[..., Any], /, *args: Any
 
     def launch(kernel: bytes, source: bytes | None, blocks: int, threads: int, shared_bytes: int) -> None:
         name = short_name(_demangle(kernel).decode())
-        steps.append(
-            Step(name, reasons[-1], blocks, threads, shared_bytes, (source and source.decode()) or None)
-        )
+        text = (source and source.decode()) or None
+        steps.append(Step(name, reasons[-1], blocks, threads, shared_bytes, text, *resources))
+        resources.clear()
 
     memories: _Memories = {}
     args, kwargs = tree_map_only(Tensor, lambda tensor: _stand_in(tensor, memories), (args, kwargs))
     outer = getattr(_current, "run", None)
     try:
-        _current.run = _DryRun(device, _Decide(decide), _Launch(launch))
+        _current.run = _DryRun(
+            device, _Decide(decide), _Launch(launch), _Describe(lambda *all: resources.extend(all))
+        )
         _set_dry_run(_current.run)
         operator(*args, **kwargs)
     finally:

@@ -1,38 +1,18 @@
 // Reverse and forward mode for any operator, as PyTorch's generated kernels do them for its own. Unlike
 // torch::autograd::Function, this works under torch.func.
 #include <ATen/core/dispatch/Dispatcher.h>
-#include <torch/csrc/autograd/functions/utils.h>
-#include <torch/csrc/autograd/saved_variable.h>
-#include <torch/csrc/dynamo/compiled_autograd.h>
-
-#if __has_include(<torch/csrc/autograd/node_creation_hook.h>)
-#include <torch/csrc/autograd/node_creation_hook.h>
-#define GLASS_HAS_NODE_CREATION_HOOKS
-#endif
 
 #include <cctype>
 #include <functional>
 
 #include "binding/generic_kernels.h"
+#include "binding/nodes.h"
 #include "binding/rules.h"
 
 namespace glass::binding {
 namespace {
 
-namespace autograd = torch::autograd;
-namespace compiled = torch::dynamo::autograd;
-using autograd::variable_list;
 using torch::jit::Stack;
-
-// Newer PyTorch owns nodes through intrusive_ptr, older through shared_ptr.
-template <class Node>
-auto make_node(const Call& call) {
-  if constexpr (std::is_base_of_v<c10::intrusive_ptr_target, Node>) {
-    return c10::make_intrusive<Node>(call);
-  } else {
-    return std::shared_ptr<Node>(new Node(call), [](auto* node) { deleteNode(node); });
-  }
-}
 
 variable_list run_vjp(const Call& call, const variable_list& grads, TensorSet wanted) {
   Derivatives gradients(*call.declaration, wanted);
@@ -160,15 +140,7 @@ class Backward final : public autograd::Node {
                                                          const std::vector<c10::IValue>& values) {
       return run_vjp(GraphInputs::put_back(constants, values), traced_grads, wanted);
     };
-
-    const auto& compiler = compiled::getPyCompilerInterface();
-    const std::string function =
-        compiler->bind_function(swap.get_py_compiler(), name(), backward, inputs.types,
-                                /*is_custom_function=*/true, /*is_traceable=*/true);
-    const auto metadata = compiled::IValuePacker<std::vector<std::optional<autograd::InputMetadata>>>::pack(
-        compiled::get_input_metadata(next_edges()));
-    variable_list gradients = compiler->call_function(swap.get_py_compiler(), "apply_functional", function,
-                                                      grads, inputs.values, metadata);
+    variable_list gradients = trace_backward(*this, backward, grads, inputs.values, inputs.types, swap);
     for_each_traced([&](auto& value) { swap.after(value); });
     return gradients;
   }
@@ -280,9 +252,7 @@ class AutogradKernel final : public c10::OperatorKernel {
     // Only now do the results have their tangents, without which forward-over-reverse would be silently
     // wrong.
     if (node) node->save_results(results);
-#ifdef GLASS_HAS_NODE_CREATION_HOOKS
-    if (node) autograd::fire_node_creation_hooks(node);
-#endif
+    if (node) announce(node);
   }
 
  private:

@@ -14,6 +14,8 @@ struct DryRun {
   // `handed_to` is null if launches follow.
   void (*decide)(const char* reason, const char* handed_to);
   void (*launch)(const char* kernel, const char* source, int64_t blocks, int threads, int shared_bytes);
+  // Of the generated kernel that is launched next.
+  void (*describe)(int threads_per_item, int registers, int spilled_bytes);
 };
 
 // Null unless `device` is the meta device, and this thread is in a dry run.

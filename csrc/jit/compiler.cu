@@ -6,12 +6,10 @@
 
 #include "jit/cache.h"
 #include "jit/compiler.h"
+#include "jit/headers.h"
 
 namespace glass::jit {
 namespace {
-
-// setup.py writes this file. It defines kHeaderNames, kHeaderTexts and kHeadersDigest.
-#include "embedded_headers.inc"
 
 std::string extra_option;
 
@@ -46,8 +44,7 @@ std::string output_of(nvrtcProgram program, nvrtcResult (*get_size)(nvrtcProgram
 
 Binary run_nvrtc(const std::string& source, const std::vector<std::string>& options, bool to_cubin) {
   nvrtcProgram program = nullptr;
-  check(nvrtcCreateProgram(&program, source.c_str(), "kernel.cu", std::size(kHeaderNames), kHeaderTexts,
-                           kHeaderNames));
+  check(nvrtcCreateProgram(&program, source.c_str(), "kernel.cu", kHeaderCount, kHeaderTexts, kHeaderNames));
   const std::unique_ptr<nvrtcProgram, decltype(&nvrtcDestroyProgram)> owner(&program, nvrtcDestroyProgram);
   std::vector<const char*> words;
   for (const std::string& option : options) words.push_back(option.c_str());

@@ -4,12 +4,14 @@ import functools
 from typing import Any
 
 from glass_torch import _library
+from glass_torch._fusion import dynamo
 from glass_torch._import_hooks import after_import
 
 
 def register_when_imported() -> None:
     after_import("torch._dynamo.backends.registry", _register_backend)
     after_import("torch._dynamo.eval_frame", _keep_switches_uncompiled)
+    after_import("torch._dynamo", dynamo.register)
     after_import("torch._inductor.codecache", _key_caches_on_our_code)
     after_import("torch._inductor.lowering", _register_decompositions)
 

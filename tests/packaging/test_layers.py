@@ -9,7 +9,7 @@ import glass_torch
 SOURCES = Path(__file__).parents[2] / "csrc"
 
 # Each layer may include itself, the device library and the layers before it.
-LAYERS = ["core", "jit", "binding", "ops", "reroute"]
+LAYERS = ["core", "jit", "fusion", "binding", "ops", "reroute"]
 
 
 def includes(path):
@@ -50,7 +50,9 @@ def test_the_core_and_the_backends_include_neither_pytorch_nor_the_binding():
             name in files and any(map(sees_pytorch, includes(files[name])))
         )
 
-    backends = [name for name in files if re.search(r"^core/|/cuda/|/cpu|/problem\.h|/select\.", name)]
+    backends = [
+        name for name in files if re.search(r"^core/|^fusion/|/cuda/|/cpu|/problem\.h|/select\.", name)
+    ]
     assert len(backends) > 50
     assert list(filter(sees_pytorch, backends)) == []
 

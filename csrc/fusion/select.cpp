@@ -1,0 +1,122 @@
+#include "fusion/select.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "fusion/device/factoring.jit.cuh"
+#include "fusion/passes.h"
+#include "fusion/primitive.h"
+#include "fusion/split.h"
+
+namespace glass::fusion {
+namespace {
+
+// A thread's values are counted whole, though the compiler frees each element after its last use. So more
+// may be tried than the 255 that a thread has, and the compiler's spills decide.
+constexpr int64_t kMostRegisterWords = 400;
+constexpr int kMostSpilledBytes = 256;
+// These keep a kernel's compiling to a few seconds.
+constexpr int64_t kMostUnrolledWork = 12000;
+constexpr int kMostStatements = 400;
+// A kernel's parameters must fit in 32 KB.
+constexpr size_t kMostParameters = 128;
+// With this much shared memory for each warp, an H100's multiprocessor holds 20 warps, or 6.
+constexpr int64_t kGoodSharedBytes = 10 << 10, kMostSharedBytes = 36 << 10;
+
+int fewest_lanes(const Nodes& nodes) {
+  int64_t lanes = 4;
+  for (const NodeRef& node : nodes) {
+    if (!node->primitive->is_factorisation || node->operands.size() > 1) continue;
+    const int64_t m = node->operands[0].extent(-2), n = node->operands[0].extent(-1);
+    if (!device::is_factored_by_one_lane(/*lanes=*/2, m, n))
+      lanes = std::max(lanes, detail::next_power_of_two(std::min(m, n)));
+  }
+  return static_cast<int>(lanes);
+}
+
+class Selector {
+ public:
+  Selector(const Target& target, const std::function<Resources(const jit::Source&)>& measure)
+      : target_(target), measure_(measure) {}
+
+  Selection selection;
+
+  // Returns whether it could.
+  bool add(const Stage& stage) {
+    if (const std::optional<Stages> stages = hoist_shared_work(stage.program)) return add(stage, *stages);
+    const Program program = with_sequences_stored(stage.program);
+    const Nodes nodes = program.nodes();
+    int64_t work = 0;
+    for (const NodeRef& node : nodes) work += node->in_loop ? 0 : work_of(*node);
+
+    const KernelSource by_thread = write_kernel(program, {target_.warp_size, 1, /*in_registers=*/true});
+    const bool is_short =
+        by_thread.statements <= kMostStatements && by_thread.parameters.size() <= kMostParameters;
+    const bool is_small = by_thread.memory.register_words <= kMostRegisterWords &&
+                          by_thread.memory.shared_bytes <= kMostSharedBytes;
+    const bool wants_thread =
+        target_.lanes == 1 || (target_.lanes == 0 && (program.has_batch() || target_.warp_size == 1));
+    if (wants_thread && is_short && is_small && work <= kMostUnrolledWork) {
+      const Resources resources = measure_(by_thread.source);
+      if (resources.spilled_bytes <= kMostSpilledBytes)
+        return add(stage, {program, by_thread, resources, "an item fits in a thread's registers"});
+    }
+
+    int lanes = std::min(std::max(fewest_lanes(nodes), target_.lanes), target_.warp_size);
+    // With one item, nothing is gained by leaving lanes for others.
+    if (!program.has_batch()) lanes = target_.warp_size;
+    KernelSource by_tile = write_kernel(program, {target_.warp_size, lanes, false});
+    while (lanes < target_.warp_size && by_tile.memory.shared_bytes > kGoodSharedBytes)
+      by_tile = write_kernel(program, {target_.warp_size, lanes *= 2, false});
+    const bool is_large = target_.warp_size > 1 && by_tile.memory.shared_bytes > kMostSharedBytes;
+    if (!is_short || is_large) {
+      if (const std::optional<Stages> stages = halve(stage.program)) return add(stage, *stages);
+    }
+    const int64_t most_bytes = target_.device.is_cuda() ? target_.device.shared_bytes_per_block : INT32_MAX;
+    if (by_tile.memory.shared_bytes > most_bytes || by_tile.parameters.size() > kMostParameters) return false;
+    return add(stage, {program, by_tile, measure_(by_tile.source),
+                       program.has_batch() ? "an item is too large for a thread's registers"
+                                           : "this work is the same for every item"});
+  }
+
+ private:
+  bool add(const Stage& stage, Kernel kernel) {
+    kernel.inputs = stage.inputs;
+    kernel.outputs = stage.outputs;
+    while (kernel.outputs.size() < kernel.program.outputs.size())
+      kernel.outputs.push_back(selection.tensors++);
+    selection.kernels.push_back(std::move(kernel));
+    return true;
+  }
+
+  bool add(const Stage& whole, Stages stages) {
+    std::vector<int> numbers = whole.inputs;
+    numbers.insert(numbers.end(), whole.outputs.begin(), whole.outputs.end());
+    while (static_cast<int>(numbers.size()) < stages.tensors) numbers.push_back(selection.tensors++);
+    for (Stage* stage : {&stages.first, &stages.second}) {
+      for (auto* tensors : {&stage->inputs, &stage->outputs}) {
+        for (int& tensor : *tensors) tensor = numbers[tensor];
+      }
+      if (!stage->outputs.empty() && !add(*stage)) return false;
+    }
+    return true;
+  }
+
+  const Target& target_;
+  const std::function<Resources(const jit::Source&)>& measure_;
+};
+
+}  // namespace
+
+Selection select(const Program& program, const Target& target,
+                 const std::function<Resources(const jit::Source&)>& measure) {
+  Stage whole{simplify(expand_composites(program)), std::vector<int>(program.inputs.size()),
+              std::vector<int>(program.outputs.size())};
+  std::iota(whole.inputs.begin(), whole.inputs.end(), 0);
+  std::iota(whole.outputs.begin(), whole.outputs.end(), whole.inputs.size());
+  Selector selector(target, measure);
+  selector.selection.tensors = static_cast<int>(whole.inputs.size() + whole.outputs.size());
+  return selector.add(whole) ? selector.selection : Selection();
+}
+
+}  // namespace glass::fusion

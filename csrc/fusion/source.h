@@ -1,0 +1,41 @@
+// Writes a program as the source of one kernel.
+#pragma once
+
+#include "fusion/buffers.h"
+#include "jit/source.h"
+
+namespace glass::fusion {
+
+struct Schedule {
+  int warp_size;
+  int lanes;          // for each item
+  bool in_registers;  // which takes one lane
+
+  int items() const { return warp_size / lanes; }
+};
+
+struct KernelSource {
+  // One of the kernel's tensors. For an output that is summed, it has each block's partial sums.
+  struct Parameter {
+    bool is_output;
+    int index;
+    TileLayout layout;
+  };
+
+  Schedule schedule;
+  jit::Source source = {};
+  std::vector<Parameter> parameters = {};
+  MemoryUse memory = {};
+  int statements = 0;
+};
+
+// Makes each sequence that is an output the result of a loop, and each that a later loop reads an output.
+Program with_sequences_stored(const Program& program);
+
+// `program` is such a one, and has no composite primitives.
+KernelSource write_kernel(const Program& program, const Schedule& schedule);
+
+// The warps that a multiprocessor with this much shared memory can hold.
+int resident_warps(int64_t shared_bytes_per_warp, int64_t shared_bytes = 228 << 10);
+
+}  // namespace glass::fusion

@@ -1,0 +1,29 @@
+// The stored form of a program, which docs/fusion-internals.md describes. Text is only ever parsed into a
+// graph whose every node has been checked, and source is made from the graph.
+#pragma once
+
+#include "fusion/graph.h"
+
+namespace glass::fusion {
+
+inline constexpr int kFormatVersion = 1;
+
+std::string print(const Program& program);
+// Throws std::invalid_argument, naming the line, unless this is a whole and valid program.
+Program parse(std::string_view text);
+
+std::string_view name_of(Stored stored);
+// The shortest text that reads back as `number`.
+std::string text_of(double number);
+
+// Reads the lines after the first, one at a time.
+class Parser {
+ public:
+  // Returns the line's node, or null for an output.
+  NodeRef read(std::string_view line);
+
+  Program program;
+  Nodes nodes;
+};
+
+}  // namespace glass::fusion

@@ -1,0 +1,170 @@
+"""Finds all that a function can reach, so that a later call can tell whether its trace still holds.
+
+Running the function again would cost more than its kernels do. So each path from the function to a number, a
+tensor or another function is recorded once, and is then followed at every call.
+"""
+
+import functools
+import operator
+import sys
+import types
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+# Nothing that matters to a trace changes in these.
+_LIBRARIES = {"torch", "glass_torch", "numpy", *sys.stdlib_module_names} - {"__main__"}
+_PLAIN = (type(None), bool, int, float, complex, str, bytes, range, slice, torch.dtype, torch.device)
+_MOST_PATHS = 5000
+
+Follow = Callable[[Any], Any]
+
+
+def _is_library(module_name: Any) -> bool:
+    return str(module_name).partition(".")[0] in _LIBRARIES
+
+
+def _names_in(code: types.CodeType) -> set[str]:
+    """Strings count, because getattr takes them."""
+    names = {*code.co_names, *(each for each in code.co_consts if isinstance(each, str))}
+    return names.union(*(_names_in(each) for each in code.co_consts if isinstance(each, types.CodeType)))
+
+
+def _cell(index: int, function: Any) -> Any:
+    return function.__closure__[index].cell_contents
+
+
+def _global(name: str, function: Any) -> Any:
+    return function.__globals__[name]
+
+
+def _own_attribute(name: str, holder: Any) -> Any:
+    return holder.__dict__[name]
+
+
+def _summary(thing: Any) -> Any:
+    """What must stay equal, apart from all that is reached through it."""
+    if isinstance(thing, Tensor):
+        return Tensor
+    if isinstance(thing, _PLAIN):
+        return type(thing), thing
+    if isinstance(thing, types.FunctionType):
+        return thing.__code__
+    if isinstance(thing, list | tuple):
+        return type(thing), len(thing)
+    if isinstance(thing, dict | set | frozenset):
+        return type(thing), tuple(thing)
+    if isinstance(thing, types.MethodType | functools.partial):
+        return type(thing)
+    if type(thing).__module__ == "numpy" and hasattr(thing, "tobytes"):
+        return thing.dtype, thing.shape, thing.tobytes()
+    if (
+        hasattr(thing, "__dict__")
+        and not isinstance(thing, type | types.ModuleType)
+        and not _is_opaque(thing)
+    ):
+        return type(thing)
+    return _Identical(thing)
+
+
+def _is_opaque(thing: Any) -> bool:
+    is_data = isinstance(thing, torch.nn.Module | types.SimpleNamespace | torch.distributions.Distribution)
+    return _is_library(type(thing).__module__) and not is_data
+
+
+class _Identical:
+    def __init__(self, thing: Any) -> None:
+        self.thing = thing
+
+    def __eq__(self, other: Any) -> bool:
+        return isinstance(other, _Identical) and self.thing is other.thing
+
+
+def _ways_on(thing: Any, names: set[str]) -> Iterator[Follow]:
+    """It adds to ``names`` those of the attributes that the function's code mentions."""
+    if isinstance(thing, (Tensor, *_PLAIN)):
+        return
+    if isinstance(thing, list | tuple | dict):
+        yield from map(operator.itemgetter, thing if isinstance(thing, dict) else range(len(thing)))
+    elif isinstance(thing, types.FunctionType):
+        yield from (functools.partial(_cell, index) for index in range(len(thing.__closure__ or ())))
+        yield from (
+            operator.attrgetter(name) for name in ("__defaults__", "__kwdefaults__") if getattr(thing, name)
+        )
+        if not _is_library(thing.__globals__.get("__name__")):
+            names |= (own := _names_in(thing.__code__))
+            yield from (functools.partial(_global, name) for name in sorted(own & thing.__globals__.keys()))
+    elif isinstance(thing, types.MethodType):
+        yield from map(operator.attrgetter, ("__func__", "__self__"))
+    elif isinstance(thing, functools.partial):
+        yield from map(operator.attrgetter, ("func", "args", "keywords"))
+    elif isinstance(thing, property | staticmethod | classmethod):
+        yield operator.attrgetter("fget" if isinstance(thing, property) else "__func__")
+    elif isinstance(thing, type | types.ModuleType):
+        if not _is_library(thing.__module__ if isinstance(thing, type) else thing.__name__):
+            yield from (
+                functools.partial(_own_attribute, name) for name in sorted(names & vars(thing).keys())
+            )
+            if isinstance(thing, type):
+                yield operator.attrgetter("__bases__")
+    elif not _is_opaque(thing):
+        yield type
+        own = getattr(thing, "__dict__", {}).keys()
+        # A library's code is not read, so any of its objects' attributes may matter.
+        public = {name for name in own if _is_library(type(thing).__module__) and not name.startswith("_")}
+        yield from (functools.partial(_own_attribute, name) for name in sorted(own & (names | public)))
+        yield from map(operator.attrgetter, sorted(names.intersection(getattr(type(thing), "__slots__", ()))))
+
+
+class Paths:
+    def __init__(self, roots: Sequence[Any]) -> None:
+        names = {
+            "__call__",
+            "forward",
+            "training",
+            "_parameters",
+            "_buffers",
+            "_modules",
+            "_forward_hooks",
+            "_forward_pre_hooks",
+        }
+        known = 0
+        while known != len(names):
+            known = len(names)
+            self._walk(roots, names)
+
+    def _walk(self, roots: Sequence[Any], names: set[str]) -> None:
+        # Each step starts from an earlier one. One that meets an object again notes where it first was.
+        self._steps: list[tuple[int, Follow, Any, int]] = []
+        self.tensors: dict[int, int] = {}
+        reached, first_at = [roots], {id(roots): 0}
+        for index, thing in enumerate(reached):
+            self.is_complete = len(reached) <= _MOST_PATHS
+            if not self.is_complete:
+                return
+            for follow in _ways_on(thing, names) if first_at[id(thing)] == index else ():
+                try:
+                    found = follow(thing)
+                except (AttributeError, ValueError):
+                    continue
+                first = first_at.setdefault(id(found), len(reached))
+                self._steps.append(
+                    (index, follow, _summary(found), len(reached) if isinstance(found, _PLAIN) else first)
+                )
+                if isinstance(found, Tensor):
+                    self.tensors[id(found)] = first
+                reached.append(found)
+
+    def follow(self, roots: Sequence[Any]) -> list[Any] | None:
+        """Returns what each path leads to, or None if anything but a tensor has changed."""
+        reached: list[Any] = [roots]
+        try:
+            for start, follow, summary, first in self._steps:
+                reached.append(found := follow(reached[start]))
+                if found is not reached[first] or _summary(found) != summary:
+                    return None
+        except (AttributeError, LookupError, ValueError):
+            return None
+        return reached

@@ -1,0 +1,76 @@
+"""The two ends of a scan's step, between which the tracer records a loop's body.
+
+Dynamo puts both in its graph as they are. While it only wants the results' shapes, there is no tracer.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from types import SimpleNamespace
+
+import torch
+from torch import Tensor
+
+from glass_torch._fusion.draft import RefusedError, Value
+from glass_torch._fusion.tracer import current_tracer
+
+# Only Dynamo sets this, in its own picture of the program.
+in_dynamo = SimpleNamespace(is_fusing=False)
+
+
+@dataclass(eq=False)
+class _Step:
+    carries: list[Value]
+    dtypes: list[torch.dtype]
+    rows: list[Value]
+
+
+def can_open_loop() -> bool:
+    """A scan inside a step, or inside one of torch.func's transforms, is unrolled."""
+    if torch.compiler.is_dynamo_compiling():
+        return bool(in_dynamo.is_fusing)
+    tracer = current_tracer()
+    return tracer is not None and tracer.step is None and torch._C._functorch.peek_interpreter_stack() is None
+
+
+def open_loop(firsts: Sequence[Tensor], sequences: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+    """Returns the carries and the elements that a step is given."""
+    tracer = current_tracer()
+    if tracer is None:
+        return [first.clone() for first in firsts], [each.new_empty(each.shape[1:]) for each in sequences]
+    with tracer.paused("glass.scan"):
+        if tracer.step is not None:
+            raise RefusedError("under torch.compile, scans cannot be nested")
+        carries = [tracer.draft.apply("carry", [tracer.read(first)])[0] for first in firsts]
+        rows = [tracer.draft.apply("row", [tracer.read(each, as_operand=True)])[0] for each in sequences]
+        tracer.step = _Step(carries, [first.dtype for first in firsts], rows)
+        return (
+            [
+                tracer.wrap(carry, first.dtype, "a step's carry")
+                for carry, first in zip(carries, firsts, strict=True)
+            ],
+            [tracer.wrap(row, each.dtype, "a step's x") for row, each in zip(rows, sequences, strict=True)],
+        )
+
+
+def close_loop(
+    nexts: Sequence[Tensor], ys: Sequence[Tensor], sequence: Tensor, reverse: bool
+) -> tuple[list[Tensor], list[Tensor]]:
+    """Returns the last carries and the stacked ys."""
+    tracer = current_tracer()
+    if tracer is None:
+        return [each.clone() for each in nexts], [y.new_empty(sequence.shape[0], *y.shape) for y in ys]
+    with tracer.paused("glass.scan"):
+        step, draft = tracer.step, tracer.draft
+        assert isinstance(step, _Step)
+        for dtype, each in zip(step.dtypes, nexts, strict=True):
+            if dtype.is_floating_point != each.dtype.is_floating_point:
+                raise RefusedError(f"a carry of {dtype} becomes one of {each.dtype}")
+        # The rows are given as ys too, because they count the steps even if nothing reads them.
+        operands = [*step.carries, *map(tracer.read, [*nexts, *ys]), *step.rows]
+        results = draft.apply("scan", operands, [-1, sequence.shape[0]], [-1 if reverse else 1, len(nexts)])
+        tracer.step = None
+        stacks = [draft.apply("stack", [result])[0] for result in results[len(nexts) :][: len(ys)]]
+        return (
+            [tracer.wrap(last, each.dtype) for last, each in zip(results, nexts, strict=False)],
+            [tracer.wrap(stack, y.dtype) for stack, y in zip(stacks, ys, strict=True)],
+        )

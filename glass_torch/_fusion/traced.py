@@ -1,0 +1,52 @@
+"""The tensors that a function is traced on.
+
+Each has a real CPU tensor of its layout, on which PyTorch itself works out every view. Those that view one
+another share a Memory, so that a write through one is seen through the others.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from glass_torch._fusion.draft import Value
+
+
+@dataclass
+class Memory:
+    root: Tensor
+    # None for a constant, whose elements are then those of `root`.
+    value: Value | None
+    # The step in which it was made, or None outside any scan.
+    step: object | None
+    # What it is, if it may not be written.
+    read_only: str | None = None
+
+
+class Traced(Tensor):
+    layout_of: Tensor
+    memory: Memory
+
+    @staticmethod
+    def __new__(cls, layout_of: Tensor, memory: Memory) -> Traced:
+        traced = Tensor._make_wrapper_subclass(
+            cls, layout_of.shape, layout_of.stride(), layout_of.storage_offset(), dtype=layout_of.dtype
+        )
+        traced.layout_of, traced.memory = layout_of, memory
+        return traced
+
+    @property
+    def is_constant(self) -> bool:
+        return self.memory.value is None or self.layout_of.numel() == 0
+
+    def __repr__(self) -> str:  # type: ignore[override]
+        return f"traced({tuple(self.layout_of.shape)}, {self.layout_of.dtype})"
+
+    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+
+    @classmethod
+    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
+        raise RuntimeError("a tensor from inside a fused function was used after it was traced")

@@ -1,0 +1,316 @@
+"""Turns each of a function's calls to PyTorch into nodes of a draft."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._C import _functorch
+from torch.overrides import TorchFunctionMode, resolve_name
+from torch.utils._python_dispatch import TorchDispatchMode, _pop_mode_temporarily
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from glass_torch._fusion import composites, rules
+from glass_torch._fusion.draft import STORED_DTYPES, Draft, RefusedError, Value, dense_strides
+from glass_torch._fusion.traced import Memory, Traced
+
+# A larger constant is passed as an operand, and is not written into the program.
+_MOST_LITERAL_ELEMENTS, _MOST_LITERAL_EXTENT = 256, 32
+_LARGEST_EXACT_IN_FLOAT32 = 2**24
+
+_LIBRARY_FOLDERS = tuple(f"{Path(folder).parent}/" for folder in (torch.__file__, Path(__file__).parent))
+_DETACHES = {Tensor.detach, torch.detach, Tensor.data.__get__}  # type: ignore[attr-defined]
+_READS_NO_ELEMENT = {
+    *(f"{fill}_like" for fill in ("empty", "zeros", "ones", "full")),
+    *(f"new_{fill}" for fill in ("empty", "empty_strided", "zeros", "ones", "full")),
+    *("is_same_size", "_has_same_storage_numel", "_new_zeros_with_same_feature_meta"),
+}
+
+_current = threading.local()
+
+
+def current_tracer() -> Tracer | None:
+    return getattr(_current, "tracer", None)
+
+
+class FusionError(RuntimeError):
+    pass
+
+
+class UnknownIndicesError(Exception):
+    """An integer tensor has no values, because a compiler is tracing the caller."""
+
+
+class Tracer:
+    def __init__(self) -> None:
+        self.draft = Draft()
+        # What the inputs after the arguments are: tensors that the function closes over, or its constants.
+        self.further_inputs: list[tuple[Tensor, bool]] = []
+        # The tensors that it closes over, by identity.
+        self.captured: dict[int, tuple[Tensor, Traced]] = {}
+        self.step: object | None = None
+        self._stops_gradient = False
+
+    @contextlib.contextmanager
+    def tracing(self) -> Iterator[None]:
+        _current.tracer = self
+        try:
+            with _Functions(self), self.operators():
+                yield
+        finally:
+            _current.tracer = None
+
+    def operators(self) -> TorchDispatchMode:
+        return _Operators(self)
+
+    @contextlib.contextmanager
+    def explaining(self, call: str | None = None) -> Iterator[None]:
+        """Names the call and the user's line in any refusal."""
+        if call is not None:
+            frame: Any = sys._getframe()
+            while frame.f_back and frame.f_code.co_filename.startswith(
+                (*_LIBRARY_FOLDERS, contextlib.__file__)
+            ):
+                frame = frame.f_back
+            self.draft.origin = f"{call} at {frame.f_code.co_filename}:{frame.f_lineno}"
+        try:
+            yield
+        except RefusedError as error:
+            raise FusionError(f"glass.fuse cannot fuse {self.draft.origin}: {error}") from None
+
+    @contextlib.contextmanager
+    def paused(self, call: str | None = None) -> Iterator[None]:
+        """For our own work on the tensors' layouts."""
+        with self.explaining(call), torch._C.DisableTorchFunction(), _pop_mode_temporarily():
+            yield
+
+    def wrap(self, value: Value, dtype: torch.dtype, read_only: str | None = None) -> Traced:
+        if dtype not in STORED_DTYPES:
+            raise RefusedError(f"a tensor is {dtype}")
+        self.draft.in_float64 |= dtype == torch.float64
+        root = torch.empty(value.shape, dtype=dtype)
+        return Traced(root, Memory(root, value, self.step, read_only))
+
+    def constant(self, tensor: Tensor, read_only: str | None = None) -> Traced:
+        root = tensor.clone(memory_format=torch.contiguous_format)
+        return Traced(root, Memory(root, None, self.step, read_only))
+
+    def argument(self, shape: Sequence[int], dtype: torch.dtype, batch_axis: int | None) -> Traced:
+        if 0 in shape:
+            return self.constant(torch.empty(shape, dtype=dtype), "an argument")
+        return self.wrap(self.draft.input(tuple(shape), dtype, batch_axis), dtype, "an argument")
+
+    def capture(self, tensor: Tensor) -> Traced:
+        """A tensor from outside is a shared input, unless it holds integers. Those are constants."""
+        if isinstance(tensor, Traced):
+            return tensor
+        if id(tensor) not in self.captured:
+            step, self.step = self.step, None
+            if holds_integers(tensor.dtype):
+                if type(tensor) not in (Tensor, torch.nn.Parameter) or tensor.is_meta:
+                    raise UnknownIndicesError
+                traced = self.constant(tensor.cpu(), "from outside the function")
+            else:
+                traced = self.argument(hinted(tensor.shape), tensor.dtype, None)
+                traced.memory.read_only = "from outside the function"
+                if not traced.is_constant:
+                    self.further_inputs.append((tensor, True))
+            self.captured[id(tensor)], self.step = (tensor, traced), step
+        return self.captured[id(tensor)][1]
+
+    def read(self, tensor: Tensor, as_operand: bool = False) -> Value:
+        """With ``as_operand``, a constant stays out of the program, whose text then does not grow with it."""
+        traced = self.capture(tensor)
+        layout, memory = traced.layout_of, traced.memory
+        if memory.value is None:
+            return self._literal(layout, as_operand)
+        if memory.step not in (None, self.step):
+            raise RefusedError(
+                "a tensor from inside a scan's step is used outside it; return it from the step"
+            )
+        if memory.value is rules.UNAVAILABLE:
+            raise RefusedError("it reads factors that PyTorch keeps for its own derivatives")
+        return memory.value.view(layout.shape, layout.stride(), int(layout.storage_offset()))
+
+    def _literal(self, tensor: Tensor, as_operand: bool) -> Value:
+        if tensor.is_complex():
+            raise RefusedError(f"a tensor is {tensor.dtype}")
+        numbers = tensor.double().flatten()
+        if holds_integers(tensor.dtype):
+            self.draft.in_float64 |= bool(numbers.abs().max() > _LARGEST_EXACT_IN_FLOAT32)
+        if (numbers.view(torch.int64) == numbers[:1].view(torch.int64)).all():
+            return self.draft.constant(numbers[:1].tolist()).expand(tensor.shape)
+        if (
+            not as_operand
+            and len(numbers) <= _MOST_LITERAL_ELEMENTS
+            and max(tensor.shape) <= _MOST_LITERAL_EXTENT
+        ):
+            return self.draft.constant(numbers.tolist(), tuple(tensor.shape))
+        self.further_inputs.append((tensor.clone(memory_format=torch.contiguous_format), False))
+        return self.draft.input(tuple(tensor.shape), tensor.dtype, None)
+
+    def _check_writable(self, target: Traced) -> None:
+        if target.memory.read_only or target.memory.step is not self.step:
+            what = target.memory.read_only or "from outside the scan's step"
+            raise RefusedError(f"it writes into a tensor that is {what}; clone that first")
+
+    def _write(self, target: Traced, value: Value) -> None:
+        layout, memory = target.layout_of, target.memory
+        if layout.numel() == 0:
+            return
+        value = value.expand(layout.shape)
+        if layout.shape == memory.root.shape and layout.stride() == dense_strides(layout.shape):
+            memory.value = value
+        else:
+            base = self.read(Traced(memory.root, memory))
+            memory.value = base.embed(value, layout.stride(), int(layout.storage_offset()))
+        self.draft.in_float64 |= layout.dtype == torch.float64
+
+    def call_function(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        with self.explaining(resolve_name(function) or getattr(function, "__name__", "a call")):
+            with self.paused():
+                args, kwargs = tree_map_only(Tensor, self._capture_unless_transformed, (args, kwargs))
+            # Constants are worked out on the CPU, and so every traced tensor is said to be there.
+            if kwargs.get("device") is not None:
+                kwargs["device"] = "cpu"
+            if function in (Tensor.tolist, Tensor.numpy) and isinstance(args[0], Traced):
+                with self.paused():
+                    return function(self._elements(args[0]))
+            if function is Tensor.detach_:
+                raise RefusedError("use detach() in its place")
+            # Autograd also detaches what it saves, and that must not stop a gradient.
+            self._stops_gradient = function in _DETACHES
+            if function in composites.BY_FUNCTION and _functorch.peek_interpreter_stack() is None:
+                function = composites.BY_FUNCTION[function]
+            try:
+                return function(*args, **kwargs)
+            finally:
+                self._stops_gradient = False
+
+    def _capture_unless_transformed(self, tensor: Tensor) -> Tensor:
+        inner = tensor
+        while _functorch.is_functorch_wrapped_tensor(inner):
+            inner = _functorch.get_unwrapped(inner)
+        if isinstance(inner, Traced):
+            return tensor
+        if _functorch.peek_interpreter_stack() is None:
+            return self.capture(tensor)
+        if inner is not tensor:
+            raise RefusedError("a tensor from outside the function is inside one of torch.func's transforms")
+        with torch._functorch.pyfunctorch.temporarily_clear_interpreter_stack():
+            return self.capture(tensor)
+
+    @staticmethod
+    def _elements(traced: Traced) -> Tensor:
+        if not traced.is_constant:
+            raise RefusedError("it needs a tensor's value in Python, as a branch does; use torch.where")
+        return traced.layout_of.clone()
+
+    def call_operator(self, operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        name = operator._schema.name.removeprefix("aten::")
+        if name in ("lift_fresh", "lift_fresh_copy") and not isinstance(args[0], Traced):
+            return self.constant(args[0].cpu())
+        if torch.Tag.nondeterministic_seeded in operator.tags:
+            raise RefusedError("it is random; draw the numbers outside, and pass them in")
+        args, kwargs = tree_map_only(Tensor, self.capture, (args, kwargs))
+        tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, Traced)]
+        is_constant = name in _READS_NO_ELEMENT or all(tensor.is_constant for tensor in tensors)
+        if not is_constant and not torch.is_grad_enabled():
+            raise RefusedError(
+                "it is under no_grad, or in an autograd.Function, whose derivative would be lost"
+            )
+        if operator.is_view or name == "_unsafe_view":
+            return self._view(operator, args, kwargs)
+        if operator._schema.is_mutable:
+            return self._mutate(operator, args, kwargs, is_constant)
+        if is_constant:
+            return self._evaluate(operator, args, kwargs)
+        if name in ("_local_scalar_dense", "equal", "allclose"):
+            self._elements(next(tensor for tensor in tensors if not tensor.is_constant))
+        if name != "cat" and any(tensor.layout_of.numel() == 0 for tensor in tensors):
+            results = self._evaluate(operator, args, kwargs)
+            if any(result.layout_of.numel() for result in tree_leaves(results)):
+                raise RefusedError("one of its operands is empty")
+            return results
+        return rules.apply(self, operator, args, kwargs)
+
+    def _evaluate(self, operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        args, kwargs = tree_map_only(Traced, lambda traced: traced.layout_of, (args, kwargs))
+        results = operator(*args, **kwargs | ({"device": "cpu"} if "device" in kwargs else {}))
+        # A program must not depend on what memory happened to hold.
+        is_blank = "empty" in operator._schema.name or "efficientzero" in operator._schema.name
+        return tree_map_only(
+            Tensor,
+            lambda result: self.constant(
+                torch.zeros(result.shape, dtype=result.dtype) if is_blank else result
+            ),
+            results,
+        )
+
+    def _view(self, operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        source, *rest = args
+        if self._stops_gradient and not source.is_constant:
+            return self.wrap(self.read(source).map("detach"), source.dtype, "detached")
+
+        def alias(layout: Tensor) -> Traced:
+            if layout.dtype != source.dtype or layout.is_neg():
+                raise RefusedError("it reinterprets a tensor's bits")
+            return Traced(layout, source.memory)
+
+        rest = tree_map_only(Traced, lambda traced: traced.layout_of, rest)
+        return tree_map_only(Tensor, alias, operator(source.layout_of, *rest, **kwargs))
+
+    def _mutate(self, operator: Any, args: Any, kwargs: dict[str, Any], is_constant: bool) -> Any:
+        target = args[0]
+        if torch.Tag.inplace_view in operator.tags:
+            raise RefusedError("it changes a tensor's shape in place; use the form that returns a view")
+        if not operator._schema.name.endswith("_"):
+            raise RefusedError("it has an `out` argument; assign its result instead")
+        self._check_writable(target)
+        if is_constant:
+            plain_args, plain_kwargs = tree_map_only(Traced, lambda traced: traced.layout_of, (args, kwargs))
+            operator(*plain_args, **plain_kwargs)
+        elif target.layout_of.numel():
+            self._write(target, self.read(rules.apply(self, operator, args, kwargs)))
+        return target if operator._schema.returns else None
+
+
+def hinted(shape: Sequence[Any]) -> tuple[int, ...]:
+    """A compiler's symbolic sizes as the numbers that they now stand for, without tying it to those."""
+    return tuple(size if isinstance(size, int) else size.node.require_hint() for size in shape)
+
+
+def holds_integers(dtype: torch.dtype) -> bool:
+    return not (dtype.is_floating_point or dtype.is_complex or dtype == torch.bool)
+
+
+class _Functions(TorchFunctionMode):
+    """Sees a call before autograd does, and before a composite is taken apart."""
+
+    def __init__(self, tracer: Tracer) -> None:
+        super().__init__()
+        self._tracer = tracer
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return self._tracer.call_function(func, args, kwargs or {})
+
+
+class _Operators(TorchDispatchMode):
+    def __init__(self, tracer: Tracer) -> None:
+        super().__init__()
+        self._tracer = tracer
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """Skipping it would import it, which takes seconds. It never runs on the tracer's thread."""
+        return False
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        with torch._C.DisableTorchFunction():
+            return self._tracer.call_operator(func, args, kwargs or {})
