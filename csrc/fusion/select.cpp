@@ -68,13 +68,15 @@ class Selector {
     KernelSource by_tile = write_kernel(program, {target_.warp_size, lanes, false});
     while (lanes < target_.warp_size && by_tile.memory.shared_bytes > kGoodSharedBytes)
       by_tile = write_kernel(program, {target_.warp_size, lanes *= 2, false});
-    const bool is_large = target_.warp_size > 1 && by_tile.memory.shared_bytes > kMostSharedBytes;
+    const int64_t most_bytes = target_.device.is_cuda() ? target_.device.shared_bytes_per_block : INT32_MAX;
+    const bool shares_multiprocessor = target_.warp_size > 1 && program.has_batch();
+    const bool is_large =
+        by_tile.memory.shared_bytes > (shares_multiprocessor ? kMostSharedBytes : most_bytes);
     if (!is_short || is_large) {
       if (const std::optional<Stages> stages = halve(stage.program)) return add(stage, *stages);
     }
-    const int64_t most_bytes = target_.device.is_cuda() ? target_.device.shared_bytes_per_block : INT32_MAX;
     if (by_tile.memory.shared_bytes > most_bytes || by_tile.parameters.size() > kMostParameters) return false;
-    return add(stage, {program, by_tile, measure_(by_tile.source),
+    return add(stage, {program, by_tile, {},
                        program.has_batch() ? "an item is too large for a thread's registers"
                                            : "this work is the same for every item"});
   }

@@ -33,7 +33,7 @@ struct Selection {
   int tensors = 0;
 };
 
-// `measure` compiles a kernel for the device.
+// `measure` compiles a kernel for the device. Only a thread's kernel has its resources set.
 Selection select(const Program& program, const Target& target,
                  const std::function<Resources(const jit::Source&)>& measure);
 

@@ -20,7 +20,7 @@ from glass_torch._fusion.trace import checked_axis, flat_output_dims
 
 def _item_of(tensor: Tensor, axis: int) -> Tensor:
     """This and the next mark the subgraph's ends, and give Dynamo the shapes."""
-    return tensor.new_empty(tensor.shape[:axis] + tensor.shape[axis + 1 :]) + 0 * tensor.sum()
+    return tensor.sum(axis)
 
 
 def _batch_of(item: Tensor, axis: int, like: Tensor, like_axis: int) -> Tensor:
@@ -35,6 +35,9 @@ def call_in_graph(
     axes: Sequence[int | None],
     out_dims: Any,
 ) -> Any:
+    # After a graph break, Dynamo leaves this whole function to Python.
+    if not torch.compiler.is_dynamo_compiling():
+        return Call(function, leaves, structure, axes, out_dims).run()
     like, like_axis = [(leaf, axis) for leaf, axis in zip(leaves, axes, strict=True) if axis is not None][0]
 
     def body() -> Any:
@@ -79,6 +82,11 @@ class _Subgraph:
         output.args = (tuple(end.args[0] for end in ends),)
         for end in set(ends):
             graph.erase_node(end)
+        # A size that is only looked at need not be fixed.
+        for node in reversed(graph.nodes):
+            is_size = isinstance(node.meta.get("example_value"), torch.Size | torch.SymInt | torch.SymBool)
+            if is_size and not node.users and node.op != "placeholder":
+                graph.erase_node(node)
         self._is_read = [bool(node.users) for node in graph.find_nodes(op="placeholder")]
         self._function = fx.GraphModule(module, graph)
 
@@ -96,5 +104,4 @@ class _Subgraph:
 def register() -> None:
     for function in _item_of, _batch_of, loops.open_loop, loops.close_loop:
         torch.compiler.allow_in_graph(function)
-    # After a graph break, a fused function runs as it does outside torch.compile.
     Call.__init__, Call.run = map(torch.compiler.disable, (Call.__init__, Call.run))  # type: ignore[method-assign]

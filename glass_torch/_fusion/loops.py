@@ -5,7 +5,6 @@ Dynamo puts both in its graph as they are. While it only wants the results' shap
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from types import SimpleNamespace
 
 import torch
 from torch import Tensor
@@ -13,8 +12,15 @@ from torch import Tensor
 from glass_torch._fusion.draft import RefusedError, Value
 from glass_torch._fusion.tracer import current_tracer
 
-# Only Dynamo sets this, in its own picture of the program.
-in_dynamo = SimpleNamespace(is_fusing=False)
+
+@dataclass
+class _InDynamo:
+    """Only Dynamo sets this, in its own picture of the program."""
+
+    is_fusing: bool = False
+
+
+in_dynamo = _InDynamo()
 
 
 @dataclass(eq=False)

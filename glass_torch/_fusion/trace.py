@@ -46,7 +46,8 @@ def checked_axis(dim: int, rank: int, which: str) -> int:
         raise (ValueError if which == "in_dims" else IndexError)(
             f"fuse: {which} has {dim} for a tensor of {rank} dimensions"
         )
-    return dim % rank
+    # Dynamo may hold `dim` as a symbol, and indexing makes it a number.
+    return list(range(rank))[dim]
 
 
 class Trace:

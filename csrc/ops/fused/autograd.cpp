@@ -57,9 +57,14 @@ class FusedBackward final : public autograd::Node {
     const Tensors values = unpack();
     const auto backward = [&reverse = reverse_, wanted = wanted()](const variable_list& traced_grads,
                                                                    const std::vector<c10::IValue>& traced) {
-      return fused_gradients(reverse, wanted,
-                             c10::fmap(traced, [](const c10::IValue& value) { return value.toTensor(); }),
-                             traced_grads);
+      const Tensors values = c10::fmap(traced, [](const c10::IValue& value) { return value.toTensor(); });
+      variable_list gradients = fused_gradients(reverse, wanted, values, traced_grads);
+      // The graph adds up the gradients that are wanted, without looking for None.
+      for (size_t i = 0; i < wanted.size(); ++i) {
+        if (wanted[i] && !gradients[i].defined())
+          gradients[i] = values[i].new_zeros_symint(values[i].sym_sizes());
+      }
+      return gradients;
     };
     variable_list gradients =
         trace_backward(*this, backward, grads, {values.begin(), values.end()},

@@ -5,6 +5,8 @@
 
 #include <atomic>
 #include <cstring>
+#include <future>
+#include <thread>
 
 #include "binding/launch.h"
 #include "fusion/copies.h"
@@ -16,6 +18,20 @@ namespace {
 using HostKernel = void (*)(const void* arguments, int64_t block, int64_t blocks, char* scratch);
 
 std::atomic<int> forced_lanes = 0, forced_host_warp_size = 1;
+
+std::atomic<WarningSink> warning_sink = nullptr;
+
+void warn_of_running_unfused(const std::string& why) {
+  static std::atomic<bool> has_warned = false;
+  if (has_warned.exchange(true) && !c10::WarningUtils::get_warnAlways()) return;
+  const std::string text =
+      "glass_torch is running a fused function one operator at a time, which is slower, because " + why;
+  if (const WarningSink sink = warning_sink) {
+    TORCH_CHECK(sink(text.c_str()), text);
+  } else {
+    TORCH_WARN(text);
+  }
+}
 
 // The CPU's kernels have no code for 16-bit types.
 fusion::Program without_16_bits(fusion::Program program) {
@@ -87,6 +103,8 @@ fusion::Target target_for(const DeviceLimits& device) {
   return {device, device.is_cuda() ? 32 : forced_host_warp_size.load(), forced_lanes};
 }
 
+void send_fusion_warnings_to(WarningSink sink) { warning_sink = sink; }
+
 void force_fusion_target(int lanes, int host_warp_size) {
   forced_lanes = lanes;
   forced_host_warp_size = host_warp_size;
@@ -101,14 +119,33 @@ Compiled::Compiled(const fusion::Program& program, const fusion::Target& target)
       for (const auto* tensors : {&kernel.inputs, &kernel.outputs}) {
         for (const int tensor : *tensors) last_users_[tensor] = loaded_.size();
       }
-      const auto& loaded = loaded_.emplace_back(std::make_shared<Loaded>());
-      if (!target.device.is_cuda())
-        loaded->on_host = reinterpret_cast<HostKernel>(jit::load_on_host(kernel.source.source));
+      loaded_.push_back(std::make_shared<Loaded>());
     }
+    compile_kernels(target.device);
     if (selection_.kernels.empty()) failure_ = "one step of it needs more shared memory than the GPU has";
   } catch (const jit::CompileError& error) {
     failure_ = error.what();
   }
+}
+
+// On as many threads as there are cores, because one long function may have dozens.
+void Compiled::compile_kernels(const DeviceLimits& device) {
+  std::atomic<size_t> next = 0;
+  const auto compile_some = [&] {
+    for (size_t index = next++; index < loaded_.size(); index = next++) {
+      fusion::Kernel& kernel = selection_.kernels[index];
+      if (!device.is_cuda()) {
+        loaded_[index]->on_host = reinterpret_cast<HostKernel>(jit::load_on_host(kernel.source.source));
+      } else if (kernel.resources.registers == 0) {
+        kernel.resources = measure(kernel.source.source, device);
+      }
+    }
+  };
+  std::vector<std::future<void>> helpers;
+  while (helpers.size() + 1 < std::min<size_t>(loaded_.size(), std::thread::hardware_concurrency()))
+    helpers.push_back(std::async(std::launch::async, compile_some));
+  compile_some();
+  for (std::future<void>& helper : helpers) helper.get();
 }
 
 Tensors Compiled::run(at::TensorList operands, const OpenSizes& sizes) const {
@@ -118,9 +155,7 @@ Tensors Compiled::run(at::TensorList operands, const OpenSizes& sizes) const {
     if (const DryRun* dry_run = dry_run_on(device)) {
       dry_run->decide(failure_.c_str(), kOtherOperators);
     } else {
-      TORCH_WARN_ONCE(
-          "glass_torch is running a fused function one operator at a time, which is slower, because ",
-          failure_);
+      warn_of_running_unfused(failure_);
     }
     return run_unfused(program_, operands, sizes);
   }

@@ -55,6 +55,8 @@ const char* glass_draft_finish(fusion::Parser* draft, bool in_float64) {
 
 int glass_draft_most_operations() { return fusion::kMostTracedOperations; }
 
+void glass_send_fusion_warnings_to(WarningSink sink) { send_fusion_warnings_to(sink); }
+
 void glass_force_fusion_target(int lanes, int host_warp_size) { force_fusion_target(lanes, host_warp_size); }
 
 }  // extern "C"

@@ -29,8 +29,10 @@ Tensors ours(const std::string& name, const Arguments&... arguments) {
   return call_by_name("glass::" + name, "", {c10::IValue(arguments)...});
 }
 
-Tensor with_batch(const Tensor& x, int64_t batch) {
-  return x.expand(fusion::joined({batch}, x.sizes().slice(1).vec()));
+Tensor with_batch(const Tensor& x, int64_t batch, int dim = 0) {
+  Shape shape = x.sizes().vec();
+  shape[dim] = batch;
+  return x.expand(shape);
 }
 
 // The window of a contiguous tensor, and the dimensions along which that is still to be flipped.
@@ -114,9 +116,9 @@ class Interpreter {
   }
 
   Tensor result(const fusion::Operand& output) const {
-    const bool is_sequence = output.steps_axis >= 0;
-    Tensor tensor = is_sequence ? values_.at(output.value) : with_batch(values_.at(output.value), batch_);
-    if (!output.has_batch()) tensor = tensor.sum(is_sequence);
+    const int batch_dim = output.steps_axis >= 0;
+    Tensor tensor = with_batch(values_.at(output.value), batch_, batch_dim);
+    if (!output.has_batch()) tensor = tensor.sum(batch_dim);
     const Shape axes = open_axes(output);
     return tensor.movedim(first_axes(axes), axes)
         .to(dtype_of(output.stored))

@@ -59,14 +59,15 @@ def _pad(x: Value, pad: Sequence[int], value: float = 0) -> Value:
     return x
 
 
-def _as_window(x: Value, positions: Tensor) -> tuple[list[int], int] | None:
-    """The strides and the offset that give these positions along x's last dimension, if any do."""
+def _as_window(positions: Tensor, leading: Value | None = None) -> tuple[list[int], int] | None:
+    """The strides and the offset that give these positions, if any do, or those along a last dimension."""
     offset = int(positions.flatten()[0])
     steps = [
         int(positions.diff(dim=dim).flatten()[0]) if n > 1 else 0 for dim, n in enumerate(positions.shape)
     ]
     is_linear = all((positions.diff(dim=dim) == step).all() for dim, step in enumerate(steps))
-    return ([*dense_strides(x.shape)[:-1], *steps], offset) if is_linear and positions.min() >= 0 else None
+    outer = dense_strides(leading.shape)[:-1] if leading else ()
+    return ([*outer, *steps], offset) if is_linear and positions.min() >= 0 else None
 
 
 def gather(x: Value, positions: Tensor) -> Value:
@@ -74,7 +75,7 @@ def gather(x: Value, positions: Tensor) -> Value:
     shape = (*x.shape[:-1], *positions.shape)
     # A window that overlaps itself is refused.
     with contextlib.suppress(RefusedError):
-        if window := _as_window(x, positions):
+        if window := _as_window(positions, x):
             return x.view(shape, *window)
     return x.draft.apply("take", [x], positions.flatten().tolist())[0].reshape(*shape)
 
@@ -82,7 +83,7 @@ def gather(x: Value, positions: Tensor) -> Value:
 def scatter(base: Value, part: Value, positions: Tensor, accumulate: bool) -> Value:
     """``base``, with ``part`` written at or added to ``base[..., positions]``. The last write counts."""
     with contextlib.suppress(RefusedError):
-        if window := _as_window(base, positions):
+        if window := _as_window(positions, base):
             return base.embed(base.view(part.shape, *window) + part if accumulate else part, *window)
     writers: list[list[int]] = [[] for _ in range(base.shape[-1])]
     for source, position in enumerate(positions.flatten().tolist()):
@@ -105,7 +106,7 @@ def _flat(x: Value) -> Value:
 
 
 @rule("any_movement", Dtype.COMMON, indices="index indices")
-def _move(operator: Any, arguments: dict[str, Any]) -> Value | None:
+def _move(operator: Any, arguments: dict[str, Any]) -> Value:
     """Finds where each element goes by running the operator on their numbers."""
     operands: list[Value] = []
 
@@ -120,6 +121,9 @@ def _move(operator: Any, arguments: dict[str, Any]) -> Value | None:
     x, kept = operands[0], 0
     if len(operands) > 1:
         return gather(cat(list(map(_flat, operands))), positions)
+    with contextlib.suppress(RefusedError):
+        if window := _as_window(positions):
+            return x.view(positions.shape, *window)
     # Leading dimensions that it leaves alone may be the steps of a scan.
     while kept < x.rank - 1 and positions.shape[:1] == x.shape[kept : kept + 1]:
         size = math.prod(x.shape[kept + 1 :])

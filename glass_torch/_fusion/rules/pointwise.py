@@ -138,6 +138,7 @@ define(
     logical_xor=lambda a, b: ~(~~a).equals(_is_true(b)),
     masked_fill=lambda x, mask, value: mask.where(value, x),
     _to_copy=lambda x, **_: x,
+    conj_physical=lambda x: x,
     copy=_copy,
     fill=_copy,
     zero=lambda x: _copy(x, 0),

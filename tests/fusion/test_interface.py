@@ -1,0 +1,299 @@
+"""fuse takes what torch.vmap takes, notices when a trace no longer holds, and refuses the rest at once."""
+
+import functools
+import gc
+import subprocess
+import sys
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+import numpy
+import pytest
+import torch
+from torch.testing import assert_close
+
+import glass_torch as glass
+from tests.fusion.support import assert_matches_vmap, draw, program_of, schedule
+from tests.support.optable.harness import DTYPES, over
+
+
+@pytest.fixture
+def unfused():
+    """What does not concern the kernels need not wait for them to compile."""
+    with schedule("unfused"):
+        yield
+
+
+def test_pytrees_keywords_and_dims(unfused):
+    def function(pair, weights, flag, *, bias):
+        total = pair[0] @ weights["W"] + pair[1] + bias
+        return {
+            "total": total if flag else -total,
+            "shared": (weights["W"] * 2, bias),
+            "empty": total[:0],
+            "flag": flag,
+        }
+
+    x, y, W, bias = draw((3, 5), (4, 5), (3, 4), (4,))
+    dims = ((1, -1), None, None), {"total": 1, "shared": (0, None), "empty": 0, "flag": None}
+    for flag in True, False:
+        arguments = (x, y), {"W": W}, flag
+        assert_close(
+            glass.fuse(function, *dims)(*arguments, bias=bias),
+            torch.vmap(function, *dims)(*arguments, bias=bias),
+        )
+
+
+def test_as_a_decorator(unfused):
+    @glass.fuse
+    def bare(x):
+        """Its own words."""
+        return x.sum()
+
+    @glass.fuse(in_dims=1)
+    def with_arguments(x):
+        return bare(x[:, None]).sum()
+
+    (x,) = draw((3, 5))
+    assert_close((bare(x), with_arguments(x)), (x.sum(1), x.sum(0)))
+    assert (bare.__name__, bare.__doc__) == ("bare", "Its own words.")
+
+
+@pytest.mark.parametrize(
+    "in_dims, out_dims, arguments, error, message",
+    [
+        (0, 0, [torch.ones(2), torch.ones(3)], ValueError, "one batch size"),
+        ((0,), 0, [torch.ones(2), torch.ones(2)], ValueError, "does not fit"),
+        ((None, None), 0, [torch.ones(2), torch.ones(2)], ValueError, "at least one"),
+        (0, 0, [torch.ones(2), 1.0], ValueError, "None for others"),
+        (1, 0, [torch.ones(2), torch.ones(2)], ValueError, "in_dims has 1"),
+        (0, 1, [torch.ones(2), torch.ones(2)], IndexError, "out_dims has 1"),
+        (0, None, [torch.ones(2), torch.ones(2)], ValueError, "differs from item to item"),
+        (0, 0, [torch.ones(2), torch.arange(2)], RuntimeError, "a batch of torch.int64"),
+        (0, 0, [torch.ones(2), torch.ones(2, dtype=torch.cfloat)], RuntimeError, "complex64"),
+        (0, 0, [torch.ones(2), torch.ones(2, device="meta")], RuntimeError, "operand 1 is on meta"),
+    ],
+)
+def test_bad_arguments(in_dims, out_dims, arguments, error, message):
+    with pytest.raises(error, match=message):
+        glass.fuse(torch.add, in_dims, out_dims)(*arguments)
+
+
+class Doubled(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x):
+        return x * 1
+
+
+def unrolled(x):
+    for _ in range(10**9):
+        x = x.sin()
+
+
+REFUSED = [
+    (lambda x: x.sort(), "torch.Tensor.sort", "aten::sort is not among"),
+    (lambda x: x if x.sum() > 0 else -x, "__bool__", "use torch.where"),
+    (lambda x: x * x.tolist()[0], "tolist", "needs a tensor's value"),
+    (lambda x: x[x > 0], "__getitem__", "indices are not constants"),
+    (lambda x: x + torch.randn(33), "torch.randn", "random"),
+    (lambda x: x.add_(1), "add_", "writes into a tensor that is an argument"),
+    (lambda x: torch.sin(x, out=x.clone()), "torch.sin", "`out`"),
+    (lambda x: x.outer(x) @ x, "matmul", "extent of 33"),
+    (lambda x: glass.inv(x.outer(x)), "inv", "extent of 33"),
+    (lambda x: x.expand(1000, 33).sin(), "sin", "33000 elements"),
+    (lambda x: Doubled.apply(x), "mul", "autograd.Function"),
+    (unrolled, "sin", "more than 1000 operations"),
+]
+
+
+@pytest.mark.parametrize("function, call, why", REFUSED)
+def test_a_refusal_names_the_call_and_the_line(function, call, why):
+    with pytest.raises(RuntimeError, match=rf"cannot fuse \S*{call}\S* at {__file__}:\d+: .*{why}"):
+        glass.fuse(function)(torch.ones(2, 33))
+
+
+def test_it_traces_once_for_all_batch_sizes_and_for_new_closures(unfused):
+    traces = []
+
+    def make(W):
+        return lambda x: traces.append(None) or W @ x
+
+    for batch in 5, 1, 0, 7:
+        W, x = draw((3, 3), (batch, 3), seed=batch)
+        assert_close(glass.fuse(make(W))(x), x @ W.mT)
+    assert len(traces) == 1
+
+
+class Model(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer, self.options = torch.nn.Linear(3, 2, dtype=torch.float64), SimpleNamespace(scales=[2.0])
+
+    def forward(self, x):
+        return self.layer(x) * self.scale + OFFSET
+
+    @property
+    def scale(self):
+        return self.options.scales[0] * (1 if self.training else -1)
+
+
+OFFSET = torch.zeros(2)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda model, patch: model.layer.weight.data.mul_(2),
+        lambda model, patch: setattr(model.layer, "bias", torch.nn.Parameter(torch.ones(2).double())),
+        lambda model, patch: setattr(model.layer, "bias", None),
+        lambda model, patch: model.options.scales.insert(0, 3.0),
+        lambda model, patch: model.eval(),
+        lambda model, patch: model.layer.register_forward_hook(lambda module, x, y: y.sin()),
+        lambda model, patch: patch.setitem(globals(), "OFFSET", torch.ones(2)),
+        lambda model, patch: patch.setitem(globals(), "OFFSET", torch.ones(4, 2)),
+        lambda model, patch: patch.setattr(Model, "scale", 5),
+    ],
+)
+def test_all_that_it_closes_over_is_read_afresh(change, monkeypatch, unfused):
+    model, (x,) = Model(), draw((5, 3))
+    fused = glass.fuse(model)
+    before = fused(x)
+    change(model, monkeypatch)
+    actual, expected = fused(x), torch.vmap(model)(x)
+    assert_close(actual, expected)
+    assert not torch.equal(actual, before)
+    assert_close(
+        *(torch.autograd.grad(y.square().sum(), list(model.parameters())) for y in (actual, expected))
+    )
+
+
+def test_two_names_for_one_tensor_may_part(unfused):
+    a = b = torch.ones(3)
+    fused = glass.fuse(lambda x: x * a + b)
+    fused(torch.ones(2, 3))
+    b = torch.zeros(3)
+    assert fused(torch.ones(2, 3)).eq(1).all()
+
+
+def test_indices_and_arrays_that_change_in_place(device):
+    order, factors = torch.tensor([2, 0], device=device), numpy.ones(2)
+    fused, x = (
+        glass.fuse(lambda x: x[order] * x.new_tensor(factors)),
+        torch.arange(6.0, device=device).view(2, 3),
+    )
+    assert fused(x).tolist() == [[2, 0], [5, 3]]
+    order[0] = 1
+    assert fused(x).tolist() == [[1, 0], [4, 3]]
+    factors[0] = 2
+    assert fused(x).tolist() == [[2, 0], [8, 3]]
+
+
+def test_a_tensor_that_no_path_leads_to_is_still_read_afresh(unfused):
+    queue = iter([torch.ones(3), torch.zeros(3)])
+    fused = glass.fuse(lambda x: x * next(queue))
+    with pytest.warns(UserWarning, match="trace this function at every call"):
+        assert [fused(torch.ones(1, 3)).sum().item() for _ in range(2)] == [3, 0]
+
+
+def test_a_trace_keeps_no_tensor_alive(unfused):
+    W = torch.ones(3)
+    alive = weakref.ref(W)
+    glass.fuse(functools.partial(torch.mul, W))(torch.ones(2, 3))
+    del W
+    gc.collect()
+    assert alive() is None
+
+
+def test_no_name_of_the_users_is_in_the_program(unfused):
+    def secret(hidden):
+        return hidden * 2
+
+    assert not any(
+        word in program_of(glass.fuse(secret), torch.ones(2, 3)) for word in ("secret", "hidden", "test")
+    )
+
+
+@over("dtype", DTYPES)
+@over("how", ["thread", "tile"])
+def test_layouts_and_dtypes(dtype, how, device):
+    def function(A, x, bias):
+        return A @ x + bias, A.mT * 2
+
+    A, x, bias = draw((35, 4, 8), (35, 8), (4,), device=device, dtype=dtype)
+    layouts = [
+        lambda t: t,
+        lambda t: t.transpose(0, -1).contiguous().transpose(0, -1),
+        lambda t: torch.cat([t, t * torch.nan], -1)[..., : t.shape[-1]],
+        lambda t: torch.cat([t.new_zeros(1), t.flatten()])[1:].view(t.shape),
+        lambda t: t[:1].expand(t.shape),
+    ]
+    with schedule(how):
+        for layout in layouts:
+            assert_matches_vmap(
+                function, [layout(t) for t in (A, x, bias)], (0, 0, None), (0, 2), modes=["reverse"]
+            )
+
+
+def test_16_bit_operands_are_computed_in_float32(device):
+    x = torch.full((2, 3), 300, dtype=torch.float16, device=device)
+    assert torch.equal(glass.fuse(lambda x: x * x / x)(x), x)
+
+
+@over("how", ["chosen", "tile"])
+def test_shared_work_and_a_block_that_takes_many_groups(how, device):
+    def function(A, x):
+        return glass.inv(A @ A.mT + torch.eye(6, device=A.device)) @ x
+
+    inputs = draw((6, 6), (2100 if device == "cpu" else 500_000, 6), device=device)
+    with schedule(how):
+        assert_matches_vmap(function, inputs, (None, 0), modes=["reverse"])
+        A = inputs[0].requires_grad_()
+        first, second = (
+            torch.autograd.grad(glass.fuse(function, (None, 0))(*inputs).sin().sum(), A) for _ in range(2)
+        )
+        assert torch.equal(first[0], second[0])
+        assert len(glass.explain(glass.fuse(function, (None, 0)), *inputs).steps) == 2
+
+
+def test_an_empty_batch_gives_a_shared_operand_zeros(device):
+    W = torch.ones(3, device=device, requires_grad=True)
+    glass.fuse(lambda x: x @ W)(torch.ones(0, 3, device=device)).sum().backward()
+    assert W.grad.tolist() == [0, 0, 0]
+
+
+def test_a_program_that_is_too_large_for_one_kernel_is_split(device):
+    def function(A):
+        powers = [A.tanh() / 6]
+        for _ in range(5):
+            powers.append(powers[-1] @ powers[0])
+        return sum(a * b for a, b in zip(powers, powers[::-1], strict=True))
+
+    inputs = draw((3, 32, 32), device=device)
+    with schedule("tile"):
+        assert len(glass.explain(glass.fuse(function), *inputs).steps) > 1
+        assert_matches_vmap(function, inputs, modes=["reverse"])
+
+
+def test_threads_may_make_the_first_call_together(device):
+    fused, (x,) = glass.fuse(lambda x: x.sinh() @ x), draw((9, 3), device=device)
+    with ThreadPoolExecutor(4) as pool:
+        for result in pool.map(fused, [x] * 8):
+            assert_close(result, (x.sinh() * x).sum(1))
+
+
+def test_without_a_compiler_there_is_one_warning_and_dynamo_is_never_imported(tmp_path):
+    script = """if True:
+        import sys, warnings, torch, glass_torch as glass
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            for function in torch.sin, torch.cos:
+                x = torch.ones(2, 3, requires_grad=True)
+                glass.fuse(function)(x).sum().backward()
+        assert len(caught) == 1 and "could not run the C++ compiler" in str(caught[0].message), caught
+        assert torch.allclose(x.grad, -x.sin()) and "torch._dynamo" not in sys.modules
+    """
+    subprocess.run(
+        ["env", "CXX=no-such-compiler", f"GLASS_CACHE_DIR={tmp_path}", sys.executable, "-c", script],
+        check=True,
+    )
