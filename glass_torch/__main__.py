@@ -45,6 +45,12 @@ class _Glass:
     def graph(self, A: Tensor, L: Tensor, x: Tensor) -> Tensor:
         return self.trsv(L, self.gemv_segmented(A, self.gemv(self.transpose(A), x)))
 
+    def fused(self, A: Tensor, L: Tensor, x: Tensor) -> Tensor:
+        def one_tree(*operands: Tensor) -> Tensor:
+            return self.graph(*(operand[None] for operand in operands))[0]
+
+        return glass_torch.fuse(one_tree)(A, L, x)
+
 
 class _PyTorch(_Glass):
     """The same graph from PyTorch's own operators."""
@@ -60,6 +66,8 @@ class _PyTorch(_Glass):
 
     def trsv(self, L: Tensor, b: Tensor) -> Tensor:
         return torch.linalg.solve_triangular(L, b.unsqueeze(-1), upper=False).squeeze(-1)
+
+    fused = _Glass.graph
 
 
 def _with_backward(function: Callable[..., Tensor]) -> _Function:
@@ -126,6 +134,7 @@ def _main() -> int:
             ("gemv_segmented", model.gemv_segmented, [A, x]),
             ("trsv", model.trsv, [L, x]),
             ("all four and backward", _with_backward(model.graph), [A, L, x]),
+            ("the same, fused", _with_backward(model.fused), [A, L, x]),
             ("the same, compiled", _with_backward(torch.compile(model.graph, fullgraph=True)), [A, L, x]),
         ]
 

@@ -112,6 +112,11 @@ def is_running() -> bool:
     return getattr(_current, "run", None) is not None
 
 
+def original_of(tensor: Tensor) -> Tensor:
+    """The argument that a meta tensor stands for. A fused function needs the values of its indices."""
+    return _current.run.originals.get(id(tensor), tensor) if is_running() else tensor
+
+
 def limits_of(device: torch.device) -> DeviceLimits:
     limits = DeviceLimits()
     if device.type == "cuda" and (error := _read_limits(device.index, limits)):
@@ -137,12 +142,20 @@ def explain_on(device: DeviceLimits, operator: Callable[..., Any], /, *args: Any
         resources.clear()
 
     memories: _Memories = {}
-    args, kwargs = tree_map_only(Tensor, lambda tensor: _stand_in(tensor, memories), (args, kwargs))
+    originals: dict[int, Tensor] = {}
+
+    def replace(tensor: Tensor) -> Tensor:
+        stand_in = _stand_in(tensor, memories)
+        originals[id(stand_in)] = tensor
+        return stand_in
+
+    args, kwargs = tree_map_only(Tensor, replace, (args, kwargs))
     outer = getattr(_current, "run", None)
     try:
         _current.run = _DryRun(
             device, _Decide(decide), _Launch(launch), _Describe(lambda *all: resources.extend(all))
         )
+        _current.run.originals = originals
         _set_dry_run(_current.run)
         operator(*args, **kwargs)
     finally:

@@ -11,7 +11,7 @@ from benchmarks.harness.case import Case
 from benchmarks.harness.command import Command, describe
 from benchmarks.harness.results import Result
 from benchmarks.harness.worker import Worker, WorkerError
-from benchmarks.models.jobs import EXAMPLES, VARIANTS, measure, prepare, profile
+from benchmarks.models.jobs import EXAMPLES, VARIANTS, applies, measure, prepare, profile
 from benchmarks.models.report import tables
 
 _CPU_SCALE = 64
@@ -35,7 +35,8 @@ def main(argv: list[str]) -> int:
         large = EXAMPLES[name].large_batch // (1 if device.type == "cuda" else _CPU_SCALE)
         for size in arguments.size:
             case = Case(name, "f32", large if size == "large" else EXAMPLES[name].small_batch)
-            groups.append((size, [pool.Job(case, variant, device) for variant in arguments.variant]))
+            if variants := [variant for variant in arguments.variant if applies(name, variant)]:
+                groups.append((size, [pool.Job(case, variant, device) for variant in variants]))
     jobs = [job for _, group in groups for job in group]
     compiled_first = sorted(jobs, key=lambda job: not VARIANTS[job.implementation].compiled)
 

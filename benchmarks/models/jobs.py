@@ -1,7 +1,7 @@
 """Builds, checks, times and profiles one variant of one example, inside a worker process."""
 
 import functools
-import importlib
+import importlib.util
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -19,6 +19,9 @@ class Example(NamedTuple):
     small_batch: int
     large_batch: int
     captured: bool = False
+    # A long loop, which takes too long to compile unrolled, and the example that it is a longer form of.
+    steps: int | None = None
+    module: str | None = None
 
 
 # The large batch is chosen so that the GPU is the limit, and the small one so that the host is.
@@ -28,6 +31,9 @@ EXAMPLES = {
     "quadruped": Example(256, 2**19),
     "gaussian_mixture": Example(256, 2**20),
     "message_passing": Example(1024, 2**20),
+    "kalman_100_steps": Example(256, 2**14, steps=100, module="kalman"),
+    "kalman_1000_steps": Example(256, 2**12, steps=1000, module="kalman"),
+    "smoother": Example(256, 2**12, steps=1000),
 }
 
 
@@ -44,6 +50,8 @@ VARIANTS = {
     "glass compiled": Variant("with_glass", compiled=True),
     "baseline compiled": Variant("with_torch", compiled=True),
     "summed compiled": Variant("with_torch", compiled=True, summed=True),
+    "fused": Variant("with_fuse"),
+    "jax": Variant("with_jax"),
 }
 
 # This is relative to the largest element in float64. A wrong formula is off by far more, and so is TF32.
@@ -51,6 +59,19 @@ _TOLERANCE = 1e-4
 _ROUND_US = 10_000
 # The GPU is idle until a round's first call is queued. With several calls, that wait matters little.
 _FEWEST_CALLS = 5
+
+
+def applies(name: str, variant: str) -> bool:
+    example, form = EXAMPLES[name], VARIANTS[variant]
+    if variant == "jax" and importlib.util.find_spec("jax") is None:
+        return False
+    if variant in ("fused", "jax"):
+        return hasattr(_module(name), "with_fuse")
+    return not (example.steps and (form.compiled or form.summed))
+
+
+def _module(name: str) -> Any:
+    return importlib.import_module(f"examples.{EXAMPLES[name].module or name}")
 
 
 def prepare(job: Job) -> None:
@@ -76,15 +97,30 @@ def profile(job: Job) -> str:
 
 @functools.cache
 def _passes(job: Job) -> Sequence[clock.Call]:
-    module = importlib.import_module(f"examples.{job.case.name}")
+    module, steps = _module(job.case.name), EXAMPLES[job.case.name].steps
     torch.manual_seed(0)
     with job.device:
-        inputs = module.make_inputs(job.case.batch)
+        inputs = module.make_inputs(job.case.batch, *([steps] if steps else []))
     cotangent, expected = _reference(module.with_torch, inputs)
     torch.cuda.empty_cache()  # Other processes need the memory while this one compiles.
 
+    if job.implementation == "jax":
+        jax_forms = importlib.import_module("benchmarks.models.jax_forms")
+        passes: list[Callable[[], Any]] = jax_forms.passes(
+            module.__name__.removeprefix("examples."), inputs, cotangent
+        )
+    else:
+        passes = _torch_passes(job, inputs, cotangent)
+    for index, (actual, reference) in enumerate(zip(passes[-1](), expected, strict=True)):
+        compare(
+            f"gradient {index}" if index else "the result", torch.from_dlpack(actual), reference, _TOLERANCE
+        )
+    return passes
+
+
+def _torch_passes(job: Job, inputs: Sequence[Tensor], cotangent: Tensor) -> list[Callable[[], Any]]:
     variant = VARIANTS[job.implementation]
-    function = getattr(module, variant.function)
+    function = getattr(_module(job.case.name), variant.function)
     if variant.summed:
         function = with_summed_products(function)
     if variant.compiled:
@@ -94,10 +130,7 @@ def _passes(job: Job) -> Sequence[clock.Call]:
         lambda: with_gradients(function, inputs, cotangent),
     ]
     if EXAMPLES[job.case.name].captured and job.device.type == "cuda":
-        passes = [Captured(call) for call in passes]
-
-    for index, (actual, reference) in enumerate(zip(passes[-1](), expected, strict=True)):
-        compare(f"gradient {index}" if index else "the result", actual, reference, _TOLERANCE)
+        return [Captured(call) for call in passes]
     return passes
 
 

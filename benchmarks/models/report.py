@@ -4,7 +4,9 @@ import math
 
 from benchmarks.harness.report import format_ratio, main, origin, table, time_cell
 from benchmarks.harness.results import Result, Run
-from benchmarks.models.jobs import VARIANTS
+from benchmarks.models.jobs import EXAMPLES, VARIANTS
+
+_LONG = {name for name, example in EXAMPLES.items() if example.steps}
 
 # Each column of speed-ups compares one variant of glass with the faster of two baselines.
 _SPEEDUPS = {
@@ -15,29 +17,36 @@ _SPEEDUPS = {
 
 def tables(run: Run) -> str:
     sections = []
+    variants = [
+        name for name in VARIANTS if any(name in (*each.times_us, *each.errors) for each in run.results)
+    ]
     for title, backward in ("Forward and backward", True), ("Forward", False):
         rows = []
         for size in "large", "small":
-            rows += _rows([result for result in run.group(size) if result.case.backward == backward])
+            rows += _rows(
+                [result for result in run.group(size) if result.case.backward == backward], variants
+            )
         sections += [
             f"{title}, in microseconds:",
-            table(["example", "batch", *VARIANTS, *_SPEEDUPS], rows, 1),
+            table(["example", "batch", *variants, *_SPEEDUPS], rows, 1),
         ]
     return "\n\n".join(sections)
 
 
-def _rows(results: list[Result]) -> list[list[str]]:
-    """A row for each example, and one with the geometric mean of each column that has no gap."""
+def _rows(results: list[Result], variants: list[str]) -> list[list[str]]:
+    """A row for each example, and one with the geometric means. A gap in a short example empties its column."""
     rows, speedups = [], []
     for result in results:
         speedups.append([_speedup(result, *names) for names in _SPEEDUPS.values()])
-        times = [time_cell(result, name) for name in VARIANTS]
+        times = [time_cell(result, name) for name in variants]
         rows.append([result.case.name, f"{result.case.batch:,}", *times, *map(format_ratio, speedups[-1])])
     if len(rows) > 1:
+        short = [row for row, result in zip(speedups, results, strict=True) if result.case.name not in _LONG]
         means = [
-            format_ratio(math.prod(column) ** (1 / len(column))) for column in zip(*speedups, strict=True)
+            format_ratio(math.prod(column) ** (1 / len(column)))
+            for column in zip(*short or speedups, strict=True)
         ]
-        rows.append(["**geometric mean**", str(result.group), *[""] * len(VARIANTS), *means])
+        rows.append(["**geometric mean**", str(result.group), *[""] * len(variants), *means])
     return rows
 
 

@@ -20,8 +20,18 @@ constexpr int64_t kMostUnrolledWork = 12000;
 constexpr int kMostStatements = 400;
 // A kernel's parameters must fit in 32 KB.
 constexpr size_t kMostParameters = 128;
-// With this much shared memory for each warp, an H100's multiprocessor holds 20 warps, or 6.
-constexpr int64_t kGoodSharedBytes = 10 << 10, kMostSharedBytes = 36 << 10;
+// With this much shared memory for each warp, an H100's multiprocessor holds 17 warps, or 6.
+constexpr int64_t kGoodSharedBytes = 12 << 10, kMostSharedBytes = 36 << 10;
+
+// What the largest factorisation holds beside its operand and its results.
+int64_t scratch_words(const Nodes& nodes, Stored computed_in) {
+  int64_t elements = 0;
+  for (const NodeRef& node : nodes) {
+    if (node->primitive->is_factorisation && node->operands.size() == 1)
+      elements = std::max(elements, node->operands[0].extent(-2) * node->operands[0].extent(-1));
+  }
+  return elements * size_of(computed_in) / 4;
+}
 
 int fewest_lanes(const Nodes& nodes) {
   int64_t lanes = 4;
@@ -52,8 +62,9 @@ class Selector {
     const KernelSource by_thread = write_kernel(program, {target_.warp_size, 1, /*in_registers=*/true});
     const bool is_short =
         by_thread.statements <= kMostStatements && by_thread.parameters.size() <= kMostParameters;
-    const bool is_small = by_thread.memory.register_words <= kMostRegisterWords &&
-                          by_thread.memory.shared_bytes <= kMostSharedBytes;
+    const bool is_small =
+        by_thread.memory.register_words + scratch_words(nodes, program.computed_in) <= kMostRegisterWords &&
+        by_thread.memory.shared_bytes <= kMostSharedBytes;
     const bool wants_thread =
         target_.lanes == 1 || (target_.lanes == 0 && (program.has_batch() || target_.warp_size == 1));
     if (wants_thread && is_short && is_small && work <= kMostUnrolledWork) {
@@ -76,7 +87,9 @@ class Selector {
       if (const std::optional<Stages> stages = halve(stage.program)) return add(stage, *stages);
     }
     if (by_tile.memory.shared_bytes > most_bytes || by_tile.parameters.size() > kMostParameters) return false;
-    return add(stage, {program, by_tile, {},
+    return add(stage, {program,
+                       by_tile,
+                       {},
                        program.has_batch() ? "an item is too large for a thread's registers"
                                            : "this work is the same for every item"});
   }

@@ -64,20 +64,23 @@ Value unview(const Value& x, const Window& window, const Shape& source) {
       return unview(sum(x, dim), {without(window.shape, dim), without(window.strides, dim), window.offset},
                     source);
   }
-  if (x.size() < product(source)) return embed(zeros(source), x, window);
-  // It only reorders, and so does its inverse.
+  // Put x in the order of the source, so that all windows onto the same elements come out equal.
   std::vector<int> order(window.rank());
   std::iota(order.begin(), order.end(), 0);
   std::sort(order.begin(), order.end(),
             [&](int a, int b) { return std::abs(window.strides[a]) > std::abs(window.strides[b]); });
   const Shape strides = Window::dense(window.shape).strides;
-  Window inverse;
+  Window ordered, place{{}, {}, window.lowest()};
   for (const int dim : order) {
-    inverse.shape.push_back(window.shape[dim]);
-    inverse.strides.push_back(window.strides[dim] < 0 ? -strides[dim] : strides[dim]);
+    ordered.shape.push_back(window.shape[dim]);
+    ordered.strides.push_back(window.strides[dim] < 0 ? -strides[dim] : strides[dim]);
+    place.strides.push_back(std::abs(window.strides[dim]));
   }
-  inverse.offset = -inverse.lowest();
-  return reshape(view(x, inverse), source);
+  ordered.offset = -ordered.lowest();
+  place.shape = ordered.shape;
+  place = place.collapsed();
+  if (x.size() == product(source)) return reshape(view(x, ordered), source);
+  return embed(zeros(source), reshape(view(x, ordered), place.shape), place);
 }
 
 Value reshape(const Value& x, const Shape& shape) { return view(x, Window::dense(shape)); }

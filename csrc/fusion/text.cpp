@@ -26,7 +26,7 @@ class Cursor {
     return true;
   }
   void expect(std::string_view text) { require(takes(text), "expected '", text, "'"); }
-  void expect_end() { require(takes("") && rest_.empty(), "expected the end of the line"); }
+  void expect_end() { require(takes("") && rest_.empty(), "expected the end of the statement"); }
 
   std::string_view word() {
     skip_spaces();
@@ -145,7 +145,7 @@ std::string print(const Program& program) {
   std::ostringstream text;
   std::unordered_map<const Node*, size_t> positions;
   const auto define = [&](const NodeRef& node) {
-    text << "\n%" << positions.emplace(node.get(), positions.size()).first->second << " = "
+    text << "; %" << positions.emplace(node.get(), positions.size()).first->second << " = "
          << node->primitive->name;
   };
   const auto refer = [&](const Value& value) {
@@ -167,11 +167,11 @@ std::string print(const Program& program) {
     if (!node->numbers.empty()) text << ')';
   }
   for (const Operand& output : program.outputs) {
-    text << "\noutput";
+    text << "; output";
     refer(output.value);
     text << ' ' << declaration_of(output);
   }
-  text << "\nend";
+  text << "; end";
   return text.str();
 }
 
@@ -214,7 +214,7 @@ Program parse(std::string_view text) {
   const auto next_line = [&] {
     ++number;
     require(!text.empty(), "the program ends too soon");
-    const std::string_view line = text.substr(0, text.find('\n'));
+    const std::string_view line = text.substr(0, text.find(';'));
     text.remove_prefix(std::min(line.size() + 1, text.size()));
     return line;
   };
@@ -228,12 +228,12 @@ Program parse(std::string_view text) {
     parser.program.computed_in = header.stored();
     require(parser.program.computed_in <= Stored::Float64, "expected float32 or float64");
     header.expect_end();
-    for (std::string_view line = next_line(); line != "end"; line = next_line()) parser.read(line);
+    for (std::string_view line = next_line(); line != " end"; line = next_line()) parser.read(line);
     require(text.empty(), "there is text after the end");
     check_whole(parser.program);
     return parser.program;
   } catch (const std::invalid_argument& error) {
-    throw std::invalid_argument(concat("line ", number, " of the program is not valid: ", error.what()));
+    throw std::invalid_argument(concat("statement ", number, " of the program is not valid: ", error.what()));
   }
 }
 

@@ -1,5 +1,6 @@
 // The stored form of a program, which docs/fusion-internals.md describes. Text is only ever parsed into a
-// graph whose every node has been checked, and source is made from the graph.
+// graph whose every node has been checked, and source is made from the graph. It has no line breaks, because
+// Inductor quotes an operator's arguments in comments.
 #pragma once
 
 #include "fusion/graph.h"
@@ -9,17 +10,17 @@ namespace glass::fusion {
 inline constexpr int kFormatVersion = 1;
 
 std::string print(const Program& program);
-// Throws std::invalid_argument, naming the line, unless this is a whole and valid program.
+// Throws std::invalid_argument, naming the statement, unless this is a whole and valid program.
 Program parse(std::string_view text);
 
 std::string_view name_of(Stored stored);
 // The shortest text that reads back as `number`.
 std::string text_of(double number);
 
-// Reads the lines after the first, one at a time.
+// Reads the statements after the first, one at a time.
 class Parser {
  public:
-  // Returns the line's node, or null for an output.
+  // Returns the statement's node, or null for an output.
   NodeRef read(std::string_view line);
 
   Program program;

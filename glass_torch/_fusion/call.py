@@ -70,7 +70,7 @@ class Call:
         axes: Sequence[int | None],
         out_dims: Any,
     ) -> None:
-        self._function, self._leaves, self._structure = function, leaves, structure
+        self._function, self._leaves, self._structure = function, list(leaves), structure
         self._axes, self._out_dims = axes, out_dims
         first, axis = next((leaf, axis) for leaf, axis in zip(leaves, axes, strict=True) if axis is not None)
         self._first, self._batch = first, first.shape[axis]
@@ -81,6 +81,8 @@ class Call:
         self._arguments: list[Argument | None] = []
         for leaf, axis in zip(leaves, axes, strict=True):
             if not isinstance(leaf, Tensor) or (axis is None and holds_integers(leaf.dtype)):
+                if isinstance(leaf, Tensor):
+                    self._leaves[len(self._arguments)] = leaf = _explain.original_of(leaf)
                 self._others.append(leaf)
                 self._arguments.append(None)
                 continue

@@ -91,7 +91,7 @@ class Trace:
 
     def steps_axes(self) -> list[int | None]:
         """The dimension of each input whose size the program leaves open, beside the batch."""
-        inputs = re.findall(r"= input \w+ \[(.*)\]", self.program)
+        inputs = re.findall(r"= input \w+ \[(.*?)\]", self.program)
         return [
             len(dims.partition("t(")[0].split()) if re.search(r"t\(\d", dims) else None for dims in inputs
         ]

@@ -126,8 +126,9 @@ def assert_matches_vmap(function, inputs, in_dims=0, out_dims=0, modes=("reverse
         )
 
 
-def program_of(fused, *inputs):
+def program_of(fused, *inputs, with_operands=False):
     """The text that a call gives to the operator."""
     with mock.patch("glass_torch._fusion.call._fused", wraps=torch.ops.glass.fused.default) as operator:
         fused(*inputs)
-    return operator.call_args[0][1]
+    operands, text = operator.call_args[0]
+    return (text, operands) if with_operands else text

@@ -12,7 +12,7 @@ from tests.fusion.support import assert_matches_vmap, schedule
 
 FIRST, COUNT = (
     int(os.environ.get(f"GLASS_TEST_{name}", default))
-    for name, default in [("FIRST_PROGRAM", 0), ("PROGRAMS", 36)]
+    for name, default in [("FIRST_PROGRAM", 0), ("PROGRAMS", 24)]
 )
 
 

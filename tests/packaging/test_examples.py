@@ -4,13 +4,15 @@ import importlib
 import re
 from unittest import mock
 
+import pytest
 import torch
 
 from benchmarks.models import jobs
 from benchmarks.models.summed import with_summed_products
 from tests.support.optable.harness import over
 
-EXAMPLES = [*jobs.EXAMPLES, "registration"]
+TIMED = list(dict.fromkeys(example.module or name for name, example in jobs.EXAMPLES.items()))
+EXAMPLES = [*TIMED, "registration"]
 
 
 def load(example):
@@ -18,18 +20,21 @@ def load(example):
 
 
 @over("example", EXAMPLES)
-@over("compiled", [False, True])
-def test_values_and_gradients_are_the_baselines(example, compiled, device, fresh_compiler):
+@over("form", ["eager", "compiled", "fused"])
+def test_values_and_gradients_are_the_baselines(example, form, device, fresh_compiler):
     module = load(example)
+    if form == "fused" and not hasattr(module, "with_fuse"):
+        pytest.skip("it has no fused form")
     torch.manual_seed(0)
     # Gradients are compared for every floating input, also those that the example does not train.
     inputs = [
         tensor.detach().to(device, torch.float64).requires_grad_()
         if tensor.is_floating_point()
         else tensor.to(device)
-        for tensor in module.make_inputs(37)
+        for tensor in module.make_inputs(37, **({"steps": 5} if example == "smoother" else {}))
     ]
-    function = torch.compile(module.with_glass, backend="aot_eager", fullgraph=True, disable=not compiled)
+    function = module.with_fuse if form == "fused" else module.with_glass
+    function = torch.compile(function, backend="aot_eager", fullgraph=True, disable=form != "compiled")
     cotangent = torch.randn_like(module.with_torch(*inputs))
     torch.testing.assert_close(
         jobs.with_gradients(function, inputs, cotangent),
@@ -48,7 +53,7 @@ def test_training_lowers_the_loss(example, device, capsys):
     assert last < 0.8 * first
 
 
-@over("example", jobs.EXAMPLES)
+@over("example", [name for name, example in jobs.EXAMPLES.items() if not example.steps])
 def test_summed_baseline_has_the_same_values_and_no_matmul(example):
     module = load(example)
     inputs = module.make_inputs(37)

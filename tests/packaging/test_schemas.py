@@ -28,7 +28,14 @@ def test_schema_and_wrapper(name):
 def test_every_public_operator_has_a_row_in_the_table():
     registered = {name for name in torch._C._dispatch_get_all_op_names() if name.startswith("glass::")}
     public = {name.removeprefix("glass::") for name in registered if not name.startswith("glass::_")}
-    assert public == set(SCHEMAS)
+    assert public == {*SCHEMAS, "fused"}
+
+
+def test_the_schema_of_fused():
+    assert (
+        str(torch.ops.glass.fused.default._schema)
+        == "glass::fused(Tensor[] operands, str program) -> Tensor[]"
+    )
 
 
 def test_the_public_names():
@@ -40,7 +47,9 @@ def test_the_public_names():
         "disable",
         "enable",
         "explain",
+        "fuse",
         "get_include",
+        "scan",
     }
     visible = {name for name in dir(glass_torch) if not name.startswith("_")}
     assert visible == set(glass_torch.__all__) == set(SCHEMAS) | others

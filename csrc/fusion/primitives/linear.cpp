@@ -66,13 +66,22 @@ Values lu_jvp(const NodeRef& node, const Values& d) {
 
 Values factor_lu(const Value& A) { return factor_once("lu", A, {/*pivoting=*/true}); }
 
+// Solves for B with a `solve` node's matrix, or with its transpose. If it found the inverse, that is a
+// product.
+Value solve_again(const NodeRef& node, const Value& B, bool transpose) {
+  const Value& given = node->operands[1];
+  const int64_t n = given.extent(-1);
+  const bool is_inverse = given.is("band") && given.node->attributes[0] == Shape{n, n, 0, 0};
+  if (is_inverse) return times(transpose ? transposed({node}) : Value{node}, B);
+  return solve(node->operands[0], B, transpose != flag_of(*node));
+}
+
 Values solve_jvp(const NodeRef& node, const Values& d) {
-  const bool transpose = flag_of(*node);
-  return {solve(node->operands[0], d[1] - times(transpose ? transposed(d[0]) : d[0], {node}), transpose)};
+  return {solve_again(node, d[1] - times(flag_of(*node) ? transposed(d[0]) : d[0], {node}), false)};
 }
 
 Values solve_vjp(const NodeRef& node, const Values& g) {
-  const Value X{node}, of_B = solve(node->operands[0], g[0], !flag_of(*node));
+  const Value X{node}, of_B = solve_again(node, g[0], true);
   return {-(flag_of(*node) ? times(X, transposed(of_B)) : times(of_B, transposed(X))), of_B};
 }
 

@@ -30,19 +30,26 @@ bool are_disjoint(const Window& a, const Window& b) {
   });
 }
 
+// `latest`, and what it was before each write that left this window alone.
+Values writes_over(const Value& latest, const Window& window) {
+  Values history{latest};
+  while (history.back().is("embed") && are_disjoint(window_of(*history.back().node), window))
+    history.push_back(history.back().node->operands[0]);
+  return history;
+}
+
 Value fold_view(const Node& node) {
   const Window window = window_of(node);
-  Value source = node.operands[0];
+  const Value& source = node.operands[0];
   if (window.shape == source.shape() && window.is_dense()) return source;
   if (source.is("view")) {
     const std::optional<Window> both = compose(window_of(*source.node), window);
     return both && both->is_nested() ? view(source.node->operands[0], *both) : Value();
   }
-  // It need not wait for writes to other elements.
-  while (source.is("embed") && are_disjoint(window_of(*source.node), window))
-    source = Value(source.node->operands[0]);
-  if (source.is("embed") && window_of(*source.node) == window) return source.node->operands[1];
-  return source == node.operands[0] ? Value() : view(source, window);
+  // Reading any other older value would keep it from being overwritten in place.
+  const Value origin = writes_over(source, window).back();
+  if (origin.is("embed")) return window_of(*origin.node) == window ? origin.node->operands[1] : Value();
+  return origin != source && uniform_number(origin) ? view(origin, window) : Value();
 }
 
 Types embed_types(const Node& node) {
@@ -54,7 +61,15 @@ Types embed_types(const Node& node) {
 
 Value fold_embed(const Node& node) {
   const Value &base = node.operands[0], &part = node.operands[1];
-  return part.size() == base.size() ? unview(part, window_of(node), base.shape()) : Value();
+  const Window window = window_of(node);
+  if (part.size() == base.size()) return unview(part, window, base.shape());
+  // An earlier write to the same window is dropped.
+  const Values history = writes_over(base, window);
+  if (!history.back().is("embed") || !(window_of(*history.back().node) == window)) return {};
+  Value rewritten = history.back().node->operands[0];
+  for (auto write = history.rbegin() + 1; write != history.rend(); ++write)
+    rewritten = {make_node(*node.primitive, {rewritten, write->node->operands[1]}, write->node->attributes)};
+  return embed(rewritten, part, window);
 }
 
 Types take_types(const Node& node) {

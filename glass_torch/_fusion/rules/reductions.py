@@ -140,8 +140,6 @@ define(
     Dtype.ASKED,
     sum=sum_of,
     mean=_mean,
-    var=_variance,
-    std=lambda *args, **kwargs: _root(_variance(*args, **kwargs)),
     amax=_amax,
     amin=lambda x, *args: -_amax(-x, *args),
     max=_max,
@@ -160,4 +158,6 @@ define(
     cumprod=lambda x, dim, **_: cat(_running(operator.mul, x, dim), dim) if x.rank else x,
     mse_loss=_mse_loss,
 )
-define(Dtype.COMMON, trace=_trace)
+define(
+    Dtype.COMMON, trace=_trace, var=_variance, std=lambda *args, **kwargs: _root(_variance(*args, **kwargs))
+)
