@@ -1,4 +1,4 @@
-"""Trains the noise variances of a bank of Kalman smoothers, each over 1,000 steps, against the true states."""
+"""Fits the noise variances of Kalman smoothers over 1,000 steps to the true states."""
 
 from collections.abc import Callable
 from typing import Any

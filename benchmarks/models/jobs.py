@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.utils.dlpack import from_dlpack
 
 from benchmarks.harness import calls, clock
 from benchmarks.harness.check import compare
@@ -112,9 +113,7 @@ def _passes(job: Job) -> Sequence[clock.Call]:
     else:
         passes = _torch_passes(job, inputs, cotangent)
     for index, (actual, reference) in enumerate(zip(passes[-1](), expected, strict=True)):
-        compare(
-            f"gradient {index}" if index else "the result", torch.from_dlpack(actual), reference, _TOLERANCE
-        )
+        compare(f"gradient {index}" if index else "the result", from_dlpack(actual), reference, _TOLERANCE)
     return passes
 
 

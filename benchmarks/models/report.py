@@ -34,7 +34,7 @@ def tables(run: Run) -> str:
 
 
 def _rows(results: list[Result], variants: list[str]) -> list[list[str]]:
-    """A row for each example, and one with the geometric means. A gap in a short example empties its column."""
+    """A row for each example, and one with the short examples' geometric mean in each column with no gap."""
     rows, speedups = [], []
     for result in results:
         speedups.append([_speedup(result, *names) for names in _SPEEDUPS.values()])

@@ -9,7 +9,6 @@ from glass_torch import _library
 _WarningSink = ctypes.CFUNCTYPE(ctypes.c_bool, ctypes.c_char_p)
 
 
-@_WarningSink
 def _warn(text: bytes) -> bool:
     """An exception cannot pass through C++, so a filter that asks for one gets a return value."""
     try:
@@ -20,5 +19,6 @@ def _warn(text: bytes) -> bool:
 
 
 _send_warnings_to = _library.function("send_fusion_warnings_to", None, _WarningSink)
-_send_warnings_to(_warn)
+_SINK = _WarningSink(_warn)
+_send_warnings_to(_SINK)
 atexit.register(_send_warnings_to, _WarningSink())

@@ -44,7 +44,7 @@ class _Kept:
         self.trace, self._paths = trace, paths
         self._states = [(paths.tensors[id(tensor)], _state_of(tensor)) for tensor in trace.captured]
         with torch.inference_mode(False), torch._C._DisableFuncTorch():
-            self._inputs = [
+            self.inputs = [
                 paths.tensors[id(tensor)] if is_captured else tensor.to(device)
                 for tensor, is_captured in trace.further_inputs
             ]
@@ -54,11 +54,17 @@ class _Kept:
         reached = self._paths.follow(roots)
         if reached is None or any(_state_of(reached[path]) != state for path, state in self._states):
             return None
-        return [reached[each] if isinstance(each, int) else each for each in self._inputs]
+        return [reached[each] if isinstance(each, int) else each for each in self.inputs]
 
 
 # By the function's code, so that a closure which is made anew for each call is traced once.
 _kept: weakref.WeakKeyDictionary[Any, dict[Any, collections.deque[_Kept]]] = weakref.WeakKeyDictionary()
+
+
+def call_on_leaves(function: Callable[..., Any], leaves: Sequence[Any], structure: TreeSpec | None) -> Any:
+    """Without a structure, the leaves are the positional arguments."""
+    args, kwargs = (leaves, {}) if structure is None else tree_unflatten(leaves, structure)
+    return function(*args, **kwargs)
 
 
 class Call:
@@ -66,14 +72,16 @@ class Call:
         self,
         function: Callable[..., Any],
         leaves: Sequence[Any],
-        structure: TreeSpec,
+        structure: TreeSpec | None,
         axes: Sequence[int | None],
         out_dims: Any,
     ) -> None:
         self._function, self._leaves, self._structure = function, list(leaves), structure
         self._axes, self._out_dims = axes, out_dims
-        first, axis = next((leaf, axis) for leaf, axis in zip(leaves, axes, strict=True) if axis is not None)
-        self._first, self._batch = first, first.shape[axis]
+        first, its_axis = next(
+            (leaf, axis) for leaf, axis in zip(leaves, axes, strict=True) if axis is not None
+        )
+        self._first, self._batch = first, first.shape[its_axis]
 
         # Shared integers, like all that is not a tensor, are treated as if the function closed over them.
         self._tensors: list[Tensor] = []
@@ -99,21 +107,20 @@ class Call:
     def run(self) -> Any:
         if not any(0 not in each.shape for each in self._arguments if each and each.batch_axis is not None):
             return self._run_unfused()
-        if not (torch.compiler.is_compiling() or type(self._first) is not Tensor and is_fake(self._first)):
+        if not (torch.compiler.is_compiling() or (type(self._first) is not Tensor and is_fake(self._first))):
             return self._launch(*self._find_trace())
         try:
             return self._launch(*self._trace_for_compiler())
         except UnknownIndicesError:
             warnings.warn(
-                "glass.fuse is running a function unfused, because the compiler hides the values of an integer "
-                "tensor that it is given. Make that tensor inside the function, from Python's numbers.",
+                "glass.fuse is running a function unfused, because the compiler hides the values of an "
+                "integer tensor that it is given. Make that tensor inside the function, from Python numbers.",
                 stacklevel=3,
             )
             return self._run_unfused()
 
     def _on_leaves(self, *leaves: Any) -> Any:
-        args, kwargs = tree_unflatten(leaves, self._structure)
-        return self._function(*args, **kwargs)
+        return call_on_leaves(self._function, leaves, self._structure)
 
     def _run_unfused(self) -> Any:
         return torch.vmap(self._on_leaves, tuple(self._axes), self._out_dims)(*self._leaves)
@@ -155,11 +162,11 @@ class Call:
         )
         return trace, [
             tensor if isinstance(each, int) else each
-            for tensor, each in zip(captured, kept._inputs, strict=True)
+            for tensor, each in zip(captured, kept.inputs, strict=True)
         ]
 
     def _trace_for_compiler(self) -> tuple[Trace, list[Tensor]]:
-        """The operator ties each symbolic size to its number, unless the program has it as a number of steps."""
+        """The operator ties each symbolic size to its number, unless it is a number of steps."""
         trace = self._trace(self._arguments)
         inputs = [
             tensor
@@ -197,7 +204,9 @@ class Call:
         device = self._first.device
         # PyTorch lets a CPU scalar meet any device, and explain replaces only arguments.
         operands = [
-            x.to(device) if x.device != device and (x.dim() == 0 and x.is_cpu or _explain.is_running()) else x
+            x.to(device)
+            if x.device != device and ((x.dim() == 0 and x.is_cpu) or _explain.is_running())
+            else x
             for x in self._tensors + further_inputs
         ]
         outputs = iter(_fused(operands, trace.program) if trace.program else ())
@@ -212,4 +221,4 @@ class Call:
                 results.append(self._first.new_empty(shape, dtype=result.empty.dtype))
             else:
                 results.append(result.other)
-        return tree_unflatten(results, trace.structure)
+        return results[0] if trace.structure.is_leaf() else tree_unflatten(results, trace.structure)

@@ -111,7 +111,7 @@ def _ways_on(thing: Any, names: set[str]) -> Iterator[Follow]:
                 yield operator.attrgetter("__bases__")
     elif not _is_opaque(thing):
         yield type
-        own = getattr(thing, "__dict__", {}).keys()
+        own = set(getattr(thing, "__dict__", ()))
         # A library's code is not read, so any of its objects' attributes may matter.
         public = {name for name in own if _is_library(type(thing).__module__) and not name.startswith("_")}
         yield from (functools.partial(_own_attribute, name) for name in sorted(own & (names | public)))

@@ -1,4 +1,4 @@
-"""Products that PyTorch would fold into one large matrix, which mixes the steps of a scan with other dimensions."""
+"""Products that PyTorch would fold into one large matrix, mixing a scan's steps with other dimensions."""
 
 from collections.abc import Callable, Sequence
 from typing import Any

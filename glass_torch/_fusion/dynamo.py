@@ -14,7 +14,7 @@ from torch._higher_order_ops.wrap import dynamo_bypassing_wrapper
 from torch.utils._pytree import TreeSpec, tree_flatten, tree_unflatten
 
 from glass_torch._fusion import loops
-from glass_torch._fusion.call import Call
+from glass_torch._fusion.call import Call, call_on_leaves
 from glass_torch._fusion.trace import checked_axis, flat_output_dims
 
 
@@ -31,21 +31,20 @@ def _batch_of(item: Tensor, axis: int, like: Tensor, like_axis: int) -> Tensor:
 def call_in_graph(
     function: Callable[..., Any],
     leaves: Sequence[Any],
-    structure: TreeSpec,
+    structure: TreeSpec | None,
     axes: Sequence[int | None],
     out_dims: Any,
 ) -> Any:
     # After a graph break, Dynamo leaves this whole function to Python.
     if not torch.compiler.is_dynamo_compiling():
         return Call(function, leaves, structure, axes, out_dims).run()
-    like, like_axis = [(leaf, axis) for leaf, axis in zip(leaves, axes, strict=True) if axis is not None][0]
+    like, like_axis = next((leaf, axis) for leaf, axis in zip(leaves, axes, strict=True) if axis is not None)
 
     def body() -> Any:
         items = [
             leaf if axis is None else _item_of(leaf, axis) for leaf, axis in zip(leaves, axes, strict=True)
         ]
-        args, kwargs = tree_unflatten(items, structure)
-        results, of_results = tree_flatten(function(*args, **kwargs))
+        results, of_results = tree_flatten(call_on_leaves(function, items, structure))
         batches = [
             _batch_of(result, checked_axis(dim, result.dim() + 1, "out_dims"), like, like_axis)  # type: ignore[arg-type]
             for result, dim in zip(results, flat_output_dims(out_dims, of_results), strict=True)
@@ -62,7 +61,7 @@ def call_in_graph(
 def _fuse_subgraph(module: fx.GraphModule) -> Callable[..., Any]:
     if "glass_torch" not in module.meta:
         module.meta["glass_torch"] = _Subgraph(module)
-    return module.meta["glass_torch"]  # type: ignore[no-any-return]
+    return module.meta["glass_torch"]
 
 
 class _Subgraph:
@@ -95,10 +94,7 @@ class _Subgraph:
         for (index, axis), is_read in zip(self._sources, self._is_read, strict=True):
             leaf = args[index] if is_read or axis is not None else None
             leaves.append(int(leaf) if isinstance(leaf, torch.SymInt) else leaf)
-        structure = tree_flatten((tuple(leaves), {}))[1]
-        return Call(
-            self._function, leaves, structure, [axis for _, axis in self._sources], self._out_dims
-        ).run()
+        return Call(self._function, leaves, None, [axis for _, axis in self._sources], self._out_dims).run()
 
 
 def register() -> None:

@@ -1,7 +1,7 @@
 """``fuse``: maps a function over a batch, as one call of ``torch.ops.glass.fused``."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, overload
 
 import torch
@@ -23,8 +23,8 @@ def fuse(*, in_dims: Any = 0, out_dims: Any = 0) -> Callable[[Function], Functio
 def fuse(function: Function | None = None, in_dims: Any = 0, out_dims: Any = 0) -> Function:
     """Returns what ``torch.vmap`` would, but as generated kernels that keep each item's values on the chip.
 
-    It is also a decorator, with or without arguments. The function is traced and compiled at the first call for
-    each set of item shapes, dtypes and arguments that are not tensors. docs/fusion.md lists what it may use.
+    It is also a decorator, with or without arguments. The function is traced and compiled at the first call
+    for each set of item shapes, dtypes and other arguments. docs/fusion.md lists what it may use.
 
     Args:
         function: A function of one item.
@@ -38,10 +38,20 @@ def fuse(function: Function | None = None, in_dims: Any = 0, out_dims: Any = 0) 
         raise TypeError(f"fuse: the function must be callable, but is {type(function)}")
     if not isinstance(in_dims, int | tuple):
         raise ValueError(f"fuse: in_dims must be an int or a tuple, but is {type(in_dims)}")
+    has_flat_dims = isinstance(in_dims, int) or all(dim is None or isinstance(dim, int) for dim in in_dims)
 
     def fused(*args: Any, **kwargs: Any) -> Any:
-        leaves, structure = tree_flatten((args, kwargs))
-        axes = _batch_axes(in_dims, args, leaves)
+        # Pytrees would double the host's time for a call, so plain tensors do without.
+        if has_flat_dims and not kwargs and all(isinstance(arg, Tensor) for arg in args):
+            leaves, structure = list(args), None
+            dims: Any = [in_dims] * len(args) if isinstance(in_dims, int) else in_dims
+            dims = dims if len(dims) == len(args) else None
+        else:
+            leaves, structure = tree_flatten((args, kwargs))
+            dims = _broadcast_to_and_flatten(in_dims, tree_flatten(args)[1])
+        if dims is None:
+            raise ValueError(f"fuse: in_dims is {in_dims}, which does not fit the {len(args)} arguments")
+        axes = _batch_axes(dims, leaves)
         if torch.compiler.is_dynamo_compiling():
             return call_in_graph(function, leaves, structure, axes, out_dims)
         if current_tracer() is not None:
@@ -51,13 +61,8 @@ def fuse(function: Function | None = None, in_dims: Any = 0, out_dims: Any = 0) 
     return fused if torch.compiler.is_dynamo_compiling() else functools.wraps(function, updated=())(fused)
 
 
-def _batch_axes(in_dims: Any, args: tuple[Any, ...], leaves: list[Any]) -> list[int | None]:
-    """For each leaf of the positional and the keyword arguments."""
-    dims = _broadcast_to_and_flatten(in_dims, tree_flatten(args)[1])
-    if dims is None:
-        raise ValueError(
-            f"fuse: in_dims is {in_dims}, which does not fit the structure of the {len(args)} arguments"
-        )
+def _batch_axes(dims: Sequence[Any], leaves: list[Any]) -> list[int | None]:
+    """For each leaf. Those of keyword arguments come last, and have no dims."""
     axes: list[int | None] = [None] * len(leaves)
     sizes = []
     for index, (leaf, dim) in enumerate(zip(leaves, dims, strict=False)):

@@ -15,8 +15,9 @@ def scan(
 ) -> tuple[Any, Any]:
     """Runs ``carry, y = step(carry, x)`` for each ``x`` along the first dimension of ``xs``.
 
-    Returns the last carry, and each ``y`` stacked at the place of its ``x``. All of these are pytrees, in which
-    ``None`` stays ``None``. Inside :func:`fuse` the loop runs in the kernel, and its carry must keep its shapes.
+    Returns the last carry, and each ``y`` stacked at the place of its ``x``. All of these are pytrees, in
+    which ``None`` stays ``None``. Inside :func:`fuse` the loop runs in the kernel, and its carry must keep
+    its shapes.
 
     Args:
         init: The first carry.

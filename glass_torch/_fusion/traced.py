@@ -30,7 +30,6 @@ class Traced(Tensor):
     layout_of: Tensor
     memory: Memory
 
-    @staticmethod
     def __new__(cls, layout_of: Tensor, memory: Memory) -> Traced:
         traced = Tensor._make_wrapper_subclass(
             cls, layout_of.shape, layout_of.stride(), layout_of.storage_offset(), dtype=layout_of.dtype

@@ -18,7 +18,8 @@ from glass_torch._explain import DeviceLimits
 H100 = DeviceLimits(132, 232448, 90)
 
 _force_target = _library.function("force_fusion_target", None, c_int, c_int)
-_HOST_WARP = f'-pthread -include thread -include vector -include functional -DGLASS_HOST_WARP="{Path(__file__).with_name("host_warp.h")}"'
+_WARP_HEADER = Path(__file__).with_name("host_warp.h")
+_HOST_WARP = f'-include thread -include vector -include functional -DGLASS_HOST_WARP="{_WARP_HEADER}"'
 # Each has its lanes for an item, where 0 leaves the choice to the generator, and the CPU's warp size.
 _SCHEDULES = {"chosen": (0, 1), "thread": (1, 32), "tile": (4, 32), "warp": (32, 32), "unfused": (2, 1)}
 

@@ -20,23 +20,18 @@ def rebuilt(values, vectors):
     return (vectors * values.tanh().unsqueeze(-2)) @ vectors.mT
 
 
+def methods(names, x, *others):
+    return [getattr(x, name)(*others) for name in names.split()]
+
+
 def pointwise(x, y):
     inside, positive = x.tanh() * 0.9, x.abs() + 0.1
     return (
-        [
-            getattr(x, name)()
-            for name in "neg sign sgn exp expm1 exp2 sin cos atan sinh cosh asinh erf erfc".split()
-        ],
-        [
-            getattr(x, name)()
-            for name in "sigmoid floor ceil trunc round frac reciprocal square deg2rad".split()
-        ],
-        [getattr(inside, name)() for name in "tan asin acos atanh log1p".split()],
-        [getattr(positive, name)() for name in "sqrt rsqrt log log2 log10".split()],
-        [
-            getattr(x, name)(y)
-            for name in "atan2 hypot fmod remainder copysign maximum minimum logaddexp".split()
-        ],
+        methods("neg sign sgn exp expm1 exp2 sin cos atan sinh cosh asinh erf erfc", x),
+        methods("sigmoid floor ceil trunc round frac reciprocal square deg2rad", x),
+        methods("tan asin acos atanh log1p", inside),
+        methods("sqrt rsqrt log log2 log10", positive),
+        methods("atan2 hypot fmod remainder copysign maximum minimum logaddexp", x, y),
         [
             (positive + 1).acosh(),
             positive**y,

@@ -1,4 +1,4 @@
-"""The generated source, and what the compiler makes of it. GLASS_UPDATE_GOLDEN=1 rewrites the golden files."""
+"""The generated source, and what it compiles to. GLASS_UPDATE_GOLDEN=1 rewrites the golden files."""
 
 import importlib
 import os

@@ -1,5 +1,6 @@
-"""Products, solves and factorisations, PyTorch's and ours. The names of parameters are those of our schemas."""
+"""Products, solves and factorisations, PyTorch's and ours. Parameters are named as in our schemas."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -7,10 +8,10 @@ import torch
 from glass_torch._fusion.draft import RefusedError, Value, batched
 from glass_torch._fusion.rules.movement import cat, tril, triu
 from glass_torch._fusion.rules.reductions import sum_of
-from glass_torch._fusion.rules.table import UNAVAILABLE, Dtype, Typed, define, rule
+from glass_torch._fusion.rules.table import UNAVAILABLE, Dtype, Function, Typed, define, rule
 
 
-def _ours(names: str) -> Any:
+def _ours(names: str) -> Callable[[Function], Function]:
     return rule(" ".join(f"glass.{name}" for name in names.split()), Dtype.COMMON)
 
 

@@ -8,10 +8,11 @@ from typing import Any
 from glass_torch._fusion.draft import Operand, Value, pointwise
 from glass_torch._fusion.rules.table import Dtype, define, rule
 
-for _name in (
-    "neg abs sign sqrt exp expm1 log log1p sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh erf erfc "
-    "sigmoid floor ceil trunc mul atan2 hypot fmod copysign maximum minimum eq lt le where"
-).split():
+_PRIMITIVES = """
+    neg abs sign sqrt exp expm1 log log1p sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh erf erfc
+    sigmoid floor ceil trunc mul atan2 hypot fmod copysign maximum minimum eq lt le where
+"""
+for _name in _PRIMITIVES.split():
     rule(_name, Dtype.ASKED)(functools.partial(pointwise, _name))
 
 

@@ -36,7 +36,7 @@ sum_of, _most = functools.partial(_reduce, "sum"), functools.partial(_reduce, "m
 def _count(x: Value, dims: Dims) -> Operand:
     """It may be a number of steps, which the program must not hold as a constant."""
     extents = (x.draft.apply("extent", [x.movedim(dim, -1)])[0] for dim in _dims_of(x, dims))
-    return math.prod(extents)  # type: ignore[arg-type]
+    return math.prod(extents)
 
 
 def _mean(x: Value, dims: Dims = None, keepdim: bool = False, **_: Any) -> Value:

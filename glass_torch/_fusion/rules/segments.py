@@ -1,4 +1,4 @@
-"""The segment operators, whose offsets are constants. They become a gather, a batched product and a scatter."""
+"""The segment operators. With constant offsets, each is a gather, a batched product and a scatter."""
 
 from typing import Any
 
@@ -60,7 +60,7 @@ def _gemv_indexed(**given: Any) -> Value:
     indices = torch.stack([torch.arange(count) if each is None else each.long() for each in lists])
     of_A, of_x, of_y = indices[:, (indices >= 0).all(0)]
     if len(of_A) == 0:
-        return y  # type: ignore[no-any-return]
+        return y
 
     def rows(operand: Value, index: Tensor, core_rank: int) -> tuple[Value, Tensor]:
         places = torch.arange(torch.Size(operand.shape[-core_rank:]).numel())

@@ -1,12 +1,14 @@
-"""The table of rules. A rule takes an operator's arguments, with a Value for each tensor, and returns Values."""
+"""The table of rules. A rule takes an operator's arguments, with a Value for each tensor."""
 
 from collections.abc import Callable
 from enum import Enum, auto
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 
 from glass_torch._fusion.draft import Value
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class Dtype(Enum):
@@ -38,10 +40,10 @@ UNAVAILABLE = Value(None, "", (), False)  # type: ignore[arg-type]
 RULES: dict[str, Rule] = {}
 
 
-def rule(names: str, dtype: Dtype, indices: str = "") -> Callable[[Any], Any]:
+def rule(names: str, dtype: Dtype, indices: str = "") -> Callable[[Function], Function]:
     """Registers a rule for each of the operators, and for their in-place forms."""
 
-    def register(function: Callable[..., Any]) -> Callable[..., Any]:
+    def register(function: Function) -> Function:
         RULES.update(dict.fromkeys(names.split(), Rule(function, dtype, tuple(indices.split()))))
         return function
 
