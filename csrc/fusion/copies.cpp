@@ -6,8 +6,8 @@ namespace glass::fusion {
 
 static_assert(device::kSymbolCapacity == kMostSymbols);
 
-std::optional<device::Tensor> plan_copy(void* data, const Window& item, int64_t item_stride,
-                                        int64_t step_stride, const TileLayout& tile) {
+std::optional<device::GlobalTensor> plan_copy(void* data, const Window& item, int64_t item_stride,
+                                              int64_t step_stride, const TileLayout& tile) {
   struct Dim {
     int64_t size, pitch, stride;
   };
@@ -37,7 +37,7 @@ std::optional<device::Tensor> plan_copy(void* data, const Window& item, int64_t 
         reinterpret_cast<uintptr_t>(data) | step_stride * size | tile.items * item_stride * size;
     return starts % bytes == 0;
   };
-  device::Tensor tensor{data, item_stride, step_stride, false, false, rank, {}};
+  device::GlobalTensor tensor{data, item_stride, step_stride, false, false, rank, {}};
   tensor.is_dense = item.is_dense() && (tile.items == 1 || item_stride == elements) &&
                     is_aligned(device::dense_chunk_bytes(tile.items * elements * size));
 

@@ -7,7 +7,7 @@
 namespace glass::fusion {
 
 // `item` has the strides of one item at one step. Empty if it has too many dimensions that cannot be joined.
-std::optional<device::Tensor> plan_copy(void* data, const Window& item, int64_t item_stride,
-                                        int64_t step_stride, const TileLayout& tile);
+std::optional<device::GlobalTensor> plan_copy(void* data, const Window& item, int64_t item_stride,
+                                              int64_t step_stride, const TileLayout& tile);
 
 }  // namespace glass::fusion

@@ -79,7 +79,7 @@ class Partners {
   }
 
   Value take(const Value& value) {
-    const Value partner = (*this)(value);
+    Value partner = (*this)(value);
     partners_.erase(value);
     return partner;
   }

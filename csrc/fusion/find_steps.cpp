@@ -14,12 +14,12 @@ namespace {
 Value sum_over_steps(const Value& term, const Length& length) {
   const Value total = carry(zeros(term.shape())), excess = carry(zeros(term.shape()));
   const Value corrected = term - excess, next = total + corrected, error = (next - total) - corrected;
-  const Value next_excess = call("detach", {where(less(pointwise("abs", {error}), INFINITY), error, 0)})[0];
+  const Value next_excess = call("detach", {where(less(pointwise("abs", {error}), HUGE_VAL), error, 0)})[0];
   return {Scan{length, Scan::kAnyOrder, {total, excess}, {next, next_excess}}.node()};
 }
 
 Value max_over_steps(const Value& term, const Length& length) {
-  const Value most = carry(broadcast(number(-INFINITY), term.shape()));
+  const Value most = carry(broadcast(number(-HUGE_VAL), term.shape()));
   return call("detach",
               {{Scan{length, Scan::kAnyOrder, {most}, {pointwise("maximum", {most, term})}}.node()}})[0];
 }
@@ -38,7 +38,7 @@ class StepFinder {
   explicit StepFinder(const Program& draft) : dims_(draft) {
     program_.computed_in = draft.computed_in;
     for (const Operand& input : draft.inputs) {
-      Type type = input.value.type();
+      ValueType type = input.value.type();
       const int dim = dims_.dim_of(input.value);
       if (dim >= 0) type = {without(type.shape, dim), dims_.length_of(input.value)};
       const Value value = program_.add_input(with_steps_axis(input, variable(type)));
@@ -134,7 +134,7 @@ class StepFinder {
     const WindowAxis axis = WindowAxis::of(window_of(*result.node), base.shape(), dims_.dim_of(base)).value();
     const Length length = axis.dim < 0 ? Length{-1, 1} : dims_.length_of(part);
     const Shift shift = shift_of(axis, base).inverse();
-    const Value written = embed(rewrite_(base), shifted(rewrite_(part), length, shift), axis.rest);
+    Value written = embed(rewrite_(base), shifted(rewrite_(part), length, shift), axis.rest);
     if (length == dims_.length_of(base)) return written;
     return where(step(sequence_of(number(1), length), shift), written, rewrite_(base));
   }

@@ -8,7 +8,7 @@
 
 namespace glass::fusion {
 
-const Type& Value::type() const { return node->results[index]; }
+const ValueType& Value::type() const { return node->results[index]; }
 
 bool Value::is(std::string_view primitive) const { return node->is(primitive); }
 

@@ -47,7 +47,7 @@ struct Length {
 };
 
 // A value that has `steps` is a sequence, with that many arrays of `shape`. It lives in global memory.
-struct Type {
+struct ValueType {
   Shape shape;
   std::optional<Length> steps = {};
 };
@@ -63,7 +63,7 @@ struct Value {
   int index = 0;
 
   explicit operator bool() const { return node != nullptr; }
-  const Type& type() const;
+  const ValueType& type() const;
   const Shape& shape() const { return type().shape; }
   int rank() const { return static_cast<int>(shape().size()); }
   // A negative `dim` counts from the end.
@@ -84,7 +84,7 @@ struct Node {
   Values operands;
   Attributes attributes;
   std::vector<double> numbers;
-  std::vector<Type> results;
+  std::vector<ValueType> results;
   // Nodes are computed in the order in which they were made.
   int64_t serial = 0;
   bool in_loop = false;

@@ -69,7 +69,7 @@ Primitive& Primitive::factors(bool tall) {
   return *this;
 }
 
-std::vector<Type> Primitive::result_types(const Node& node) const {
+std::vector<ValueType> Primitive::result_types(const Node& node) const {
   require(operand_count_ < 0 || static_cast<int>(node.operands.size()) == operand_count_, name, " takes ",
           operand_count_, " operands");
   require(static_cast<int>(node.attributes.size()) == attribute_count_, name, " takes ", attribute_count_,
@@ -83,12 +83,12 @@ std::vector<Type> Primitive::result_types(const Node& node) const {
     require(operand.type().steps.has_value() == (name == "step" || name == "stack"), name,
             operand.type().steps ? " takes no sequence" : " takes a sequence");
   }
-  std::vector<Type> types = shape_rule_ ? shape_rule_(node) : types_by_signature(node);
-  for (const Type& type : types) checked_shape(type.shape);
+  std::vector<ValueType> types = shape_rule_ ? shape_rule_(node) : types_by_signature(node);
+  for (const ValueType& type : types) checked_shape(type.shape);
   return types;
 }
 
-std::vector<Type> Primitive::types_by_signature(const Node& node) const {
+std::vector<ValueType> Primitive::types_by_signature(const Node& node) const {
   if (flag_count_ > 0) {
     const Shape& flags = node.attributes[0];
     require(static_cast<int>(flags.size()) == flag_count_ &&
@@ -102,9 +102,9 @@ std::vector<Type> Primitive::types_by_signature(const Node& node) const {
             extent(letter), ", but at most ", kMostOrder, " can be fused");
   }
   require(!is_tall_ || extent('m') >= extent('n'), name, " takes a matrix that is square or tall");
-  std::vector<Type> types;
+  std::vector<ValueType> types;
   for (const std::string_view dims : result_dims) {
-    Shape& shape = types.emplace_back(Type{sizes.batch}).shape;
+    Shape& shape = types.emplace_back(ValueType{sizes.batch}).shape;
     for (const char letter : dims) {
       const bool is_given = sizes.letters.find(letter) != std::string::npos;
       shape.push_back(is_given ? extent(letter) : std::min(extent('m'), extent('n')));

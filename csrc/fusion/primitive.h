@@ -18,7 +18,7 @@ enum class Form : uint8_t {
 };
 
 struct Primitive {
-  using ShapeRule = std::function<std::vector<Type>(const Node&)>;
+  using ShapeRule = std::function<std::vector<ValueType>(const Node&)>;
   // A jvp takes the operands' tangents to the results', and a vjp the results' cotangents to the operands'.
   // At least one is not zero. Those left off the end of a list are zero.
   using Derivative = std::function<Values(const NodeRef&, const Values&)>;
@@ -43,7 +43,7 @@ struct Primitive {
   // The routine holds a whole matrix, which is at most kMostOrder either way. With `tall`, m >= n.
   Primitive& factors(bool tall = false);
 
-  std::vector<Type> result_types(const Node& node) const;
+  std::vector<ValueType> result_types(const Node& node) const;
 
   std::string_view name;
   Form form;
@@ -56,7 +56,7 @@ struct Primitive {
   bool is_factorisation = false;
 
  private:
-  std::vector<Type> types_by_signature(const Node& node) const;
+  std::vector<ValueType> types_by_signature(const Node& node) const;
 
   int operand_count_, attribute_count_, flag_count_ = 0;
   bool is_tall_ = false;

@@ -30,7 +30,7 @@ Values call(std::string_view primitive, Values operands, Attributes attributes) 
   return folded(make_node(primitive_named(primitive), std::move(operands), std::move(attributes)));
 }
 
-Value variable(const Type& type) {
+Value variable(const ValueType& type) {
   return call("input", {},
               {type.shape, type.steps ? Shape{type.steps->symbol, type.steps->offset} : Shape{}})[0];
 }

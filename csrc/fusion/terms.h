@@ -11,7 +11,7 @@ Values folded(const NodeRef& node);
 Values call(std::string_view primitive, Values operands, Attributes attributes = {});
 
 // An `input` node.
-Value variable(const Type& type);
+Value variable(const ValueType& type);
 Value number(double value);
 Value zeros(const Shape& shape);
 Value or_zeros(const Value& value, const Value& like);

@@ -72,7 +72,7 @@ class Cursor {
   // Such as float32 [t(0 -1) b 3]. Its value is a new input.
   Operand operand() {
     Operand declared{{}, stored()};
-    Type type;
+    ValueType type;
     expect("[");
     for (int axis = 0; !takes("]"); ++axis) {
       if (!declared.has_batch() && takes("b")) {
@@ -120,7 +120,7 @@ void check_whole(const Program& program) {
     require(node->primitive->form != Form::Draft && !node->is("row"), node->primitive->name,
             " is for drafts");
     require(bound.count(symbol_of(*node)) > 0, "no input gives a number of steps");
-    for (const Type& type : node->results)
+    for (const ValueType& type : node->results)
       require(product(type.shape) <= kMostElements, "a value has more than ", kMostElements, " elements");
     if (!node->is("scan")) continue;
     require(++loops <= kMostLoops, "there are more than ", kMostLoops, " loops");

@@ -17,7 +17,7 @@ GLASS_HOST_DEVICE constexpr int dense_chunk_bytes(int64_t bytes) {
 }
 
 // A tensor, and how a warp copies a group of its items. Strides and pitches count elements.
-struct Tensor {
+struct GlobalTensor {
   struct Dim {
     Divisor size;
     int32_t pitch;   // in the tile
@@ -41,7 +41,7 @@ struct Sizes {
 
 template <int kTensors>
 struct Arguments : Sizes {
-  Tensor tensors[kTensors];
+  GlobalTensor tensors[kTensors];
 };
 
 }  // namespace glass::fusion::device

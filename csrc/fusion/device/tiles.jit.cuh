@@ -31,8 +31,8 @@ using Bytes = std::integral_constant<int, kBytes>;
 
 // Calls `move(bytes, local, global)` for each chunk of a group's items at step t.
 template <class Tile, class Move>
-GLASS_HOST_DEVICE void for_each_chunk(const Warp& warp, const Tile& tile, const Tensor& tensor, Group group,
-                                      int64_t t, Move move) {
+GLASS_HOST_DEVICE void for_each_chunk(const Warp& warp, const Tile& tile, const GlobalTensor& tensor,
+                                      Group group, int64_t t, Move move) {
   using S = typename Tile::Stored;
   constexpr int kElements = Tile::kItems * Tile::kSize;
   S* const start = static_cast<S*>(tensor.data) + group.first * tensor.item_stride + t * tensor.step_stride;
@@ -70,8 +70,8 @@ GLASS_HOST_DEVICE void for_each_chunk(const Warp& warp, const Tile& tile, const 
 
 // The tile may be read after the warp's finish_loads().
 template <class Tile>
-GLASS_HOST_DEVICE void load(const Warp& warp, const Tile& tile, const Tensor& tensor, Group group = {0, 1},
-                            int64_t t = 0) {
+GLASS_HOST_DEVICE void load(const Warp& warp, const Tile& tile, const GlobalTensor& tensor,
+                            Group group = {0, 1}, int64_t t = 0) {
   for_each_chunk(warp, tile, tensor, group, t, [&](auto bytes, void* local, const void* global) {
     warp.template start_load<bytes.value>(local, global);
   });
@@ -85,14 +85,14 @@ GLASS_HOST_DEVICE void clear(const Warp& warp, const Tile& tile) {
 
 // For a step that may lie outside the sequence.
 template <class Tile>
-GLASS_HOST_DEVICE void load_or_clear(const Warp& warp, const Tile& tile, const Tensor& tensor, Group group,
-                                     int64_t t, int64_t length) {
+GLASS_HOST_DEVICE void load_or_clear(const Warp& warp, const Tile& tile, const GlobalTensor& tensor,
+                                     Group group, int64_t t, int64_t length) {
   0 <= t&& t < length ? load(warp, tile, tensor, group, t) : clear(warp, tile);
 }
 
 // Starts and ends on a barrier.
 template <class Tile>
-GLASS_HOST_DEVICE void store(const Warp& warp, const Tile& tile, const Tensor& tensor, Group group,
+GLASS_HOST_DEVICE void store(const Warp& warp, const Tile& tile, const GlobalTensor& tensor, Group group,
                              int64_t t = 0) {
   warp.sync();
   for_each_chunk(warp, tile, tensor, group, t, [&](auto bytes, const void* local, void* global) {
@@ -153,7 +153,7 @@ GLASS_HOST_DEVICE void accumulate(const Team& team, Group group, T* sums, Value&
 
 // This block's partial sums of a sequence at step t.
 template <class T>
-GLASS_HOST_DEVICE T* sums_at(const Warp& warp, const Tensor& tensor, int64_t t) {
+GLASS_HOST_DEVICE T* sums_at(const Warp& warp, const GlobalTensor& tensor, int64_t t) {
   return static_cast<T*>(tensor.data) + warp.block() * tensor.item_stride + t * tensor.step_stride;
 }
 

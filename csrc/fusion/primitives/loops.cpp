@@ -6,14 +6,14 @@
 namespace glass::fusion {
 namespace {
 
-std::vector<Type> scan_types(const Node& node) {
+std::vector<ValueType> scan_types(const Node& node) {
   const Shape& form = node.attributes[1];
   require(form.size() == 2 && std::abs(form[0]) <= 1 && form[1] >= 0 &&
               2 * form[1] <= static_cast<int64_t>(node.operands.size()),
           "scan takes a direction, and a number of carries that each have a next value");
   checked_length(node.attributes[0]);
   const Scan scan = Scan::of(node);
-  std::vector<Type> types;
+  std::vector<ValueType> types;
   for (size_t i = 0; i < scan.carries.size(); ++i) {
     require(scan.carries[i].is("carry"), "scan takes its carries first");
     require(scan.nexts[i].shape() == scan.carries[i].shape(), "a carry of shape ",
@@ -24,7 +24,7 @@ std::vector<Type> scan_types(const Node& node) {
   return types;
 }
 
-std::vector<Type> step_types(const Node& node) {
+std::vector<ValueType> step_types(const Node& node) {
   require(node.attributes[0] == Shape{0} || node.attributes[0] == Shape{1}, "step takes one flag");
   const Shift shift = Shift::of(node);
   require(shift.backwards || shift.first.symbol < 0,
@@ -40,7 +40,7 @@ const Value& outside_loops(const Node& node) {
 }  // namespace
 
 std::vector<Primitive> loop_primitives() {
-  using Types = std::vector<Type>;
+  using Types = std::vector<ValueType>;
   return {
       // initial
       Primitive("carry", Form::LoopVariable, 1, 0,
@@ -68,7 +68,7 @@ std::vector<Primitive> loop_primitives() {
                 }),
       Primitive("stack", Form::Draft, 1, 0,
                 [](const Node& node) -> Types {
-                  const Type& type = node.operands[0].type();
+                  const ValueType& type = node.operands[0].type();
                   return {{joined({type.steps.value().offset}, type.shape)}};
                 }),
       Primitive("extent", Form::Draft, 1, 0,

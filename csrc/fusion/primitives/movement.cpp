@@ -6,7 +6,7 @@
 namespace glass::fusion {
 namespace {
 
-using Types = std::vector<Type>;
+using Types = std::vector<ValueType>;
 
 Window checked_window(const Node& node) {
   require(node.attributes[0].size() == node.attributes[1].size() && node.attributes[2].size() == 1,

@@ -72,8 +72,8 @@ int64_t count_blocks(const fusion::Kernel& kernel, int64_t batch, const DeviceLi
       groups, device.multiprocessors * std::min(by_memory, kRegistersOfScheduler / registers * kSchedulers));
 }
 
-std::optional<fusion::device::Tensor> describe(const Tensor& tensor, int batch_axis, int steps_axis,
-                                               const fusion::TileLayout& tile) {
+std::optional<fusion::device::GlobalTensor> describe(const Tensor& tensor, int batch_axis, int steps_axis,
+                                                     const fusion::TileLayout& tile) {
   fusion::Window item;
   for (int dim = 0; dim < tensor.dim(); ++dim) {
     if (dim == batch_axis || dim == steps_axis) continue;
@@ -196,7 +196,7 @@ void Compiled::run_kernel(size_t index, const OpenSizes& whole, c10::Device devi
   // These have the layout of device::Arguments.
   const auto& parameters = kernel.source.parameters;
   std::vector<char> arguments(sizeof(fusion::device::Sizes) +
-                              std::max<size_t>(parameters.size(), 1) * sizeof(fusion::device::Tensor));
+                              std::max<size_t>(parameters.size(), 1) * sizeof(fusion::device::GlobalTensor));
   fusion::device::Sizes open{batch, {}};
   const fusion::Shape steps = sizes.known_steps();
   std::copy(steps.begin(), steps.end(), open.steps);

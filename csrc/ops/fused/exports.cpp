@@ -33,7 +33,7 @@ const char* glass_draft_read(fusion::Parser* draft, const char* line) {
   return text_or_error([&] {
     std::string shapes;
     if (const fusion::NodeRef node = draft->read(line)) {
-      for (const fusion::Type& type : node->results) shapes += fusion::describe(type.shape);
+      for (const fusion::ValueType& type : node->results) shapes += fusion::describe(type.shape);
     }
     return shapes;
   });
