@@ -1,5 +1,7 @@
 """Trains the noise variances of a bank of Kalman filters, each with its own model, by maximum likelihood."""
 
+from __future__ import annotations
+
 import torch
 from torch import Tensor
 

@@ -1,5 +1,7 @@
 """Recovers LQR cost weights from an expert's gains. The Riccati pass and its gradient are one CUDA graph."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 

@@ -1,5 +1,7 @@
 """Fits the noise variances of Kalman smoothers over 1,000 steps to the true states."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from typing import Any
 
