@@ -15,7 +15,7 @@ struct Reads {
   bool is_in_order = false;
 };
 
-// Deeper expressions would be hard to read.
+// Deeper expressions would be hard to read, and views make their indices grow quickly.
 constexpr int kMostDepth = 5;
 
 }  // namespace
@@ -26,6 +26,7 @@ Placement::Placement(const Nodes& region, const Values& kept, const Values& summ
     for (; value.is("view"); value = Value(value.node->operands[0])) {
       const Window window = window_of(*value.node);
       how.times += window.broadcasts();
+      how.depth += window.is_dense() ? 0 : 2;
       how.is_in_order &= window.is_dense() && value.size() == value.node->operands[0].size();
     }
     Reads& all = reads[value.node.get()];
@@ -44,7 +45,7 @@ Placement::Placement(const Nodes& region, const Values& kept, const Values& summ
       continue;
     const Reads own = reads[&node];
     const bool is_elementwise = form == Form::Pointwise || node.is("take");
-    const bool is_inline = is_elementwise && own.times == 1 && own.depth < kMostDepth;
+    const bool is_inline = is_elementwise && !node.is("clone") && own.times == 1 && own.depth < kMostDepth;
     const bool is_merged = form == Form::Routine && node.results.size() == 1 && own.times == 1 &&
                            own.is_in_order && routine_of.emplace(own.statement, *each).second;
     if (!is_inline && !is_merged) stored.insert(&node);

@@ -19,6 +19,7 @@ from glass_torch._fusion.tracer import FusionError, UnknownIndicesError, hinted,
 _fused = torch.ops.glass.fused.default
 
 _MOST_SIGNATURES, _MOST_TRACES_OF_SIGNATURE = 256, 8
+_FAR_MORE_STEPS = 2**17
 
 
 def _state_of(tensor: Tensor) -> Any:
@@ -26,7 +27,7 @@ def _state_of(tensor: Tensor) -> Any:
     if not holds_integers(tensor.dtype):
         return tensor.shape, tensor.dtype
     if tensor.is_cpu or tensor.is_inference():
-        return tensor.tolist()
+        return tensor.dtype, tensor.shape, tensor.tolist()
     # Reading them would wait for the GPU.
     return (
         weakref.ref(tensor.untyped_storage()),
@@ -188,17 +189,20 @@ class Call:
         return trace, inputs
 
     def _holds_for_more_steps(self, trace: Trace, steps_axes: Sequence[int | None]) -> bool:
-        """The function may have used the number of steps as a Python number."""
+        """It does not if the function reads the number of steps, or if a slice of them is cut short."""
         axes, longer = iter(steps_axes), []
         for each in self._arguments:
             if each is not None and 0 not in each.shape and (axis := next(axes)) is not None:
                 dim = axis - (each.batch_axis is not None and each.batch_axis < axis)
-                each = each._replace(shape=(*each.shape[:dim], each.shape[dim] + 1, *each.shape[dim + 1 :]))
+                each = each._replace(
+                    shape=(*each.shape[:dim], each.shape[dim] + _FAR_MORE_STEPS, *each.shape[dim + 1 :])
+                )
             longer.append(each)
         try:
-            return self._trace(longer).program == trace.program
+            other = self._trace(longer)
         except (RuntimeError, ValueError):
             return False
+        return other.program == trace.program and other.largest_size_read < _FAR_MORE_STEPS // 2
 
     def _launch(self, trace: Trace, further_inputs: list[Tensor]) -> Any:
         device = self._first.device

@@ -4,6 +4,7 @@ Running the function again would cost more than its kernels do. So each path fro
 tensor or another function is recorded once, and is then followed at every call.
 """
 
+import collections
 import functools
 import operator
 import sys
@@ -17,6 +18,8 @@ from torch import Tensor
 # Nothing that matters to a trace changes in these.
 _LIBRARIES = {"torch", "glass_torch", "numpy", *sys.stdlib_module_names} - {"__main__"}
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, range, slice, torch.dtype, torch.device)
+_SEQUENCES = (list, tuple, collections.deque)
+_MODELS = (torch.nn.Module, torch.distributions.Distribution, types.SimpleNamespace)
 _MOST_PATHS = 5000
 
 Follow = Callable[[Any], Any]
@@ -44,34 +47,44 @@ def _own_attribute(name: str, holder: Any) -> Any:
     return holder.__dict__[name]
 
 
-def _summary(thing: Any) -> Any:
+def _imported(name: str, _: Any) -> Any:
+    return sys.modules[name]
+
+
+def _attributes(thing: Any) -> Any:
+    """Its own, unless it is one of a library's modules or classes."""
+    if isinstance(thing, type | types.ModuleType):
+        return (
+            {}
+            if _is_library(thing.__module__ if isinstance(thing, type) else thing.__name__)
+            else vars(thing)
+        )
+    return getattr(thing, "__dict__", {})
+
+
+def _summary(thing: Any, names: set[str]) -> Any:
     """What must stay equal, apart from all that is reached through it."""
     if isinstance(thing, Tensor):
         return Tensor
     if isinstance(thing, _PLAIN):
-        return type(thing), thing
+        return type(thing), thing.hex() if isinstance(thing, float) else thing
+    # A new attribute may hide one of its class.
+    return _identity_of(thing), _attributes(thing).keys() & names
+
+
+def _identity_of(thing: Any) -> Any:
     if isinstance(thing, types.FunctionType):
         return thing.__code__
-    if isinstance(thing, list | tuple):
+    if isinstance(thing, _SEQUENCES):
         return type(thing), len(thing)
     if isinstance(thing, dict | set | frozenset):
         return type(thing), tuple(thing)
-    if isinstance(thing, types.MethodType | functools.partial):
-        return type(thing)
+    if isinstance(thing, type | types.ModuleType):
+        return _Identical(thing)
     if type(thing).__module__ == "numpy" and hasattr(thing, "tobytes"):
         return thing.dtype, thing.shape, thing.tobytes()
-    if (
-        hasattr(thing, "__dict__")
-        and not isinstance(thing, type | types.ModuleType)
-        and not _is_opaque(thing)
-    ):
-        return type(thing)
-    return _Identical(thing)
-
-
-def _is_opaque(thing: Any) -> bool:
-    is_data = isinstance(thing, torch.nn.Module | types.SimpleNamespace | torch.distributions.Distribution)
-    return _is_library(type(thing).__module__) and not is_data
+    is_open = isinstance(thing, (types.MethodType, functools.partial, *_MODELS))
+    return type(thing) if is_open or not _is_library(type(thing).__module__) else _Identical(thing)
 
 
 class _Identical:
@@ -83,45 +96,55 @@ class _Identical:
 
 
 def _ways_on(thing: Any, names: set[str]) -> Iterator[Follow]:
-    """It adds to ``names`` those of the attributes that the function's code mentions."""
+    """It adds to ``names`` those of the attributes that the function may read."""
+    if isinstance(thing, str):
+        names.add(thing)
     if isinstance(thing, (Tensor, *_PLAIN)):
         return
-    if isinstance(thing, list | tuple | dict):
+    if isinstance(thing, (dict, *_SEQUENCES)):
         yield from map(operator.itemgetter, thing if isinstance(thing, dict) else range(len(thing)))
     elif isinstance(thing, types.FunctionType):
-        yield from (functools.partial(_cell, index) for index in range(len(thing.__closure__ or ())))
-        yield from (
-            operator.attrgetter(name) for name in ("__defaults__", "__kwdefaults__") if getattr(thing, name)
-        )
-        if not _is_library(thing.__globals__.get("__name__")):
-            names |= (own := _names_in(thing.__code__))
-            yield from (functools.partial(_global, name) for name in sorted(own & thing.__globals__.keys()))
+        yield from _ways_from_function(thing, names)
     elif isinstance(thing, types.MethodType):
         yield from map(operator.attrgetter, ("__func__", "__self__"))
     elif isinstance(thing, functools.partial):
         yield from map(operator.attrgetter, ("func", "args", "keywords"))
     elif isinstance(thing, property | staticmethod | classmethod):
         yield operator.attrgetter("fget" if isinstance(thing, property) else "__func__")
-    elif isinstance(thing, type | types.ModuleType):
-        if not _is_library(thing.__module__ if isinstance(thing, type) else thing.__name__):
-            yield from (
-                functools.partial(_own_attribute, name) for name in sorted(names & vars(thing).keys())
-            )
-            if isinstance(thing, type):
-                yield operator.attrgetter("__bases__")
-    elif not _is_opaque(thing):
+
+    own = _attributes(thing)
+    if isinstance(thing, type) and own:
+        yield operator.attrgetter("__bases__")
+        # Syntax calls these without naming them.
+        names.update(
+            name for name, each in own.items() if name.endswith("__") and isinstance(each, types.FunctionType)
+        )
+    elif not _is_library(type(thing).__module__):
         yield type
-        own = set(getattr(thing, "__dict__", ()))
-        # A library's code is not read, so any of its objects' attributes may matter.
-        public = {name for name in own if _is_library(type(thing).__module__) and not name.startswith("_")}
-        yield from (functools.partial(_own_attribute, name) for name in sorted(own & (names | public)))
         yield from map(operator.attrgetter, sorted(names.intersection(getattr(type(thing), "__slots__", ()))))
+    # A library's code is not read, so any attribute of a layer that it defines may matter.
+    bases = [base for base in type(thing).__mro__ if base not in (object, torch.nn.Module)]
+    is_librarys = isinstance(thing, _MODELS) and any(_is_library(base.__module__) for base in bases)
+    wanted = [name for name in own if name in names or (is_librarys and not name.startswith("_"))]
+    yield from (functools.partial(_own_attribute, name) for name in wanted)
+
+
+def _ways_from_function(function: types.FunctionType, names: set[str]) -> Iterator[Follow]:
+    yield from (functools.partial(_cell, index) for index in range(len(function.__closure__ or ())))
+    yield from (
+        operator.attrgetter(name) for name in ("__defaults__", "__kwdefaults__") if getattr(function, name)
+    )
+    if _is_library(function.__globals__.get("__name__")):
+        return
+    names |= (own := _names_in(function.__code__))
+    yield from (functools.partial(_global, name) for name in sorted(own & function.__globals__.keys()))
+    imported = (name for name in sorted(own & sys.modules.keys()) if not _is_library(name))
+    yield from (functools.partial(_imported, name) for name in imported)
 
 
 class Paths:
     def __init__(self, roots: Sequence[Any]) -> None:
         names = {
-            "__call__",
             "forward",
             "training",
             "_parameters",
@@ -130,7 +153,7 @@ class Paths:
             "_forward_hooks",
             "_forward_pre_hooks",
         }
-        known = 0
+        self._names, known = names, 0
         while known != len(names):
             known = len(names)
             self._walk(roots, names)
@@ -144,14 +167,19 @@ class Paths:
             self.is_complete = len(reached) <= _MOST_PATHS
             if not self.is_complete:
                 return
-            for follow in _ways_on(thing, names) if first_at[id(thing)] == index else ():
+            for follow in list(_ways_on(thing, names)) if first_at[id(thing)] == index else ():
                 try:
                     found = follow(thing)
                 except (AttributeError, ValueError):
                     continue
                 first = first_at.setdefault(id(found), len(reached))
                 self._steps.append(
-                    (index, follow, _summary(found), len(reached) if isinstance(found, _PLAIN) else first)
+                    (
+                        index,
+                        follow,
+                        _summary(found, self._names),
+                        len(reached) if isinstance(found, _PLAIN) else first,
+                    )
                 )
                 if isinstance(found, Tensor):
                     self.tensors[id(found)] = first
@@ -163,7 +191,7 @@ class Paths:
         try:
             for start, follow, summary, first in self._steps:
                 reached.append(found := follow(reached[start]))
-                if found is not reached[first] or _summary(found) != summary:
+                if found is not reached[first] or _summary(found, self._names) != summary:
                     return None
         except (AttributeError, LookupError, ValueError):
             return None

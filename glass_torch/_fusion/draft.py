@@ -97,6 +97,7 @@ class Draft:
         return self._define(f"input {_declaration(shape, dtype, batch_axis)}", batch_axis is not None)[0]
 
     def output(self, value: Value, dtype: torch.dtype, batch_axis: int) -> None:
+        self.in_float64 |= dtype == torch.float64
         self._ask(f"output {value.name} {_declaration(value.shape, dtype, batch_axis)}")
 
     def finish(self) -> str:

@@ -58,6 +58,21 @@ def open_loop(firsts: Sequence[Tensor], sequences: Sequence[Tensor]) -> tuple[li
         )
 
 
+def reopens_for(firsts: Sequence[Tensor], nexts: Sequence[Tensor]) -> bool:
+    """If the step promotes a carry's dtype, this forgets the step, so that it can be traced again."""
+    pairs = [(a.dtype, b.dtype) for a, b in zip(firsts, nexts, strict=True) if a.dtype != b.dtype]
+    if (
+        torch.compiler.is_dynamo_compiling()
+        or not pairs
+        or any(torch.promote_types(*pair) != pair[1] for pair in pairs)
+    ):
+        return False
+    tracer = current_tracer()
+    assert tracer is not None
+    tracer.step = None
+    return True
+
+
 def close_loop(
     nexts: Sequence[Tensor], ys: Sequence[Tensor], sequence: Tensor, reverse: bool
 ) -> tuple[list[Tensor], list[Tensor]]:
@@ -69,7 +84,7 @@ def close_loop(
         step, draft = tracer.step, tracer.draft
         assert isinstance(step, _Step)
         for dtype, each in zip(step.dtypes, nexts, strict=True):
-            if dtype.is_floating_point != each.dtype.is_floating_point:
+            if dtype != each.dtype:
                 raise RefusedError(f"a carry of {dtype} becomes one of {each.dtype}")
         # The rows are given as ys too, because they count the steps even if nothing reads them.
         operands = [*step.carries, *map(tracer.read, [*nexts, *ys]), *step.rows]

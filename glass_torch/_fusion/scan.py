@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_flatten, tree_map, tree_map_only, tree_unflatten
 
-from glass_torch._fusion.loops import can_open_loop, close_loop, open_loop
+from glass_torch._fusion.loops import can_open_loop, close_loop, open_loop, reopens_for
 
 
 def scan(
@@ -89,6 +89,9 @@ def _as_loop(
     nexts, _, next_structure = _tensors_of(carry)
     if next_structure != structure:
         raise ValueError("scan: inside fuse, a step must return a carry with the structure of init")
+    if reopens_for(firsts, nexts):
+        promoted = [first.to(each.dtype) for first, each in zip(firsts, nexts, strict=True)]
+        return _as_loop(step, as_carry(promoted), xs, reverse)
     ys, as_y, _ = _tensors_of(y)
     lasts, stacks = close_loop(nexts, ys, sequences[0], reverse)
     return as_carry(lasts), as_y(stacks)

@@ -59,6 +59,7 @@ class Trace:
             thread.submit(self._run, function, leaves, out_dims).result()
         self.further_inputs = self._tracer.further_inputs
         self.captured = [tensor for tensor, _ in self._tracer.captured.values()]
+        self.largest_size_read = self._tracer.largest_size_read
         del self._tracer
 
     def _run(self, function: Callable[..., Any], leaves: Sequence[Any], out_dims: Any) -> None:

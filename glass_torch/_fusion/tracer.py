@@ -18,7 +18,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from glass_torch._fusion import composites, rules
 from glass_torch._fusion.draft import STORED_DTYPES, Draft, RefusedError, Value, dense_strides
-from glass_torch._fusion.traced import Memory, Traced
+from glass_torch._fusion.traced import Memory, Traced, has_permuted_strides
 
 # A larger constant is passed as an operand, and is not written into the program.
 _MOST_LITERAL_ELEMENTS, _MOST_LITERAL_EXTENT = 256, 32
@@ -26,6 +26,11 @@ _LARGEST_EXACT_IN_FLOAT32 = 2**24
 
 _LIBRARY_FOLDERS = tuple(f"{Path(folder).parent}/" for folder in (torch.__file__, Path(__file__).parent))
 _DETACHES = {Tensor.detach, torch.detach, Tensor.data.__get__}  # type: ignore[attr-defined]
+_READS_SIZES = {Tensor.shape.__get__, Tensor.size, Tensor.__len__, Tensor.numel, torch.numel}  # type: ignore[attr-defined]
+_MAY_COPY = {
+    *(Tensor.contiguous, Tensor.reshape, Tensor.reshape_as, Tensor.flatten, Tensor.ravel),
+    *(torch.reshape, torch.flatten, torch.ravel),
+}
 _READS_NO_ELEMENT = {
     *(f"{fill}_like" for fill in ("empty", "zeros", "ones", "full")),
     *(f"new_{fill}" for fill in ("empty", "empty_strided", "zeros", "ones", "full")),
@@ -55,6 +60,7 @@ class Tracer:
         # The tensors that it closes over, by identity.
         self.captured: dict[int, tuple[Tensor, Traced]] = {}
         self.step: object | None = None
+        self.largest_size_read = 0
         self._stops_gradient = False
 
     @contextlib.contextmanager
@@ -99,7 +105,7 @@ class Tracer:
 
     def constant(self, tensor: Tensor, read_only: str | None = None) -> Traced:
         root = tensor.clone(memory_format=torch.contiguous_format)
-        return Traced(root, Memory(root, None, self.step, read_only))
+        return Traced(root, Memory(root, None, self.step, read_only, has_permuted_strides(tensor)))
 
     def argument(self, shape: Sequence[int], dtype: torch.dtype, batch_axis: int | None) -> Traced:
         if 0 in shape:
@@ -115,6 +121,9 @@ class Tracer:
             if holds_integers(tensor.dtype):
                 if type(tensor) not in (Tensor, torch.nn.Parameter) or tensor.is_meta:
                     raise UnknownIndicesError
+                if tensor.is_cuda:
+                    # This thread is not on the caller's stream.
+                    torch.cuda.synchronize(tensor.device)
                 traced = self.constant(tensor.cpu(), "from outside the function")
             else:
                 traced = self.argument(hinted(tensor.shape), tensor.dtype, None)
@@ -136,7 +145,8 @@ class Tracer:
             )
         if memory.value is rules.UNAVAILABLE:
             raise RefusedError("it reads factors that PyTorch keeps for its own derivatives")
-        return memory.value.view(layout.shape, layout.stride(), int(layout.storage_offset()))
+        value = memory.value.view(layout.shape, layout.stride(), int(layout.storage_offset()))
+        return value.map("detach") if traced.is_detached else value
 
     def _literal(self, tensor: Tensor, as_operand: bool) -> Value:
         if tensor.is_complex():
@@ -156,8 +166,10 @@ class Tracer:
         return self.draft.input(tuple(tensor.shape), tensor.dtype, None)
 
     def _check_writable(self, target: Traced) -> None:
-        if target.memory.read_only or target.memory.step is not self.step:
-            what = target.memory.read_only or "from outside the scan's step"
+        if target.memory.read_only or target.is_detached or target.memory.step is not self.step:
+            what = target.memory.read_only or (
+                "detached" if target.is_detached else "from outside the scan's step"
+            )
             raise RefusedError(f"it writes into a tensor that is {what}; clone that first")
 
     def _write(self, target: Traced, value: Value) -> None:
@@ -173,6 +185,7 @@ class Tracer:
         self.draft.in_float64 |= layout.dtype == torch.float64
 
     def call_function(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        by_user = function in _READS_SIZES and _is_called_by_user()
         with self.explaining(resolve_name(function) or getattr(function, "__name__", "a call")):
             with self.paused():
                 args, kwargs = tree_map_only(Tensor, self._capture_unless_transformed, (args, kwargs))
@@ -181,17 +194,30 @@ class Tracer:
                 kwargs["device"] = "cpu"
             if function in (Tensor.tolist, Tensor.numpy) and isinstance(args[0], Traced):
                 with self.paused():
-                    return function(self._elements(args[0]))
-            if function is Tensor.detach_:
-                raise RefusedError("use detach() in its place")
+                    elements = function(self._elements(args[0]))
+                    if function is Tensor.numpy:
+                        elements.flags.writeable = False
+                    return elements
+            if function in (Tensor.detach_, Tensor.data.__set__):  # type: ignore[attr-defined]
+                raise RefusedError("it changes what a tensor is; use detach(), or assign to a new name")
             # Autograd also detaches what it saves, and that must not stop a gradient.
             self._stops_gradient = function in _DETACHES
             if function in composites.BY_FUNCTION and _functorch.peek_interpreter_stack() is None:
                 function = composites.BY_FUNCTION[function]
             try:
-                return function(*args, **kwargs)
+                result = function(*args, **kwargs)
             finally:
                 self._stops_gradient = False
+            self._note_use(function, args, result, by_user)
+            return result
+
+    def _note_use(self, function: Any, args: Any, result: Any, by_user: bool) -> None:
+        if function in _READS_SIZES and by_user:
+            sizes = result if isinstance(result, tuple) else (result,)
+            self.largest_size_read = max(self.largest_size_read, *sizes, 0)
+        if function in _MAY_COPY and isinstance(result, Traced) and args[0].memory.is_laid_out_otherwise:
+            for each in args[0], result:
+                each.memory.read_only = "a view or a copy, depending on strides that only PyTorch knows"
 
     def _capture_unless_transformed(self, tensor: Tensor) -> Tensor:
         inner = tensor
@@ -255,13 +281,13 @@ class Tracer:
 
     def _view(self, operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         source, *rest = args
-        if self._stops_gradient and not source.is_constant:
-            return self.wrap(self.read(source).map("detach"), source.dtype, "detached")
+        if operator is torch.ops.aten.as_strided.default:
+            raise RefusedError("a traced tensor's strides need not be PyTorch's")
 
         def alias(layout: Tensor) -> Traced:
             if layout.dtype != source.dtype or layout.is_neg():
                 raise RefusedError("it reinterprets a tensor's bits")
-            return Traced(layout, source.memory)
+            return Traced(layout, source.memory, source.is_detached or self._stops_gradient)
 
         rest = tree_map_only(Traced, lambda traced: traced.layout_of, rest)
         return tree_map_only(Tensor, alias, operator(source.layout_of, *rest, **kwargs))
@@ -279,6 +305,14 @@ class Tracer:
         elif target.layout_of.numel():
             self._write(target, self.read(rules.apply(self, operator, args, kwargs)))
         return target if operator._schema.returns else None
+
+
+def _is_called_by_user() -> bool:
+    """``len`` reaches the tracer through PyTorch's own Python."""
+    frame: Any = sys._getframe(3)
+    while frame.f_code.co_name in ("handle_torch_function", "__len__"):
+        frame = frame.f_back
+    return not frame.f_code.co_filename.startswith(_LIBRARY_FOLDERS)
 
 
 def hinted(shape: Sequence[Any]) -> tuple[int, ...]:

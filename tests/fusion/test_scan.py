@@ -132,7 +132,10 @@ def leaks(xs):
             lambda xs: glass.scan(lambda c, x: (c + x, None), 0.0, xs),
             r"a carry of shape \[\] becomes one of shape \[3\]",
         ),
-        (lambda xs: glass.scan(lambda c, x: (c + x.sum(), None), 0, xs), "a carry of torch.int64 becomes"),
+        (
+            lambda xs: glass.scan(lambda c, x: (c.float(), None), xs[0], xs),
+            "a carry of torch.float64 becomes",
+        ),
         (lambda xs: glass.scan(lambda c, x: (c.add_(x), None), xs[0].clone(), xs), "a step's carry; clone"),
         (leaks, "used outside it"),
     ],

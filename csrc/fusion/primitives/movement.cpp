@@ -44,7 +44,9 @@ Value fold_view(const Node& node) {
   if (window.shape == source.shape() && window.is_dense()) return source;
   if (source.is("view")) {
     const std::optional<Window> both = compose(window_of(*source.node), window);
-    return both && both->is_nested() ? view(source.node->operands[0], *both) : Value();
+    if (both && both->is_nested()) return view(source.node->operands[0], *both);
+    // Each view that does not compose multiplies the length of an index's expression.
+    return source.node->operands[0].is("view") ? view(call("clone", {source})[0], window) : Value();
   }
   // Reading any other older value would keep it from being overwritten in place.
   const Value origin = writes_over(source, window).back();

@@ -75,6 +75,7 @@ std::vector<Primitive> pointwise_primitives() {
       with_partials("sub", "($0 - $1)", {one, minus_one}),
       with_partials("mul", "($0 * $1)", {GLASS_PARTIAL(p.g * p.b), GLASS_PARTIAL(p.g * p.a)}).folds(fold_mul),
       with_partials("div", "($0 / $1)", {GLASS_PARTIAL(p.g / p.b), GLASS_PARTIAL(-p.g * (p.y / p.b))}),
+      with_partials("clone", "$0", {one}),
       with_partials("neg", "(-$0)", {minus_one}),
       with_partials("abs", "fabs($0)", {GLASS_PARTIAL(p.g * of("sign", p.a))}),
       with_partials("sqrt", "sqrt($0)", {GLASS_PARTIAL(p.g / (2 * p.y))}),

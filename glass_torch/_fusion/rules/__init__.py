@@ -10,7 +10,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from glass_torch._fusion.draft import RefusedError, Value
 from glass_torch._fusion.rules import linalg, movement, pointwise, reductions, segments  # noqa: F401
-from glass_torch._fusion.rules.table import RULES, UNAVAILABLE, Dtype, Typed
+from glass_torch._fusion.rules.table import RULES, UNAVAILABLE, Dtype, Rule, Typed
 from glass_torch._fusion.traced import Traced
 
 if TYPE_CHECKING:
@@ -30,6 +30,18 @@ _KEEP_INTEGERS_SMALL = {
     "argmin",
     "sum",
 }
+_MOVES_TOO = {
+    "clone",
+    "flip",
+    "tril",
+    "triu",
+    "diag_embed",
+    "constant_pad_nd",
+    "index_put",
+    "_index_put_impl",
+    "transpose",
+}
+_COMPARISONS = {"eq", "ne", "lt", "le", "gt", "ge"}
 
 
 def apply(tracer: Tracer, operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -37,8 +49,13 @@ def apply(tracer: Tracer, operator: Any, args: Any, kwargs: dict[str, Any]) -> A
     schema = operator._schema
     namespace, _, name = schema.name.partition("::")
     name = name.strip("_") if schema.is_mutable and namespace == "glass" else name.removesuffix("_")
+    if name == "cat":
+        args = ([tensor for tensor in args[0] if tensor.shape != (0,)], *args[1:])
+    if name in _COMPARISONS and isinstance(args[1], float) and args[0].dtype.is_floating_point:
+        # The program may compute in a wider type than the tensor has.
+        args = (args[0], torch.tensor(args[1], dtype=args[0].dtype).item())
     named = dict(zip((argument.name for argument in schema.arguments), args, strict=False)) | kwargs
-    if name.startswith("bitwise_") and all(x.dtype == torch.bool for x in args if isinstance(x, Tensor)):
+    if name.startswith("bitwise_") and all(getattr(x, "dtype", type(x)) in (torch.bool, bool) for x in args):
         name = name.replace("bitwise", "logical")
     rule = RULES.get(name if namespace == "aten" else f"{namespace}.{name}")
     if rule is None:
@@ -68,26 +85,51 @@ def apply(tracer: Tracer, operator: Any, args: Any, kwargs: dict[str, Any]) -> A
     else:
         results = rule.function(*list(values.values())[: len(args)], **{key: values[key] for key in kwargs})
 
-    if dtype in (torch.int32, torch.int64) and rule.dtype is Dtype.ASKED and name not in _KEEP_INTEGERS_SMALL:
-        tracer.draft.in_float64 = True
-    if name in ("add", "copy", "fill", "_to_copy", "masked_fill") and not dtype.is_floating_point:
-        results = ~~results if dtype == torch.bool else results.map("trunc")
+    if not dtype.is_floating_point and results is not None:
+        results = _as_integers(name, rule, named, results, dtype)
+    keeps_layout = rule.dtype is Dtype.ASKED or name == "clone"
+    is_permuted = "linalg" in name or "cholesky" in name if namespace == "aten" else False
+    is_permuted |= keeps_layout and any(isinstance(each, Traced) and each.is_permuted for each in tensors)
+    is_permuted &= kwargs.get("memory_format") != torch.contiguous_format
 
     def wrap(result: Value | Typed | None) -> Tensor:
         if result is None:
             return tracer.constant(torch.empty(0, dtype=dtype))
-        return tracer.wrap(*result) if isinstance(result, Typed) else tracer.wrap(result, dtype)
+        traced = tracer.wrap(*result) if isinstance(result, Typed) else tracer.wrap(result, dtype)
+        traced.memory.is_laid_out_otherwise = is_permuted and sum(size > 1 for size in traced.shape) > 1
+        return traced
 
     if not schema.returns and not schema.is_mutable:
         return None
     return tuple(map(wrap, results)) if len(schema.returns) > 1 else wrap(results)
 
 
+def _as_integers(name: str, rule: Rule, named: dict[str, Any], results: Any, dtype: torch.dtype) -> Any:
+    """A program has only floats, so this keeps those whole and exact, or refuses."""
+    only_moves = name in movement.ONLY_MOVE or name in _MOVES_TOO
+    converts = name != "_to_copy" and named.get("dtype") is not None
+    if (
+        converts
+        or name == "pow"
+        or named.get("accumulate")
+        or (rule.dtype is Dtype.COMMON and not only_moves)
+    ):
+        raise RefusedError(f"its result is {dtype}; compute it in a floating type")
+    if name in ("add", "copy", "fill", "_to_copy", "masked_fill", "constant_pad_nd"):
+        results = ~~results if dtype == torch.bool else results.map("trunc")
+    if dtype == torch.bool or only_moves or name in _KEEP_INTEGERS_SMALL or not isinstance(results, Value):
+        return results
+    results.draft.in_float64 = True
+    # An integer has no -0.
+    return results.where(results, 0)
+
+
 def _dtype_of(
     operator: Any, args: Any, kwargs: dict[str, Any], how: Dtype, tensors: list[Traced]
 ) -> torch.dtype:
     if how is Dtype.COMMON:
-        dtypes = {tensor.dtype for tensor in tensors if tensor.dtype.is_floating_point} or {tensors[0].dtype}
+        has_pivots = "lu_solve" in operator._schema.name
+        dtypes = {tensor.dtype for tensor in tensors if tensor.dtype.is_floating_point or not has_pivots}
         if len(dtypes) > 1:
             raise RefusedError(
                 f"its operands must have one dtype, but have {' and '.join(sorted(map(str, dtypes)))}"

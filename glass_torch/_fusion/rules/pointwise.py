@@ -27,7 +27,14 @@ def _remainder(a: Operand, b: Operand) -> Value:
 
 def _divide(a: Value, b: Operand, rounding_mode: str | None = None) -> Value:
     if rounding_mode == "floor":
-        return ((a - _remainder(a, b)) / b).map("round")
+        rest = a.map("fmod", b)
+        is_below = ~~rest * ~(rest < 0).equals(b < 0)
+        return (
+            a.draft.constant([0])
+            .equals(b)
+            .where(a / b, ((a - rest) / b).map("round") - is_below)
+            .map("detach")
+        )
     return (a / b).map("trunc") if rounding_mode else a / b
 
 
