@@ -44,6 +44,7 @@ def test_the_kernels_that_run_are_those_that_are_explained(op):
 
 def test_every_kernel_first_waits_for_the_one_before_it():
     sources = "\n".join(path.read_text() for path in Path(__file__).parents[2].glob("csrc/**/*.cu*"))
+    sources = sources.replace("\\\n", "")  # Generated kernels are defined by a macro of several lines.
     # A kernel that is compiled at run time is written as a string, and only calls its family's run_ function.
     kernel = r'(?<!C\\" )__global__(?!\s+void\s+\w+\(\))|GLASS_DEVICE void run_\w+\(const \w+Arguments&'
     first_statements = re.findall(rf"(?:{kernel})[^{{]*\{{\s*(?:using [^;]*;\s*)*([^;]*);", sources)
