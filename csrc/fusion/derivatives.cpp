@@ -10,10 +10,6 @@ namespace {
 
 using ValueSet = std::set<Value>;
 
-bool any_nonzero(const Values& values) {
-  return std::any_of(values.begin(), values.end(), [](const Value& value) { return bool(value); });
-}
-
 // The values that change with `active`, and those.
 ValueSet active_values(const Nodes& nodes, ValueSet active) {
   const auto is_active = [&](const Value& value) { return active.count(value) > 0; };
@@ -47,6 +43,23 @@ ValueSet active_values(const Program& program, const Mask& inputs) {
   return active_values(program.nodes(), seeds);
 }
 
+// At some steps of a loop a partner may not exist, as when nothing uses the last carry. A zero in its place
+// would become NaN at an infinite derivative. So it has flags, and means nothing unless one of them is set.
+// Without flags it always exists.
+using Flags = ValueSet;
+
+Flags either(Flags a, const Flags& b) {
+  if (a.empty() || b.empty()) return {};
+  a.insert(b.begin(), b.end());
+  return a;
+}
+
+Value exists(const Flags& flags) {
+  Value any;
+  for (const Value& flag : flags) any = any ? pointwise("maximum", {any, flag}) : flag;
+  return any ? any : number(1);
+}
+
 // The tangent or cotangent of each active value.
 class Partners {
  public:
@@ -54,61 +67,141 @@ class Partners {
 
   bool is_active(const Value& value) const { return active_.count(value) > 0; }
   const ValueSet& active() const { return active_; }
-  const std::map<Value, Value>& all() const { return partners_; }
 
-  Value operator()(const Value& value) const {
-    const auto found = partners_.find(value);
-    return found == partners_.end() ? Value() : found->second;
+  Values with_partners() const {
+    Values values;
+    for (const auto& [value, partner] : partners_) values.push_back(value);
+    return values;
   }
 
-  Values operator()(const Values& values) const {
+  // The flags under which any of these has a partner. There is no answer if none ever has.
+  std::optional<Flags> flags_of(const Values& values) const {
+    std::optional<Flags> flags;
+    for (const Value& value : values) {
+      if (const auto found = partners_.find(value); found != partners_.end())
+        flags = either(found->second.flags, flags.value_or(found->second.flags));
+    }
+    return flags;
+  }
+
+  // It is zero at the steps where it does not exist but `flags` are set.
+  Value operator()(const Value& value, const Flags& flags = {}) const {
+    const auto found = partners_.find(value);
+    return found == partners_.end() ? Value() : found->second.under(flags);
+  }
+
+  Values operator()(const Values& values, const Flags& flags = {}) const {
     Values found;
-    for (const Value& value : values) found.push_back((*this)(value));
+    for (const Value& value : values) found.push_back((*this)(value, flags));
     return found;
   }
 
-  void add(const Value& value, const Value& term) {
+  void add(const Value& value, const Value& term, const Flags& flags = {}) {
     if (!term || !is_active(value)) return;
-    Value& total = partners_[value];
+    const Flags both = either(flags, flags_of({value}).value_or(flags));
+    const Value total = (*this)(value, both), more = Partner{term, flags}.under(both);
     const std::optional<Length>& steps = value.type().steps;
-    total = steps ? sequence_of(step(total) + step(term), *steps) : total + broadcast(term, value.shape());
+    partners_[value] = {
+        steps ? sequence_of(step(total) + step(more), *steps) : total + broadcast(more, value.shape()), both};
   }
 
-  void add(const Values& values, const Values& terms) {
-    for (size_t i = 0; i < terms.size(); ++i) add(values[i], terms[i]);
+  void add(const Values& values, const Values& terms, const Flags& flags = {}) {
+    for (size_t i = 0; i < terms.size(); ++i) add(values[i], terms[i], flags);
   }
 
-  Value take(const Value& value) {
-    Value partner = (*this)(value);
-    partners_.erase(value);
-    return partner;
+  void erase(const Values& values) {
+    for (const Value& value : values) partners_.erase(value);
   }
 
  private:
+  struct Partner {
+    Value value;
+    Flags flags;
+
+    Value under(const Flags& wider) const { return flags == wider ? value : where(exists(flags), value, 0); }
+  };
+
   const ValueSet& active_;
-  std::map<Value, Value> partners_;
+  std::map<Value, Partner> partners_;
 };
+
+// A step starts with a partner of `entry`, and hands that of `exit` to the next. `initial` may be zero.
+struct Carried {
+  Value entry, exit, initial;
+};
+
+// Gives `loop` a carry for each of `carried`, and then for their flags. `propagate` differentiates a step.
+Partners carry_partners(const std::vector<Carried>& carried, const Partners& others, Scan& loop,
+                        const std::function<void(Partners&)>& propagate, bool shares_flag = true) {
+  Partners partners = others;
+  const Value has_begun = carry(number(0));
+  Values carries, flags;
+  for (const auto& [entry, exit, initial] : carried) {
+    carries.push_back(carry(or_zeros(initial, entry)));
+    flags.push_back(shares_flag ? has_begun : carry(number(initial ? 1 : 0)));
+    partners.add(entry, carries.back(), shares_flag && initial ? Flags() : Flags{flags.back()});
+  }
+  propagate(partners);
+  // One flag is enough if all exist after the first step, as they usually do.
+  const auto may_lapse = [&](const Carried& each) { return partners.flags_of({each.exit}) != Flags(); };
+  if (shares_flag && std::any_of(carried.begin(), carried.end(), may_lapse))
+    return carry_partners(carried, others, loop, propagate, /*shares_flag=*/false);
+
+  for (size_t i = 0; i < carried.size(); ++i) {
+    loop.carries.push_back(carries[i]);
+    loop.nexts.push_back(or_zeros(partners(carried[i].exit), carries[i]));
+  }
+  if (shares_flag && !flags.empty()) flags.resize(1);
+  for (size_t i = 0; i < flags.size(); ++i) {
+    const std::optional<Flags> next = partners.flags_of({carried[i].exit});
+    loop.carries.push_back(flags[i]);
+    loop.nexts.push_back(next ? exists(*next) : number(0));
+  }
+  return partners;
+}
+
+void push_through(const NodeRef& node, Rewrite& primal, Partners& tangents) {
+  if (node->operands.empty()) return;
+  const NodeRef fresh = make_node(*node->primitive, primal(node->operands), node->attributes);
+  primal.replace(node, results_of(fresh));
+  const std::optional<Flags> flags = tangents.flags_of(node->operands);
+  if (!flags) return;
+  const Values d = tangents(node->operands, *flags);
+  if (node->is("step")) {
+    tangents.add({node}, step(d[0], Shift::of(*node)));
+  } else if (node->primitive->jvp) {
+    tangents.add(results_of(node), node->primitive->jvp(fresh, d), *flags);
+  }
+}
 
 // One loop carries the values and their tangents.
 void push_through_scan(const NodeRef& node, Rewrite& primal, Partners& tangents) {
   const Scan old = Scan::of(*node);
-  Scan both{old.length, old.direction, primal(old.carries), primal(old.nexts), primal(old.ys)};
+  Scan added{old.length};
+  std::vector<Carried> carried;
   std::vector<int> places(node->results.size());
   for (size_t i = 0; i < old.carries.size(); ++i) {
     if (!tangents.is_active(old.carries[i])) continue;
-    places[i] = static_cast<int>(both.carries.size());
-    both.carries.push_back(tangents(old.carries[i]));
-    both.nexts.push_back(or_zeros(tangents(old.nexts[i]), old.nexts[i]));
+    places[i] = static_cast<int>(old.carries.size() + carried.size());
+    carried.push_back({old.carries[i], old.nexts[i], tangents(old.carries[i].node->operands[0])});
   }
+  const Partners inner = carry_partners(carried, tangents, added, [&](Partners& partners) {
+    for (const NodeRef& each : old.body()) {
+      if (each->in_loop) push_through(each, primal, partners);
+    }
+  });
+  Scan both{old.length, old.direction, primal(old.carries), primal(old.nexts), primal(old.ys)};
+  both.carries.insert(both.carries.end(), added.carries.begin(), added.carries.end());
+  both.nexts.insert(both.nexts.end(), added.nexts.begin(), added.nexts.end());
   for (size_t i = 0; i < old.ys.size(); ++i) {
     if (!tangents.is_active(old.ys[i])) continue;
     places[old.carries.size() + i] = static_cast<int>(both.carries.size() + both.ys.size());
-    both.ys.push_back(or_zeros(tangents(old.ys[i]), old.ys[i]));
+    both.ys.push_back(or_zeros(inner(old.ys[i]), old.ys[i]));
   }
   const NodeRef fresh = both.node();
-  const int added = static_cast<int>(both.carries.size() - old.carries.size());
   for (const Value& result : results_of(node)) {
-    primal.replace(result, {fresh, result.index + (result.type().steps ? added : 0)});
+    const int skipped = result.type().steps ? static_cast<int>(added.carries.size()) : 0;
+    primal.replace(result, {fresh, result.index + skipped});
     tangents.add(result, {fresh, places[result.index]});
   }
 }
@@ -154,29 +247,27 @@ void pull_through_scan(const NodeRef& node, const Values& g, Partners& outer) {
   const size_t carries = forward.carries.size();
   const ValueSet needed = carries_with_cotangents(forward, g, outer);
   Scan backward{forward.length, Scan::Direction(-forward.direction)};
-  Partners inner(outer.active());
   // What each of its last carries is the cotangent of, and the `step` that each of its ys belongs to.
   Values targets, steps;
-  for (size_t i = 0; i < g.size(); ++i) {
-    if (i >= carries) {
-      inner.add(forward.ys[i - carries], step(g[i]));
-    } else if (needed.count(forward.carries[i]) > 0) {
-      inner.add(forward.nexts[i], backward.carries.emplace_back(carry(or_zeros(g[i], forward.carries[i]))));
-    }
+  std::vector<Carried> carried;
+  for (size_t i = 0; i < carries; ++i) {
+    if (needed.count(forward.carries[i]) == 0) continue;
+    carried.push_back({forward.nexts[i], forward.carries[i], g[i]});
+    targets.push_back(forward.carries[i].node->operands[0]);
   }
-  pull_back(forward.body(), inner);
-  for (const Value& carry : forward.carries) {
-    const Value cotangent = inner.take(carry);
-    if (needed.count(carry) == 0) continue;
-    backward.nexts.push_back(or_zeros(cotangent, carry));
-    targets.push_back(carry.node->operands[0]);
-  }
-  for (const auto& [value, cotangent] : inner.all()) {
+  Partners inner = carry_partners(carried, Partners(outer.active()), backward, [&](Partners& partners) {
+    for (size_t i = carries; i < g.size(); ++i) partners.add(forward.ys[i - carries], step(g[i]));
+    pull_back(forward.body(), partners);
+  });
+  inner.erase(forward.carries);
+  // A flag has no target.
+  targets.resize(backward.carries.size());
+  for (const Value& value : inner.with_partners()) {
     if (value.is("step")) {
-      backward.ys.push_back(cotangent);
+      backward.ys.push_back(inner(value));
       steps.push_back(value);
     } else {
-      backward.nexts.push_back(backward.carries.emplace_back(carry(zeros(value.shape()))) + cotangent);
+      backward.nexts.push_back(backward.carries.emplace_back(carry(zeros(value.shape()))) + inner(value));
       targets.push_back(value);
     }
   }
@@ -189,7 +280,9 @@ void pull_through_scan(const NodeRef& node, const Values& g, Partners& outer) {
   const NodeRef draft = backward.node();
   saved.rebuild(nodes_of(draft->operands, [](const Node& other) { return other.in_loop; }));
   const Values results = saved.rebuilt(draft);
-  for (size_t i = 0; i < targets.size(); ++i) outer.add(targets[i], results[i]);
+  for (size_t i = 0; i < targets.size(); ++i) {
+    if (targets[i]) outer.add(targets[i], results[i]);
+  }
   for (size_t i = 0; i < steps.size(); ++i) {
     const Value& sequence = steps[i].node->operands[0];
     const Value moved = step(results[targets.size() + i], Shift::of(*steps[i].node).inverse());
@@ -203,13 +296,16 @@ void pull_back(const Nodes& nodes, Partners& cotangents) {
     const NodeRef& node = *each;
     const Primitive& primitive = *node->primitive;
     if (primitive.form == Form::Input || primitive.form == Form::LoopVariable) continue;
-    Values g;
-    for (const Value& result : results_of(node)) g.push_back(cotangents.take(result));
-    if (!any_nonzero(g)) continue;
+    const Values results = results_of(node);
+    const std::optional<Flags> flags = cotangents.flags_of(results);
+    if (!flags) continue;
+    const Values g = cotangents(results, *flags);
+    cotangents.erase(results);
     if (node->is("scan")) {
       pull_through_scan(node, g, cotangents);
     } else {
-      cotangents.add(node->operands, primitive.vjp ? primitive.vjp(node, g) : transposed_jvp(node, g));
+      cotangents.add(node->operands, primitive.vjp ? primitive.vjp(node, g) : transposed_jvp(node, g),
+                     *flags);
     }
   }
 }
@@ -254,18 +350,8 @@ Derivative forward_mode(const Program& program, const Mask& has_tangent) {
   for (const NodeRef& node : program.nodes()) {
     if (node->is("scan")) {
       push_through_scan(node, primal, tangents);
-      continue;
-    }
-    if (node->operands.empty()) continue;
-    const NodeRef fresh = make_node(*node->primitive, primal(node->operands), node->attributes);
-    primal.replace(node, results_of(fresh));
-    const Values d = tangents(node->operands);
-    if (node->is("carry")) {
-      tangents.add({node}, carry(or_zeros(d[0], {node})));
-    } else if (node->is("step")) {
-      tangents.add({node}, step(d[0], Shift::of(*node)));
-    } else if (any_nonzero(d) && node->primitive->jvp) {
-      tangents.add(results_of(node), node->primitive->jvp(fresh, d));
+    } else if (!node->in_loop) {
+      push_through(node, primal, tangents);
     }
   }
   for (int i = 0; i < static_cast<int>(program.outputs.size()); ++i) {

@@ -134,8 +134,13 @@ class StepFinder {
     const WindowAxis axis = WindowAxis::of(window_of(*result.node), base.shape(), dims_.dim_of(base)).value();
     const Length length = axis.dim < 0 ? Length{-1, 1} : dims_.length_of(part);
     const Shift shift = shift_of(axis, base).inverse();
-    Value written = embed(rewrite_(base), shifted(rewrite_(part), length, shift), axis.rest);
-    if (length == dims_.length_of(base)) return written;
+    const bool fills = length == dims_.length_of(base);
+    Value placed = shifted(rewrite_(part), length, shift);
+    // Computed beyond its own steps, a part could put NaN into the gradients of its operands.
+    if (!fills && placed.node->in_loop && !viewed(placed).is("step"))
+      placed = step(sequence_of(placed, length));
+    Value written = embed(rewrite_(base), placed, axis.rest);
+    if (fills) return written;
     return where(step(sequence_of(number(1), length), shift), written, rewrite_(base));
   }
 

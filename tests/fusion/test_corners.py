@@ -99,6 +99,17 @@ def test_it_matches_vmap(function):
     assert_matches_vmap(function, draw((2, 3, 4)), modes=["reverse"])
 
 
+@pytest.mark.parametrize("pad", [(-4, 2), (2, -4), (1, -4, -3, 2), (-1, 2, 1, -2)])
+def test_padding_what_is_cropped(pad):
+    assert_matches_vmap(lambda x: functional.pad(x, pad, value=2.5), draw((2, 3, 4)))
+
+
+def test_atan2_has_a_gradient_of_zero_at_the_origin():
+    y, x = (torch.tensor([0.0, 1.0], requires_grad=True) for _ in range(2))
+    glass.fuse(torch.atan2)(y, x).sum().backward()
+    assert (y.grad.tolist(), x.grad.tolist()) == ([0, 0.5], [0, -0.5])
+
+
 def test_numbers_keep_the_precision_that_pytorch_gives_them():
     def function(x):
         return x <= 0.1, x == 0.1, (x > 0).sum() + 1

@@ -2,6 +2,8 @@
 
 import pytest
 import torch
+from torch.nn import functional
+from torch.utils._pytree import tree_leaves
 
 import glass_torch as glass
 from glass_torch._explain import explain_on
@@ -78,6 +80,66 @@ def test_one_program_serves_any_number_of_steps(use):
 def test_the_fewest_steps(steps):
     with schedule("unfused"):
         assert_matches_vmap(lambda xs, x: (decay(xs), xs.sum() + x), draw((4, steps, 3), (4, 3)))
+
+
+def with_zeros_at(step, device):
+    xs, w = (x.abs() + 0.5 for x in draw((35, 6, 3), (3,), device=device))
+    xs[:, step] = 0
+    return xs, w
+
+
+@pytest.mark.parametrize(
+    "function, step",
+    [
+        (lambda xs, w: functional.pad(w / decay(xs)[1][2:], (0, 0, 0, 1)), []),
+        (lambda xs, w: decay(torch.cat([w / xs[1:], xs[:1]])), 0),
+        (lambda xs, w: decay(torch.cat([(w * xs[:-1]).log(), xs[:1]])), -1),
+    ],
+)
+def test_a_shorter_sequence_is_not_differentiated_beyond_its_end(function, step):
+    with schedule("unfused"):
+        assert_matches_vmap(function, with_zeros_at(step, "cpu"), (0, None), modes=["reverse"])
+
+
+def delayed_root(carry, x):
+    return (carry[1], (carry[0] * x).sqrt()), carry[0]
+
+
+# Each has an infinite derivative where PyTorch takes none, given these steps of zeros.
+IDLE_CARRIES = {
+    "the last is unused": (lambda xs, w: glass.scan(lambda c, x: ((c * x).sqrt(), c), w, xs)[1], -1),
+    "the last two are unused": (lambda xs, w: glass.scan(delayed_root, (w, w), xs)[1], [-2, -1]),
+    "only the last is used": (lambda xs, w: glass.scan(lambda c, x: ((w * x).sqrt(), None), w, xs)[0], 2),
+    "the first is constant": (
+        lambda xs, w: glass.scan(lambda c, x: (c.sqrt() + w * x, c), xs.new_zeros(3), xs, reverse=True),
+        [],
+    ),
+    "the first two are constant": (
+        lambda xs, w: glass.scan(lambda c, x: ((c[1], c[0].sqrt() + x), w), (xs.new_zeros(3),) * 2, xs),
+        [],
+    ),
+}
+
+
+@over("case", IDLE_CARRIES)
+@over("how", ["unfused", "thread", "tile"])
+def test_a_carry_is_not_differentiated_where_it_is_unused_or_constant(case, how, device):
+    function, step = IDLE_CARRIES[case]
+    inputs = with_zeros_at(step, "cpu" if how == "unfused" else device)
+    with schedule(how):
+        assert_matches_vmap(function, inputs, (0, None), modes=["reverse" if step else "forward"])
+
+
+@over("case", IDLE_CARRIES)
+def test_second_derivatives_of_such_carries(case):
+    xs, w = with_zeros_at([], "cpu")
+    fused = glass.fuse(IDLE_CARRIES[case][0], (0, None))
+
+    def outputs(w):
+        return tuple(tree_leaves(fused(xs[:2] * w, w)))
+
+    with schedule("unfused"):
+        assert torch.autograd.gradgradcheck(outputs, w.requires_grad_(), fast_mode=True)
 
 
 def test_steps_that_are_also_the_rows_of_a_factorisation_are_unrolled():

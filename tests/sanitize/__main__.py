@@ -14,6 +14,7 @@ from typing import NamedTuple
 import torch
 
 from tests.headers.toolchain import ROOT, build, cuda_compiler, find_cuda_tool, run
+from tests.sanitize.fused import FUSED_CASES
 from tests.sanitize.selection import UNTRACEABLE, select
 from tests.sanitize.worker import FINISHED
 from tests.support.optable.kernels import never_launched
@@ -96,7 +97,7 @@ def main():
         total_cost = sum(TOOLS[tool].cost for tool in options.tool)
         for tool in options.tool:
             shards = max(options.processes * TOOLS[tool].cost // total_cost, 1)
-            own = picks + untraceable if TOOLS[tool].follows_cublas else picks
+            own = picks + FUSED_CASES + (untraceable if TOOLS[tool].follows_cublas else [])
             checks += [pool.submit(is_clean_under, tool, at, own[at::shards]) for at in range(shards)]
     if missing := never_launched(kernels):
         sys.exit(f"FAILED: no case launches {missing}")

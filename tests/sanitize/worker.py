@@ -5,6 +5,7 @@ import sys
 
 import torch
 
+from tests.sanitize.fused import launch_fused
 from tests.sanitize.selection import Pick, make_case
 from tests.support.optable.kernels import launch
 
@@ -14,10 +15,11 @@ FINISHED = "ran every case"
 def main():
     torch.set_num_threads(1)
     for pick in json.loads(sys.argv[1]):
-        case = make_case(Pick(*pick))
+        is_fused = isinstance(pick[0], str)
+        case = pick if is_fused else make_case(Pick(*pick))
         print(case, flush=True)
         # initcheck reports the copy of an element that was never written.
-        for tensor in launch(case):
+        for tensor in launch_fused(*case) if is_fused else launch(case):
             tensor.cpu()
         torch.cuda.synchronize()
     assert torch.cuda.max_memory_reserved() == 0, "the caching allocator would hide stray accesses"

@@ -44,6 +44,10 @@ Primitive with_partials(std::string_view name, std::string_view formula,
 Value of(std::string_view primitive, const Term& x) { return pointwise(primitive, {x}); }
 Value power(const Value& base, const Value& exponent) { return pointwise("pow", {base, exponent}); }
 Value bell(const Value& x) { return M_2_SQRTPI * of("exp", -(x * x)); }
+Value over_squared_radius(const Point& p, const Value& x) {
+  const Value square = p.a * p.a + p.b * p.b;
+  return x / where(equal(square, 0), HUGE_VAL, square);
+}
 Value unless_beaten(const Point& p, const Value& is_beaten) {
   return where(is_beaten, 0, where(equal(p.a, p.b), p.g * 0.5, p.g));
 }
@@ -99,8 +103,8 @@ std::vector<Primitive> pointwise_primitives() {
       with_partials("erfc", "erfc($0)", {GLASS_PARTIAL(-p.g * bell(p.a))}),
       with_partials("sigmoid", "(1 / (1 + exp(-$0)))", {GLASS_PARTIAL(p.g * ((1 - p.y) * p.y))}),
       with_partials("atan2", "atan2($0, $1)",
-                    {GLASS_PARTIAL(p.g * (p.b / (p.a * p.a + p.b * p.b))),
-                     GLASS_PARTIAL(-p.g * (p.a / (p.a * p.a + p.b * p.b)))}),
+                    {GLASS_PARTIAL(p.g * over_squared_radius(p, p.b)),
+                     GLASS_PARTIAL(-p.g * over_squared_radius(p, p.a))}),
       with_partials("hypot", "hypot($0, $1)",
                     {GLASS_PARTIAL(p.g * (p.a / p.y)), GLASS_PARTIAL(p.g * (p.b / p.y))}),
       with_partials(

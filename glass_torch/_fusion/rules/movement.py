@@ -51,11 +51,12 @@ def _diag_embed(x: Value, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Va
 
 def _pad(x: Value, pad: Sequence[int], value: float = 0) -> Value:
     for dim, (before, after) in enumerate(zip(pad[::2], pad[1::2], strict=True), start=1):
-        x = x.narrow(-dim, max(-before, 0), x.shape[-dim] + min(before, 0) + min(after, 0))
         shape = list(x.shape)
         shape[-dim] += max(before, 0) + max(after, 0)
         strides = dense_strides(shape)
         x = x.draft.constant([value]).expand(shape).embed(x, strides, max(before, 0) * strides[-dim])
+        # Cropping first could leave nothing, and no value is empty.
+        x = x.narrow(-dim, max(-before, 0), shape[-dim] + min(before, 0) + min(after, 0))
     return x
 
 
