@@ -317,7 +317,7 @@ def _is_called_by_user() -> bool:
 
 def hinted(shape: Sequence[Any]) -> tuple[int, ...]:
     """A compiler's symbolic sizes as the numbers that they now stand for, without tying it to those."""
-    return tuple(size if isinstance(size, int) else size.node.require_hint() for size in shape)
+    return tuple(size if isinstance(size, int) else int(size.node.hint) for size in shape)
 
 
 def holds_integers(dtype: torch.dtype) -> bool:

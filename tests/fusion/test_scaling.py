@@ -1,4 +1,4 @@
-"""Ten times the steps, or the batch, costs a fused scan at most eleven times as much, forward and backward."""
+"""Ten times the steps or the batch costs a fused scan at most eleven times as much, forward and backward."""
 
 import time
 
