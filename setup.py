@@ -198,6 +198,7 @@ setup(
     packages=[
         "glass_torch",
         "glass_torch._compile",
+        "glass_torch._compile.regions",
         "glass_torch._fusion",
         "glass_torch._fusion.rules",
         "glass_torch._ops",

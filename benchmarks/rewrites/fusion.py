@@ -184,9 +184,9 @@ def _lowering(variant: str) -> AbstractContextManager[Any]:
     decision = mock.Mock(return_value=variant == "lowered")
     return mock.patch.multiple(
         "glass_torch._compile.decompositions",
-        fuses=decision,
-        fuses_copy=decision,
-        fuses_ger_gradients=decision,
+        lowers=decision,
+        lowers_copy=decision,
+        lowers_ger_gradients=decision,
     )
 
 

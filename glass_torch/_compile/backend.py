@@ -1,4 +1,4 @@
-"""``torch.compile(backend="glass")``: applies the rewrites to Dynamo's graph, then hands it to Inductor."""
+"""``torch.compile(backend="glass")``: rewrites Dynamo's graph, and hands it to Inductor with a fusing pass."""
 
 import operator
 import re
@@ -10,14 +10,19 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 from torch._dynamo.aot_compile_types import BundledAOTAutogradSerializableCallable
+from torch._inductor import config
 from torch._subclasses import FakeTensor
 from torch.amp.autocast_mode import _enter_autocast, _exit_autocast
 from torch.fx import GraphModule, Node, Proxy
 from torch.fx.node import map_arg
 from torch.fx.proxy import GraphAppendingTracer
 
+from glass_torch._compile.regions.fuse import FuseRegions
 from glass_torch._compile.rewrites import RULES, Policy, TracedTensor, log_declined, rewrite
 from glass_torch._library import build_info
+
+# This one runs before Inductor pads or rewrites any product.
+_SLOT = "joint_custom_pre_pass"
 
 # A node's example value has the shape that the tensor ends with, which is wrong for uses before one of these.
 _RESHAPES_IN_PLACE = re.compile(
@@ -35,6 +40,7 @@ class _Backend:
         options: dict[str, Any] | None = None,
     ) -> Callable[..., Any]:
         inductor = torch._TorchCompileInductorWrapper(mode, options, dynamic=None)
+        inductor.config[_SLOT] = FuseRegions(inductor.config.get(_SLOT, getattr(config, _SLOT)))
         rewrite_graph(module)
         compiled = inductor(module, inputs)
         # These two settings mean aot_compile, which makes only PyTorch's own backends serialisable.

@@ -10,8 +10,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._inductor import config
+from torch.fx import Graph, Node
+from torch.fx.node import map_arg
 
-from glass_torch._compile.decomposition_policy import fuses, fuses_copy, fuses_ger_gradients, is_graph_input
+from glass_torch._compile.policy import lowers, lowers_copy, lowers_ger_gradients, is_graph_input, is_small
 from glass_torch._compile.symbolic_scalars import is_symbolic, operators_with_scalars, pass_as_tensors
 
 _glass = torch.ops.glass
@@ -61,20 +64,20 @@ def _gemv(
     transpose: bool = False,
 ) -> Any:
     A = A.mT if transpose else A
-    if not fuses(A, x.unsqueeze(-1)):
+    if not lowers(A, x.unsqueeze(-1)):
         return NotImplemented
     return _finish(_row_terms(A, x).sum(-1), y, alpha, beta, A.dtype)
 
 
 def _ger(A: Tensor | None, x: Tensor, y: Tensor, *, alpha: float = 1) -> Any:
-    if not fuses(x.unsqueeze(-1), y.unsqueeze(-2)):
+    if not lowers(x.unsqueeze(-1), y.unsqueeze(-2)):
         return NotImplemented
     return _finish(_row_terms(x.unsqueeze(-1), y), A, alpha, 1, x.dtype)
 
 
 def _ger_gradients(G: Tensor, x: Tensor, y: Tensor, *, alpha: float) -> Any:
     batch = torch.broadcast_shapes(G.shape[:-2], x.shape[:-1], y.shape[:-1])
-    if not fuses_ger_gradients(G, x, y):
+    if not lowers_ger_gradients(G, x, y):
         return NotImplemented
     G = G.expand(*batch, -1, -1)
     return tuple(_finish(_row_terms(A, v).sum(-1), None, alpha, 0, G.dtype) for A, v in ((G, y), (G.mT, x)))
@@ -83,7 +86,7 @@ def _ger_gradients(G: Tensor, x: Tensor, y: Tensor, *, alpha: float) -> Any:
 def _trmv(
     A: Tensor, x: Tensor, *, upper: bool = False, transpose: bool = False, unitriangular: bool = False
 ) -> Any:
-    if not fuses(A, x.unsqueeze(-1)):
+    if not lowers(A, x.unsqueeze(-1)):
         return NotImplemented
     # The terms are masked, not A: a zero there times an infinity in x would be NaN.
     terms, skip = _row_terms(A.mT if transpose else A, x), int(unitriangular)
@@ -92,19 +95,19 @@ def _trmv(
 
 
 def _matmul(A: Tensor, B: Tensor, C: Tensor | None = None, *, alpha: float = 1, beta: float = 1) -> Any:
-    if not fuses(A, B):
+    if not lowers(A, B):
         return NotImplemented
     return _finish(_summed_terms(A, B), C, alpha, beta, A.dtype)
 
 
 def _product(A: Tensor, B: Tensor, *, alpha: float, summed: int, keep: int) -> Any:
-    if summed or not fuses(A, B):
+    if summed or not lowers(A, B):
         return NotImplemented
     return _KEEP[keep](_finish(_summed_terms(A, B), None, alpha, 0, A.dtype))
 
 
 def _transpose(A: Tensor) -> Any:
-    if not fuses_copy(A):
+    if not lowers_copy(A):
         return NotImplemented
     return A.mT.clone(memory_format=torch.contiguous_format)
 
@@ -126,7 +129,46 @@ DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
 }
 
 
+def _can_wait(operator: Any, args: Any, kwargs: dict[str, Any]) -> bool:
+    """Whether a product can be lowered after fusing, because its sizes alone decide."""
+    if operator not in DECOMPOSITIONS or operator is _glass._snapshot.default:
+        return False
+    matrices = [
+        value
+        for argument, value in zip(operator._schema.arguments, args, strict=False)
+        if argument.name in ("A", "B", "G") and value is not None
+    ]
+    return not any(map(is_symbolic, kwargs.values())) and all(map(is_small, matrices))
+
+
+def _examples(node: Node) -> Any:
+    return map_arg((node.args, node.kwargs), lambda source: source.meta["val"])
+
+
+def deferred_in(graph: Graph) -> list[Node]:
+    return [node for node in graph.nodes if node.target in DECOMPOSITIONS and _can_wait(node.target, *_examples(node))]
+
+
+def is_lowered(node: Node) -> bool:
+    """Whether the node will be, unless it is fused."""
+    if node.target not in DECOMPOSITIONS:
+        return False
+    args, kwargs = _examples(node)
+    return _can_wait(node.target, args, kwargs) and DECOMPOSITIONS[node.target](*args, **kwargs) is not NotImplemented
+
+
+def lower_deferred(graph: Graph) -> None:
+    from torch._inductor.pattern_matcher import CallFunctionVarArgs
+
+    for node in filter(is_lowered, deferred_in(graph)):
+        lower = functools.partial(DECOMPOSITIONS[node.target], **node.kwargs)
+        # Those passes would drop a copy that gives a result its strides.
+        CallFunctionVarArgs(node.target).match(node).replace_by_example(lower, node.args, run_functional_passes=False)
+
+
 def _decompose(operator: Any, *args: Any, **kwargs: Any) -> Any:
+    if getattr(config.joint_custom_pre_pass, "lowers_products", False) and _can_wait(operator, args, kwargs):
+        return NotImplemented
     lowered = DECOMPOSITIONS[operator](*args, **kwargs) if operator in DECOMPOSITIONS else NotImplemented
     return pass_as_tensors(operator, args, kwargs) if lowered is NotImplemented else lowered
 

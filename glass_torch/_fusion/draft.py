@@ -51,8 +51,8 @@ def _integers(numbers: Iterable[int]) -> str:
 
 
 class Draft:
-    def __init__(self) -> None:
-        self._handle = _open()
+    def __init__(self, is_limited: bool = True) -> None:
+        self._handle, self._is_limited = _open(), is_limited
         weakref.finalize(self, _close, self._handle)
         self._operations = 0
         # The call that each node comes from, and the one that is being traced.
@@ -77,7 +77,7 @@ class Draft:
 
     def apply(self, primitive: str, operands: Sequence[Value], *attributes: Iterable[int]) -> list[Value]:
         self._operations += primitive not in _FREE
-        if self._operations > _MOST_OPERATIONS:
+        if self._is_limited and self._operations > _MOST_OPERATIONS:
             raise RefusedError(
                 f"the function has more than {_MOST_OPERATIONS} operations; use scan for a long loop"
             )
@@ -96,7 +96,8 @@ class Draft:
     def input(self, shape: Shape, dtype: torch.dtype, batch_axis: int | None) -> Value:
         return self._define(f"input {_declaration(shape, dtype, batch_axis)}", batch_axis is not None)[0]
 
-    def output(self, value: Value, dtype: torch.dtype, batch_axis: int) -> None:
+    def output(self, value: Value, dtype: torch.dtype, batch_axis: int | None) -> None:
+        """Without a batch axis, it is the sum over the items."""
         self.in_float64 |= dtype == torch.float64
         self._ask(f"output {value.name} {_declaration(value.shape, dtype, batch_axis)}")
 

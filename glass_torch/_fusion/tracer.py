@@ -53,8 +53,9 @@ class UnknownIndicesError(Exception):
 
 
 class Tracer:
-    def __init__(self) -> None:
-        self.draft = Draft()
+    def __init__(self, is_limited: bool = True) -> None:
+        """A caller that has limits of its own may lift those on operations and on constants in the text."""
+        self.draft, self._is_limited = Draft(is_limited), is_limited
         # What the inputs after the arguments are: tensors that the function closes over, or its constants.
         self.further_inputs: list[tuple[Tensor, bool]] = []
         # The tensors that it closes over, by identity.
@@ -156,7 +157,7 @@ class Tracer:
             self.draft.in_float64 |= bool(numbers.abs().max() > _LARGEST_EXACT_IN_FLOAT32)
         if (numbers.view(torch.int64) == numbers[:1].view(torch.int64)).all():
             return self.draft.constant(numbers[:1].tolist()).expand(tensor.shape)
-        if (
+        if not self._is_limited or (
             not as_operand
             and len(numbers) <= _MOST_LITERAL_ELEMENTS
             and max(tensor.shape) <= _MOST_LITERAL_EXTENT

@@ -30,7 +30,7 @@ class Lowered(TorchDispatchMode):
 @pytest.fixture
 def always_lowered():
     with mock.patch.multiple(
-        decompositions, **dict.fromkeys(["fuses", "fuses_copy", "fuses_ger_gradients"], lambda *_: True)
+        decompositions, **dict.fromkeys(["lowers", "lowers_copy", "lowers_ger_gradients"], lambda *_: True)
     ):
         yield
 
@@ -83,7 +83,7 @@ def test_what_is_lowered_on_a_cpu_with_avx2(dtype):
         return not operators_left(lambda A: glass.matmul(A, A), (99, n, n), device="cpu", dtype=dtype)
 
     with mock.patch(
-        "glass_torch._compile.decomposition_policy.pick_vec_isa",
+        "glass_torch._compile.policy.pick_vec_isa",
         return_value=mock.Mock(bit_width=lambda: 256),
     ):
         lowered = list(filter(is_lowered, (3, 4, 6, 8, 16)))

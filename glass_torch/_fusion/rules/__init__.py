@@ -9,14 +9,14 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from glass_torch._fusion.draft import RefusedError, Value
-from glass_torch._fusion.rules import linalg, movement, pointwise, reductions, segments  # noqa: F401
+from glass_torch._fusion.rules import gradients, linalg, movement, pointwise, reductions, segments  # noqa: F401
 from glass_torch._fusion.rules.table import RULES, UNAVAILABLE, Dtype, Rule, Typed
 from glass_torch._fusion.traced import Traced
 
 if TYPE_CHECKING:
     from glass_torch._fusion.tracer import Tracer
 
-__all__ = ["UNAVAILABLE", "apply"]
+__all__ = ["UNAVAILABLE", "apply", "has_rule"]
 
 # With integers, these give none that is larger than those that they are given, or than a number of steps.
 _KEEP_INTEGERS_SMALL = {
@@ -42,6 +42,11 @@ _MOVES_TOO = {
     "transpose",
 }
 _COMPARISONS = {"eq", "ne", "lt", "le", "gt", "ge"}
+
+
+def has_rule(name: str) -> bool:
+    """``name`` is that of one of ATen's operators, or ``glass.`` and that of one of ours."""
+    return name.replace("bitwise_", "logical_") in RULES or name in movement.ONLY_MOVE
 
 
 def apply(tracer: Tracer, operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:

@@ -11,11 +11,11 @@ from glass_torch._fusion.rules.reductions import sum_of
 from glass_torch._fusion.rules.table import UNAVAILABLE, Dtype, Function, Typed, define, rule
 
 
-def _ours(names: str) -> Callable[[Function], Function]:
+def ours(names: str) -> Callable[[Function], Function]:
     return rule(" ".join(f"glass.{name}" for name in names.split()), Dtype.COMMON)
 
 
-def _on_matrices(primitive: str, *matrices: Value, flag: bool | None = None) -> list[Value]:
+def on_matrices(primitive: str, *matrices: Value, flag: bool | None = None) -> list[Value]:
     return batched(primitive, [(A, 2) for A in matrices], *([] if flag is None else [flag]))
 
 
@@ -38,29 +38,29 @@ def blend(product: Value, addend: Value | None, alpha: float = 1, beta: float = 
     return product * alpha + (addend * beta if beta != 0 else addend.zeros(addend.shape))
 
 
-@_ours("matmul")
-def _matmul(A: Value, B: Value, C: Value | None = None, alpha: float = 1, beta: float = 1) -> Value:
-    return blend(_on_matrices("matmul", A, B)[0], C, alpha, beta)
+@ours("matmul")
+def matmul(A: Value, B: Value, C: Value | None = None, alpha: float = 1, beta: float = 1) -> Value:
+    return blend(on_matrices("matmul", A, B)[0], C, alpha, beta)
 
 
-@_ours("gemv")
+@ours("gemv")
 def gemv(
     A: Value, x: Value, y: Value | None = None, alpha: float = 1, beta: float = 1, transpose: bool = False
 ) -> Value:
-    return blend(_matmul(_op(A, transpose), x.unsqueeze(-1)).squeeze(-1), y, alpha, beta)
+    return blend(matmul(_op(A, transpose), x.unsqueeze(-1)).squeeze(-1), y, alpha, beta)
 
 
-@_ours("ger")
+@ours("ger")
 def _ger(A: Value | None, x: Value, y: Value, alpha: float = 1) -> Value:
     return blend(x.unsqueeze(-1) * y.unsqueeze(-2), A, alpha)
 
 
-@_ours("transpose")
+@ours("transpose")
 def _transpose(A: Value) -> Value:
     return A.mT
 
 
-@_ours("trmv")
+@ours("trmv")
 def _trmv(
     A: Value, x: Value, upper: bool = False, transpose: bool = False, unitriangular: bool = False
 ) -> Value:
@@ -68,8 +68,8 @@ def _trmv(
     return gemv(triangle, x, x if unitriangular else None, transpose=transpose)
 
 
-@_ours("trsm")
-def _trsm(
+@ours("trsm")
+def trsm(
     A: Value,
     B: Value,
     upper: bool = False,
@@ -78,78 +78,78 @@ def _trsm(
     left: bool = True,
 ) -> Value:
     if not left:
-        return _trsm(A, B.mT, upper, not transpose, unitriangular).mT
+        return trsm(A, B.mT, upper, not transpose, unitriangular).mT
     A = _op(A, transpose)
     if upper == transpose:
-        return _on_matrices("solve_lower", A, B, flag=unitriangular)[0]
-    return _on_matrices("solve_lower", A.flip(-2, -1), B.flip(-2), flag=unitriangular)[0].flip(-2)
+        return on_matrices("solve_lower", A, B, flag=unitriangular)[0]
+    return on_matrices("solve_lower", A.flip(-2, -1), B.flip(-2), flag=unitriangular)[0].flip(-2)
 
 
-@_ours("trsv")
+@ours("trsv")
 def _trsv(A: Value, b: Value, **flags: bool) -> Value:
-    return _trsm(A, b.unsqueeze(-1), **flags).squeeze(-1)
+    return trsm(A, b.unsqueeze(-1), **flags).squeeze(-1)
 
 
-@_ours("cholesky_ex")
+@ours("cholesky_ex")
 def _cholesky_ex(A: Value, upper: bool = False, **_: Any) -> tuple[Value, Typed]:
-    L, info = _on_matrices("cholesky", _op(A, upper))
+    L, info = on_matrices("cholesky", _op(A, upper))
     return _op(L, upper), _info(info)
 
 
-@_ours("cholesky")
+@ours("cholesky")
 def _cholesky(A: Value, upper: bool = False) -> Value:
     return _cholesky_ex(A, upper)[0]
 
 
-@_ours("cholesky_solve")
-def _cholesky_solve(B: Value, L: Value, upper: bool = False) -> Value:
-    return _trsm(L, _trsm(L, B, upper, transpose=upper), upper, transpose=not upper)
+@ours("cholesky_solve")
+def cholesky_solve(B: Value, L: Value, upper: bool = False) -> Value:
+    return trsm(L, trsm(L, B, upper, transpose=upper), upper, transpose=not upper)
 
 
-@_ours("cholesky_inverse")
+@ours("cholesky_inverse")
 def _cholesky_inverse(L: Value, upper: bool = False) -> Value:
-    W = _trsm(L, _identity(L), upper, transpose=upper)
-    return _matmul(W.mT, W)
+    W = trsm(L, _identity(L), upper, transpose=upper)
+    return matmul(W.mT, W)
 
 
-@_ours("solve_spd _solve_spd")
+@ours("solve_spd _solve_spd")
 def _solve_spd(A: Value, B: Value, upper: bool = False) -> Value:
     if upper:
         raise RefusedError("it reads an upper triangle")
-    return _on_matrices("solve_spd", A, B)[0]
+    return on_matrices("solve_spd", A, B)[0]
 
 
-@_ours("lu_factor_ex")
+@ours("lu_factor_ex")
 def _lu_factor_ex(A: Value, pivot: bool = True, **_: Any) -> tuple[Value, Typed, Typed]:
-    LU, pivots, info = _on_matrices("lu", A, flag=pivot)
+    LU, pivots, info = on_matrices("lu", A, flag=pivot)
     return LU, _info(pivots + 1), _info(info)
 
 
-@_ours("lu_factor")
+@ours("lu_factor")
 def _lu_factor(A: Value, pivot: bool = True) -> tuple[Value, Typed]:
     LU, pivots, info = _lu_factor_ex(A, pivot)
     return info.value.unsqueeze(-1).unsqueeze(-1).where(torch.nan, LU), pivots
 
 
-@_ours("lu_solve")
+@ours("lu_solve")
 def _lu_solve(LU: Value, pivots: Value, B: Value, left: bool = True, adjoint: bool = False) -> Value:
     if not left:
         return _lu_solve(LU, pivots, B.mT, adjoint=not adjoint).mT
     if adjoint:
-        X = _trsm(LU, _trsm(LU, B, upper=True, transpose=True), transpose=True, unitriangular=True)
+        X = trsm(LU, trsm(LU, B, upper=True, transpose=True), transpose=True, unitriangular=True)
         return batched("exchange", [(pivots - 1, 1), (X, 2)], True)[0]
     X = batched("exchange", [(pivots - 1, 1), (B, 2)], False)[0]
-    return _trsm(LU, _trsm(LU, X, unitriangular=True), upper=True)
+    return trsm(LU, trsm(LU, X, unitriangular=True), upper=True)
 
 
-@_ours("_solve")
+@ours("_solve")
 def _solve(A: Value, B: Value, left: bool = True) -> Value:
-    return _op(_on_matrices("solve", _op(A, not left), _op(B, not left), flag=False)[0], not left)
+    return _op(on_matrices("solve", _op(A, not left), _op(B, not left), flag=False)[0], not left)
 
 
-@_ours("_solve_ex")
+@ours("_solve_ex")
 def _solve_ex(A: Value, B: Value, left: bool = True) -> tuple[Value, Typed]:
-    return _solve(A, B, left), _info(_on_matrices("lu", _op(A, not left), flag=True)[2])
+    return _solve(A, B, left), _info(on_matrices("lu", _op(A, not left), flag=True)[2])
 
 
 def _linalg_solve_ex(A: Value, B: Value, left: bool = True, **_: Any) -> tuple[Value | Typed, ...]:
@@ -158,57 +158,57 @@ def _linalg_solve_ex(A: Value, B: Value, left: bool = True, **_: Any) -> tuple[V
     return X.squeeze(-1) if has_vectors else X, UNAVAILABLE, _info(UNAVAILABLE), info
 
 
-@_ours("inv")
-def _inv(A: Value) -> Value:
+@ours("inv")
+def inv(A: Value) -> Value:
     return _solve(A, _identity(A))
 
 
-@_ours("inv_ex")
+@ours("inv_ex")
 def _inv_ex(A: Value, **_: Any) -> tuple[Value, Typed]:
     return _solve_ex(A, _identity(A))
 
 
-@_ours("det")
+@ours("det")
 def _det(A: Value) -> Value:
-    return _on_matrices("det", A)[0]
+    return on_matrices("det", A)[0]
 
 
-@_ours("slogdet")
+@ours("slogdet")
 def _slogdet(A: Value) -> list[Value]:
-    return _on_matrices("slogdet", A)[::-1]
+    return on_matrices("slogdet", A)[::-1]
 
 
-@_ours("eigh")
+@ours("eigh")
 def _eigh(A: Value, UPLO: str = "L", *_: Any) -> list[Value]:
     if UPLO not in ("L", "l", "U", "u"):
         raise RefusedError("UPLO must be 'L' or 'U'")
-    return _on_matrices("eigh", _op(A, UPLO in "Uu"))
+    return on_matrices("eigh", _op(A, UPLO in "Uu"))
 
 
-@_ours("eigvalsh")
+@ours("eigvalsh")
 def _eigvalsh(A: Value, UPLO: str = "L") -> Value:
     return _eigh(A, UPLO)[0]
 
 
-@_ours("svd")
+@ours("svd")
 def _svd(A: Value, full_matrices: bool = True, **_: Any) -> tuple[Value, Value, Value]:
     n, m = A.mT.shape[-2:]
-    U, S, V = _on_matrices("full_svd" if full_matrices and m != n else "svd", _op(A, m < n))
+    U, S, V = on_matrices("full_svd" if full_matrices and m != n else "svd", _op(A, m < n))
     return (V, S, U.mT) if m < n else (U, S, V.mT)
 
 
-@_ours("svdvals")
+@ours("svdvals")
 def _svdvals(A: Value, **_: Any) -> Value:
     return _svd(A, full_matrices=False)[1]
 
 
-@_ours("_qr")
+@ours("_qr")
 def _qr(A: Value, complete: bool = False) -> list[Value]:
     n, m = A.mT.shape[-2:]
-    return _on_matrices("full_qr" if complete and m > n else "qr", A)
+    return on_matrices("full_qr" if complete and m > n else "qr", A)
 
 
-@_ours("_qr_triangle")
+@ours("_qr_triangle")
 def _qr_triangle(A: Value) -> Value:
     return _qr(A)[1]
 
@@ -220,9 +220,9 @@ def _linalg_qr(A: Value, mode: str = "reduced") -> tuple[Value | None, Value]:
     return None if mode == "r" else Q, R
 
 
-@_ours("polar")
+@ours("polar")
 def _polar(A: Value) -> list[Value]:
-    return _on_matrices("polar", A)
+    return on_matrices("polar", A)
 
 
 def _dot(x: Value, y: Value) -> Value:
@@ -239,13 +239,13 @@ def _cross(a: Value, b: Value, dim: int = -1) -> Value:
 
 
 def _addmm(C: Value, A: Value, B: Value, beta: float = 1, alpha: float = 1) -> Value:
-    return _matmul(A, B, C, alpha, beta)
+    return matmul(A, B, C, alpha, beta)
 
 
 define(
     Dtype.COMMON,
-    mm=_matmul,
-    bmm=_matmul,
+    mm=matmul,
+    bmm=matmul,
     mv=gemv,
     addmm=_addmm,
     baddbmm=_addmm,
@@ -254,9 +254,9 @@ define(
     dot=_dot,
     vdot=_dot,
     linalg_cross=_cross,
-    linalg_solve_triangular=_trsm,
+    linalg_solve_triangular=trsm,
     linalg_cholesky_ex=_cholesky_ex,
-    cholesky_solve=_cholesky_solve,
+    cholesky_solve=cholesky_solve,
     cholesky_inverse=_cholesky_inverse,
     linalg_lu_factor_ex=_lu_factor_ex,
     linalg_lu_solve=_lu_solve,

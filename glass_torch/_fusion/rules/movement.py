@@ -1,8 +1,9 @@
 """Operators that copy elements. Views need no rule."""
 
 import contextlib
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -47,6 +48,13 @@ def _diag_embed(x: Value, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Va
     whole = torch.empty(()).expand(x.shape).diag_embed(offset, dim1, dim2).contiguous()
     diagonal = whole.diagonal(offset, dim1, dim2)
     return x.zeros(whole.shape).embed(x, diagonal.stride(), int(diagonal.storage_offset()))
+
+
+def _scatter_into(view: Callable[..., Tensor], x: Value, src: Value, *args: Any, **kwargs: Any) -> Value:
+    window = view(torch.empty(x.shape), *args, **kwargs)
+    if window.shape != src.shape:
+        raise RefusedError(f"a tensor of shape {src.shape} cannot fill a part of shape {tuple(window.shape)}")
+    return x.embed(src, window.stride(), int(window.storage_offset()))
 
 
 def _pad(x: Value, pad: Sequence[int], value: float = 0) -> Value:
@@ -167,4 +175,7 @@ define(
     triu=triu,
     diag_embed=_diag_embed,
     constant_pad_nd=_pad,
+    slice_scatter=functools.partial(_scatter_into, torch.ops.aten.slice),
+    select_scatter=functools.partial(_scatter_into, torch.select),
+    diagonal_scatter=functools.partial(_scatter_into, torch.diagonal),
 )

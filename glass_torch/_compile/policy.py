@@ -1,9 +1,12 @@
-"""Where Inductor's fused code beats our kernels, as ``python -m benchmarks.rewrites fusion`` measures it.
+"""Decides among fusing a region, calling our operators, and lowering a product to Inductor's own code.
 
-Sizes are compared without adding guards, so a dynamic extent counts as large.
+A region is fused if that saves bytes and launches over the best of the other two. The limits for lowering
+are where Inductor's code beats our kernels, as ``python -m benchmarks.rewrites fusion`` measures it. Sizes
+are compared without adding guards, so a dynamic one counts as large.
 """
 
 import operator
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -24,31 +27,114 @@ _GER_GRADIENTS_ROWS = 15
 _CPU_GEMV_EXTENT = 32
 _CPU_MATMUL_EXTENT = 8
 
+_LARGE_BATCH = 2**18
+# Less than this is within the error of the estimates.
+_LEAST_GAIN = 0.1
 
-def fuses(A: Tensor, B: Tensor) -> bool:
+
+class _Prices(NamedTuple):
+    """Each is the number of bytes that the memory moves in the same time."""
+
+    launch: float
+    # For one multiply-add: in our operators, in a kernel whose item fits in registers, and in any other.
+    operator: float
+    in_registers: float
+    beyond_registers: float
+    # With fewer items than this, a fused kernel takes no less time.
+    least_batch: int
+
+
+_PRICES = {"cuda": _Prices(16e6, 0, 0.1, 0.8, 8192), "cpu": _Prices(1e5, 1, 2, 4, 1)}
+# As csrc/fusion/select.cpp chooses a thread for each item.
+_MOST_REGISTER_BYTES, _MOST_UNROLLED_WORK = 1600, 12000
+
+
+class Fused(NamedTuple):
+    """Some operations as one kernel. Bytes and work are for one item."""
+
+    device: str
+    operations: int
+    bytes_moved: int
+    work: int
+    most_live_bytes: int
+    # What the operations would move if each ran alone.
+    traffic: int
+
+
+class Unfused(NamedTuple):
+    """The same, as our operators and Inductor's kernels."""
+
+    operators: int
+    lowered: int
+    launches: int
+    bytes_moved: int
+
+
+class Region(NamedTuple):
+    # An int, or an expression if it is dynamic.
+    batch: Any
+    fused: Fused
+    unfused: Unfused
+
+
+def cost_of_piece(piece: Fused, batch: int = _LARGE_BATCH) -> float:
+    prices = _PRICES[piece.device]
+    fits = piece.most_live_bytes <= _MOST_REGISTER_BYTES and piece.work <= _MOST_UNROLLED_WORK
+    arithmetic = piece.work * (prices.in_registers if fits else prices.beyond_registers)
+    return prices.launch + batch * piece.bytes_moved + max(batch, prices.least_batch) * arithmetic
+
+
+def _costs(region: Region) -> tuple[float, float]:
+    prices, unfused = _PRICES[region.fused.device], region.unfused
+    batch = region.batch if isinstance(region.batch, int) else _LARGE_BATCH
+    for_item = unfused.bytes_moved + region.fused.work * prices.operator
+    return cost_of_piece(region.fused, batch), unfused.launches * prices.launch + batch * for_item
+
+
+def gain(region: Region) -> float:
+    fused, unfused = _costs(region)
+    return unfused - fused
+
+
+def should_fuse(region: Region) -> tuple[bool, str]:
+    """The answer, and its reason."""
+    (fused, unfused), other = _costs(region), region.unfused
+    return fused <= (1 - _LEAST_GAIN) * unfused, (
+        f"one kernel moves {region.fused.bytes_moved} bytes an item, against {other.bytes_moved} in "
+        f"{other.launches} launches with {other.operators} operators and {other.lowered} lowered products, "
+        f"at {fused / unfused:.2f} of the cost"
+    )
+
+
+def is_small(matrices: Tensor) -> bool:
+    """Whether it makes no difference to lowering what computes them."""
+    return _at_most(_CUDA_GEMV_TERMS, *matrices.shape[-2:])
+
+
+def lowers(A: Tensor, B: Tensor) -> bool:
     """Whether to lower the product of two batches of matrices."""
     if _at_most(0, A.numel()) or _at_most(0, B.numel()):
         return False
     if A.is_cuda:
-        return _fuses_on_cuda(A, B)
-    return A.is_cpu and _fuses_on_cpu(A, B)
+        return _lowers_on_cuda(A, B)
+    return A.is_cpu and _lowers_on_cpu(A, B)
 
 
-def fuses_ger_gradients(G: Tensor, x: Tensor, y: Tensor) -> bool:
+def lowers_ger_gradients(G: Tensor, x: Tensor, y: Tensor) -> bool:
     """Whether to lower both gradients of an outer product. Larger ones keep their one-pass kernel."""
     return (
         _at_most(_GER_GRADIENTS_ROWS, G.shape[-2])
-        and fuses(G, y.unsqueeze(-1))
-        and fuses(G.mT, x.unsqueeze(-1))
+        and lowers(G, y.unsqueeze(-1))
+        and lowers(G.mT, x.unsqueeze(-1))
     )
 
 
-def fuses_copy(A: Tensor) -> bool:
+def lowers_copy(A: Tensor) -> bool:
     """Whether to lower a transpose."""
     return A.is_cuda and A.dtype in (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 
 
-def _fuses_on_cuda(A: Tensor, B: Tensor) -> bool:
+def _lowers_on_cuda(A: Tensor, B: Tensor) -> bool:
     m, k, n = *A.shape[-2:], B.shape[-1]
     if _at_most(1, k) or (_at_most(_CUDA_MATMUL_TERMS, k) and _at_most(_CUDA_MATMUL_EXTENT, m, n)):
         return True
@@ -61,7 +147,7 @@ def _fuses_on_cuda(A: Tensor, B: Tensor) -> bool:
     return _at_most(_CUDA_GEMV_TERMS, k) or _is_pointwise_result(matrices)
 
 
-def _fuses_on_cpu(A: Tensor, B: Tensor) -> bool:
+def _lowers_on_cpu(A: Tensor, B: Tensor) -> bool:
     """Inductor vectorises within an item, which beats our kernels only when the extents fill its vectors."""
     extents = [extent for extent in (*A.shape[-2:], B.shape[-1]) if not _at_most(1, extent)]
     if len(extents) == 3:

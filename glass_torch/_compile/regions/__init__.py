@@ -1,0 +1,1 @@
+"""Finds the parts of a graph that work item by item, and hands each to ``torch.ops.glass.fused``."""
