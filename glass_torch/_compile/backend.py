@@ -18,6 +18,7 @@ from torch.fx.node import map_arg
 from torch.fx.proxy import GraphAppendingTracer
 
 from glass_torch._compile.regions.fuse import FuseRegions
+from glass_torch._compile.regions.loops import fuse_if_loop
 from glass_torch._compile.rewrites import RULES, Policy, TracedTensor, log_declined, rewrite
 from glass_torch._library import build_info
 
@@ -70,6 +71,7 @@ def rewrite_graph(module: GraphModule) -> None:
             elif node.op == "get_attr":
                 if isinstance(body := operator.attrgetter(node.target)(module), GraphModule):
                     rewrite_graph(body)
+                    fuse_if_loop(body)
             elif (function := _function_of(node)) in RULES:
                 _rewrite_node(node, function, reshaped)
     module.recompile()

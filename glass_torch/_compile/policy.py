@@ -44,7 +44,7 @@ class _Prices(NamedTuple):
     least_batch: int
 
 
-_PRICES = {"cuda": _Prices(16e6, 0, 0.1, 0.8, 8192), "cpu": _Prices(1e5, 1, 2, 4, 1)}
+_PRICES = {"cuda": _Prices(16e6, 0, 0.1, 0.4, 8192), "cpu": _Prices(1e5, 1, 2, 4, 1)}
 # As csrc/fusion/select.cpp chooses a thread for each item.
 _MOST_REGISTER_BYTES, _MOST_UNROLLED_WORK = 1600, 12000
 
@@ -56,7 +56,7 @@ class Fused(NamedTuple):
     operations: int
     bytes_moved: int
     work: int
-    most_live_bytes: int
+    is_in_registers: bool
     # What the operations would move if each ran alone.
     traffic: int
 
@@ -77,10 +77,13 @@ class Region(NamedTuple):
     unfused: Unfused
 
 
+def fits_in_registers(live_bytes: int, work: int) -> bool:
+    return live_bytes <= _MOST_REGISTER_BYTES and work <= _MOST_UNROLLED_WORK
+
+
 def cost_of_piece(piece: Fused, batch: int = _LARGE_BATCH) -> float:
     prices = _PRICES[piece.device]
-    fits = piece.most_live_bytes <= _MOST_REGISTER_BYTES and piece.work <= _MOST_UNROLLED_WORK
-    arithmetic = piece.work * (prices.in_registers if fits else prices.beyond_registers)
+    arithmetic = piece.work * (prices.in_registers if piece.is_in_registers else prices.beyond_registers)
     return prices.launch + batch * piece.bytes_moved + max(batch, prices.least_batch) * arithmetic
 
 

@@ -3,14 +3,18 @@
 Dynamo puts both in its graph as they are. While it only wants the results' shapes, there is no tracer.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_flatten, tree_map, tree_unflatten
 
 from glass_torch._fusion.draft import RefusedError, Value
 from glass_torch._fusion.tracer import current_tracer
+
+Step = Callable[[Any, Any], tuple[Any, Any]]
 
 
 @dataclass
@@ -28,6 +32,23 @@ class _Step:
     carries: list[Value]
     dtypes: list[torch.dtype]
     rows: list[Value]
+
+
+def unrolled(step: Step, init: Any, xs: Any, reverse: bool) -> tuple[Any, Any]:
+    carry, ys = init, []
+    leaves, structure = tree_flatten(xs)
+    length = next(leaf.shape[0] for leaf in leaves if leaf is not None)
+    rows = list(zip(*([None] * length if leaf is None else leaf.unbind() for leaf in leaves), strict=True))
+    for row in reversed(rows) if reverse else rows:
+        carry, y = step(carry, tree_unflatten(row, structure))
+        ys.append(y)
+    return carry, tree_map(_stack, *(ys[::-1] if reverse else ys))
+
+
+def _stack(*rows: Any) -> Tensor | None:
+    if rows[0] is None:
+        return None
+    return torch.stack([row if isinstance(row, Tensor) else torch.tensor(row) for row in rows])
 
 
 def can_open_loop() -> bool:

@@ -5,13 +5,17 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._higher_order_ops.wrap import dynamo_bypassing_wrapper
 from torch.utils._pytree import tree_flatten, tree_map, tree_map_only, tree_unflatten
 
-from glass_torch._fusion.loops import can_open_loop, close_loop, open_loop, reopens_for
+from glass_torch._fusion.graph_loop import loop_of_subgraph
+from glass_torch._fusion.loops import Step, can_open_loop, close_loop, open_loop, reopens_for, unrolled
+
+_FEWEST_STEPS_IN_LOOP, _MOST_FIRST_STEPS = 4, 4
 
 
 def scan(
-    step: Callable[[Any, Any], tuple[Any, Any]], init: Any, xs: Any, *, reverse: bool = False
+    step: Step, init: Any, xs: Any, *, reverse: bool = False
 ) -> tuple[Any, Any]:
     """Runs ``carry, y = step(carry, x)`` for each ``x`` along the first dimension of ``xs``.
 
@@ -40,22 +44,39 @@ def scan(
         return init, tree_map_only(Tensor, lambda leaf: leaf.new_zeros(0, *leaf.shape), y)
     if can_open_loop():
         return _as_loop(step, init, xs, reverse)
-
-    carry, ys = init, []
-    leaves, structure = tree_flatten(xs)
-    rows = list(zip(*([None] * length if leaf is None else leaf.unbind() for leaf in leaves), strict=True))
-    for row in reversed(rows) if reverse else rows:
-        carry, y = step(carry, tree_unflatten(row, structure))
-        ys.append(y)
-    return carry, tree_map(_stack, *(ys[::-1] if reverse else ys))
+    # Dynamo would unroll the loop. Under one of torch.func's transforms it still must.
+    if torch.compiler.is_dynamo_compiling() and not torch._C._are_functorch_transforms_active():
+        return _in_graph(step, init, xs, reverse, length)
+    return unrolled(step, init, xs, reverse)
 
 
-def _stack(*rows: Any) -> Tensor | None:
-    return (
-        None
-        if rows[0] is None
-        else torch.stack([row if isinstance(row, Tensor) else torch.tensor(row) for row in rows])
-    )
+def _in_graph(step: Step, carry: Any, xs: Any, reverse: bool, length: int) -> tuple[Any, Any]:
+    """The first steps run alone, until the carry keeps its shapes. It may have started without a batch."""
+    parts, is_steady = [], False
+    while not is_steady and length > _FEWEST_STEPS_IN_LOOP and len(parts) < _MOST_FIRST_STEPS:
+        first, rest = (slice(-1, None), slice(-1)) if reverse else (slice(1), slice(1, None))
+        before = _kind_of(carry)
+        carry, ys = unrolled(step, carry, _steps_of(xs, first), reverse)
+        parts.append(ys)
+        xs, length, is_steady = _steps_of(xs, rest), length - 1, before is not None and before == _kind_of(carry)
+    if is_steady:
+        carry, ys = dynamo_bypassing_wrapper(loop_of_subgraph, _as_loop, step, carry, xs, reverse)
+    else:
+        carry, ys = unrolled(step, carry, xs, reverse)
+    parts.append(ys)
+    return carry, tree_map(lambda *ys: None if ys[0] is None else torch.cat(ys), *(parts[::-1] if reverse else parts))
+
+
+def _steps_of(xs: Any, steps: slice) -> Any:
+    return tree_map(lambda x: None if x is None else x[steps], xs)
+
+
+def _kind_of(carry: Any) -> Any:
+    """None if it holds anything but tensors."""
+    leaves, structure = tree_flatten(carry)
+    if not all(leaf is None or isinstance(leaf, Tensor) for leaf in leaves):
+        return None
+    return structure, [None if leaf is None else (leaf.shape, leaf.dtype, leaf.device) for leaf in leaves]
 
 
 def _tensors_of(tree: Any) -> tuple[list[Tensor], Callable[[Sequence[Tensor]], Any], Any]:
@@ -72,9 +93,7 @@ def _tensors_of(tree: Any) -> tuple[list[Tensor], Callable[[Sequence[Tensor]], A
     return tensors, put_back, (structure, [leaf is None for leaf in leaves])
 
 
-def _as_loop(
-    step: Callable[[Any, Any], tuple[Any, Any]], init: Any, xs: Any, reverse: bool
-) -> tuple[Any, Any]:
+def _as_loop(step: Step, init: Any, xs: Any, reverse: bool) -> tuple[Any, Any]:
     firsts, as_carry, structure = _tensors_of(init)
     sequences, as_x, _ = _tensors_of(xs)
     # A number takes the dtype of the tensors that it is combined with, as it would in a Python loop.

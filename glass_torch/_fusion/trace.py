@@ -2,14 +2,13 @@
 
 import re
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.utils._pytree import TreeSpec, _broadcast_to_and_flatten, tree_flatten
 
-from glass_torch._fusion.tracer import Tracer
+from glass_torch._fusion.tracer import Tracer, on_new_thread
 
 
 class Argument(NamedTuple):
@@ -54,9 +53,7 @@ class Trace:
     def __init__(self, function: Callable[..., Any], leaves: Sequence[Any], out_dims: Any) -> None:
         """``function`` takes ``leaves``, with a traced tensor in the place of each Argument."""
         self._tracer = Tracer()
-        # A new thread has none of the caller's modes, transforms or autocast.
-        with ThreadPoolExecutor(1) as thread:
-            thread.submit(self._run, function, leaves, out_dims).result()
+        on_new_thread(self._run, function, leaves, out_dims)
         self.further_inputs = self._tracer.further_inputs
         self.captured = [tensor for tensor, _ in self._tracer.captured.values()]
         self.largest_size_read = self._tracer.largest_size_read

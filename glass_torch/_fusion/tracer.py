@@ -5,9 +5,10 @@ from __future__ import annotations
 import contextlib
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -38,10 +39,17 @@ _READS_NO_ELEMENT = {
 }
 
 _current = threading.local()
+_Result = TypeVar("_Result")
 
 
 def current_tracer() -> Tracer | None:
     return getattr(_current, "tracer", None)
+
+
+def on_new_thread(function: Callable[..., _Result], *args: Any) -> _Result:
+    """A new thread has none of the caller's modes, transforms or autocast."""
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(function, *args).result()
 
 
 class FusionError(RuntimeError):

@@ -46,7 +46,7 @@ def test_mode_and_options_reach_inductor(settings, expected):
         "torch._inductor.compile_fx.compile_fx", side_effect=lambda graph, *_, **__: graph
     ) as inductor:
         torch.compile(lambda x: x + 1, backend="glass", **settings)(torch.ones(2))
-    assert inductor.call_args.kwargs["config_patches"] == expected
+    assert inductor.call_args.kwargs["config_patches"] == expected | {"joint_custom_pre_pass": mock.ANY}
 
 
 @pytest.mark.slow

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch._guards import TracingContext, detect_fake_mode
+from torch._guards import detect_fake_mode
 from torch._inductor.custom_graph_pass import CustomGraphPass
 from torch._inductor.pattern_matcher import stable_topological_sort
 from torch.fx import Graph, Node
@@ -61,20 +61,19 @@ def _may_seed(node: Node) -> bool:
 class _Fuser:
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
-        self._position = {node: position for position, node in enumerate(graph.nodes)}
+        self._position: dict[Node, int] = {}
         self._has_warned = False
-        context = TracingContext.try_get()
-        inputs = context.fw_metadata.input_info if context and context.fw_metadata else []
-        self._keeps_inputs = not any(each.mutates_data for each in inputs)
 
     def run(self) -> None:
-        self._fuse_pass([node for node in self._graph.nodes if not _is_backward(node)], _is_backward)
-        self._position = {node: position for position, node in enumerate(self._graph.nodes)}
-        self._fuse_pass([node for node in self._graph.nodes if _is_backward(node)], lambda _: False)
+        backward = _backward_of(self._graph)
+        self._fuse_pass([node for node in self._graph.nodes if node not in backward], backward.__contains__)
+        backward = _backward_of(self._graph)
+        self._fuse_pass([node for node in self._graph.nodes if node in backward], lambda _: False)
         self._graph.eliminate_dead_code()
 
     def _fuse_pass(self, nodes: Sequence[Node], is_later: Callable[[Node], bool]) -> None:
         """``is_later`` picks out the backward pass, if that is still to come."""
+        self._position = {node: position for position, node in enumerate(self._graph.nodes)}
         reader = Reader(self._graph.nodes)
         within = Pass(reader, nodes)
         tried: set[Node] = set()
@@ -110,7 +109,7 @@ class _Fuser:
         if not is_better:
             return False
         try:
-            program = Program(reader, members, rewrite.outputs_of(members, is_later, self._keeps_inputs))
+            program = Program(reader, members, rewrite.outputs_of(members, is_later))
         except Exception as error:
             if not self._has_warned:
                 warnings.warn(f"glass_torch is leaving a part of a graph unfused, because {error!r}", stacklevel=1)
@@ -122,8 +121,15 @@ class _Fuser:
         return True
 
 
-def _is_backward(node: Node) -> bool:
-    return node.op != "output" and "backward" in node.meta.get("partitioner_tag", "")
+def _backward_of(graph: Graph) -> set[Node]:
+    """The tags alone miss the nodes of an autograd.Function's backward method."""
+    backward: set[Node] = set()
+    for node in graph.nodes:
+        is_tangent = node.op == "placeholder" and "tangents" in str(node.target)
+        is_tagged = "backward" in node.meta.get("partitioner_tag", "")
+        if node.op != "output" and (is_tangent or is_tagged or not backward.isdisjoint(node.all_input_nodes)):
+            backward.add(node)
+    return backward
 
 
 def _traced_elements(node: Node) -> int:

@@ -90,7 +90,7 @@ def admit(reader: Reader, node: Node, tensor: int, place: Place) -> Member | Non
         has_rule(member.call.name)
         and _is_small(member, signature)
         and _has_our_types(reader, member)
-        and all(map(_is_dense, examples_of(node)))
+        and not _has_layout_read(node)
         and not _reports_failures(member)
     )
     return member if is_allowed else None
@@ -152,8 +152,6 @@ def memory_order(tensor: Tensor) -> list[int]:
     return [next(moved) if size > 1 else dim for dim, size in enumerate(sizes)]
 
 
-def _is_dense(tensor: Tensor) -> bool:
-    """Only then can a kernel's result stand in for it under ``as_strided``."""
-    sizes, strides, (offset,) = map(hinted, (tensor.shape, tensor.stride(), [tensor.storage_offset()]))
-    last = sum((size - 1) * stride for size, stride in zip(sizes, strides, strict=True))
-    return offset == 0 and last + 1 == math.prod(sizes)
+def _has_layout_read(node: Node) -> bool:
+    """A kernel's result has the order of the value that it replaces, but not its gaps or its offset."""
+    return any("as_strided" in str(each.target) for value, _ in results_of(node) for each in readers_of(value))

@@ -122,6 +122,10 @@ def is_view(node: Node) -> bool:
     return viewed_by(node) is not None
 
 
+def is_write(node: Node) -> bool:
+    return isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
+
+
 def root_of(value: Node) -> Node:
     while source := viewed_by(value):
         value = source

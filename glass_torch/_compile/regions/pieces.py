@@ -15,7 +15,9 @@ from glass_torch._compile.regions.reads import Read, Reader
 from glass_torch._fusion.tracer import hinted
 
 # This keeps a kernel's compiling to a few seconds.
-_MOST_OPERATIONS = 160
+_MOST_OPERATIONS = 240
+# A piece's backward pass repeats it and then does twice as much. That too should make one good kernel.
+_BACKWARD_GROWTH = 3
 _ASSEMBLES = {"cat", "select_scatter", "slice_scatter"}
 
 
@@ -89,6 +91,7 @@ class Cutter:
                     inputs[value] = _Value(source.item_bytes * (3 if _is_copied(source) else 1), at, True, False)
                 self._reads[-1].append(value)
         self._values |= inputs
+        self._growth = _BACKWARD_GROWTH if any(each.is_read_in_backward for each in self._values.values()) else 1
 
     def pieces(self) -> Iterator[tuple[Sequence[Member], policy.Region]]:
         """A cut depends only on what follows the last one, so equal steps give equal pieces."""
@@ -116,7 +119,7 @@ class Cutter:
         seen: set[Node] = set()
         made: set[Node] = set()
         boundary = traffic = work = live = most_live = 0
-        for at in range(first, min(first + _MOST_OPERATIONS, len(self._members))):
+        for at in range(first, min(first + _MOST_OPERATIONS // self._growth, len(self._members))):
             made.update(self._results[at])
             touched = {value: self._values[value] for value in self._reads[at] + self._results[at]}
             new = sum(each.bytes for value, each in touched.items() if value not in seen)
@@ -130,7 +133,8 @@ class Cutter:
                     live -= 0 if value in made and each.is_read_in_backward else each.bytes
             traffic += max(sum(each.bytes for each in touched.values()), 1)
             work += self._members[at].work
-            yield policy.Fused(self._device, at + 1 - first, boundary, work, most_live, traffic)
+            fits = policy.fits_in_registers(most_live, work * self._growth)
+            yield policy.Fused(self._device, at + 1 - first, boundary, work, fits, traffic)
 
     def _unfused(self, first: int, end: int) -> policy.Unfused:
         """Each matrix operation is a kernel. Inductor joins pointwise work to those that are lowered."""

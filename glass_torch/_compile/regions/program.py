@@ -1,8 +1,7 @@
 """Traces a piece's operations on one item, which gives the program that replaces them."""
 
 import collections
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -16,7 +15,7 @@ from glass_torch._compile.regions.pieces import narrowest
 from glass_torch._compile.regions.places import Place, Signature, fit
 from glass_torch._compile.regions.reads import Read, Reader, literal_of
 from glass_torch._compile.regions.signatures import SIZED, permutation_labels
-from glass_torch._fusion.tracer import Tracer
+from glass_torch._fusion.tracer import Tracer, on_new_thread
 
 
 class Output(NamedTuple):
@@ -26,15 +25,67 @@ class Output(NamedTuple):
     place: Place
 
 
+class Items:
+    """What each value is for one item."""
+
+    def __init__(self, reader: Reader) -> None:
+        self.tracer = Tracer(is_limited=False)
+        self._reader = reader
+        self._items: dict[Read, Tensor] = {}
+
+    def define(self, read: Read, tensor: Tensor) -> None:
+        """The tensor has the item's elements in order, in any shape."""
+        self._items[read] = self.reshaped(tensor, read.place.item_shape)
+
+    def compute(self, members: Iterable[Member]) -> None:
+        for member in members:
+            results = self._run(member.call, member.reads, member.places[-1])
+            for result in member.results:
+                item = results if isinstance(results, Tensor) else results[result.value.args[1]]
+                assert item.shape == result.place.item_shape, f"{member.node} has the wrong shape"
+                self._items[result] = item
+
+    def __getitem__(self, read: Read) -> Tensor:
+        if read not in self._items:
+            call, sources = call_of(read.value), self._reader.sources(read)
+            assert call is not None and sources is not None
+            signature = self._reader.signature(read.value)
+            if (literal := literal_of(read.value)) is not None:
+                self._items[read] = self.tracer.constant(literal.cpu())
+            elif signature is not None and signature.labels is None:
+                self._items[read] = self.reshaped(self[sources[0]], read.place.item_shape)
+            else:
+                self._items[read] = self._run(call, sources, read.place)
+        return self._items[read]
+
+    def _run(self, call: Call, reads: Sequence[Read], result: Place) -> Any:
+        """An item has its tensor's rank, so arguments that name dimensions hold for it too."""
+        args = call.args
+        if call.name in SIZED:
+            args = (*args[: len(reads)], result.item_shape, *args[len(reads) + 1 :])
+        items = (self[read] for read in reads)
+        args, kwargs = map_arg((args, call.kwargs), lambda _: next(items))  # type: ignore[assignment]
+        return self.call(call.operator, *args, **kwargs)
+
+    def call(self, operator: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return self.tracer.call_operator(operator, args, kwargs)
+
+    def reshaped(self, item: Tensor, shape: Any) -> Tensor:
+        if item.shape == shape:
+            return item
+        dense = self.call(aten.clone.default, item, memory_format=torch.contiguous_format)
+        reshaped: Tensor = self.call(aten.view.default, dense, shape)
+        return reshaped
+
+
+
+
 class Program:
     def __init__(self, reader: Reader, members: Sequence[Member], outputs: Sequence[Read]) -> None:
         self._reader, self._members = reader, members
-        self._items: dict[Read, Tensor] = {}
         self.inputs = self._choose_inputs()
         self.outputs = list(map(_laid_out, outputs))
-        # A new thread has none of the compiler's modes.
-        with ThreadPoolExecutor(1) as thread:
-            self.text = thread.submit(self._trace, outputs).result()
+        self.text = on_new_thread(self._trace, outputs)
 
     def _choose_inputs(self) -> list[Read]:
         """A tensor that is read through several views is an input itself, if those cover most of it."""
@@ -51,54 +102,17 @@ class Program:
         return inputs
 
     def _trace(self, outputs: Sequence[Read]) -> str:
-        self._tracer = tracer = Tracer(is_limited=False)
-        for value, place in self.inputs:
-            shape, batch_axis = place.split()
-            argument = tracer.argument(shape, example_of(value).dtype, batch_axis)
-            self._items[Read(value, place)] = self._reshaped(argument, place.item_shape)
-        for member in self._members:
-            results = self._run(member.call, member.reads, member.places[-1])
-            for result in member.results:
-                item = results if isinstance(results, Tensor) else results[result.value.args[1]]
-                assert item.shape == result.place.item_shape, f"{member.node} has the wrong shape"
-                self._items[result] = item
+        items = Items(self._reader)
+        tracer = items.tracer
+        for read in self.inputs:
+            shape, batch_axis = read.place.split()
+            items.define(read, tracer.argument(shape, example_of(read.value).dtype, batch_axis))
+        items.compute(self._members)
         for read, (value, order, place) in zip(outputs, self.outputs, strict=True):
             shape, batch_axis = place.split()
-            item = self._reshaped(self._call(aten.permute.default, self._items[read], order), shape)
+            item = items.reshaped(items.call(aten.permute.default, items[read], order), shape)
             tracer.draft.output(tracer.read(item), example_of(value).dtype, batch_axis)
         return tracer.draft.finish()
-
-    def _item(self, read: Read) -> Tensor:
-        if read not in self._items:
-            call, sources = call_of(read.value), self._reader.sources(read)
-            assert call is not None and sources is not None
-            signature = self._reader.signature(read.value)
-            if (literal := literal_of(read.value)) is not None:
-                self._items[read] = self._tracer.constant(literal.cpu())
-            elif signature is not None and signature.labels is None:
-                self._items[read] = self._reshaped(self._item(sources[0]), read.place.item_shape)
-            else:
-                self._items[read] = self._run(call, sources, read.place)
-        return self._items[read]
-
-    def _run(self, call: Call, reads: Sequence[Read], result: Place) -> Any:
-        """An item has its tensor's rank, so arguments that name dimensions hold for it too."""
-        args = call.args
-        if call.name in SIZED:
-            args = (*args[: len(reads)], result.item_shape, *args[len(reads) + 1 :])
-        items = map(self._item, reads)
-        args, kwargs = map_arg((args, call.kwargs), lambda _: next(items))  # type: ignore[assignment]
-        return self._call(call.operator, *args, **kwargs)
-
-    def _call(self, operator: Any, /, *args: Any, **kwargs: Any) -> Any:
-        return self._tracer.call_operator(operator, args, kwargs)
-
-    def _reshaped(self, item: Tensor, shape: Any) -> Tensor:
-        if item.shape == shape:
-            return item
-        dense = self._call(aten.clone.default, item, memory_format=torch.contiguous_format)
-        reshaped: Tensor = self._call(aten.view.default, dense, shape)
-        return reshaped
 
 
 def _laid_out(read: Read) -> Output:

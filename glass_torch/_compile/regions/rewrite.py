@@ -1,5 +1,6 @@
 """Puts a call of ``torch.ops.glass.fused`` in the place of a piece."""
 
+import functools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,7 +13,7 @@ from torch.utils._sympy.interp import sympy_interp
 from torch.utils._sympy.reference import PythonReferenceAnalysis
 
 from glass_torch._compile.regions.members import Member, memory_order
-from glass_torch._compile.regions.nodes import aten, example_of, readers_of, root_of, views_of
+from glass_torch._compile.regions.nodes import aten, example_of, is_write, readers_of, root_of, views_of
 from glass_torch._compile.regions.places import Shape
 from glass_torch._compile.regions.program import Output, Program
 from glass_torch._compile.regions.reads import Read
@@ -22,20 +23,21 @@ from glass_torch._compile.regions.search import TAGS
 _SLOW = {"glass.eigh", "glass.svd", "glass.polar"}
 
 
-def outputs_of(
-    members: Sequence[Member], is_backward: Callable[[Node], bool], keeps_inputs: bool
-) -> list[Read]:
-    """The values that a piece's kernel must write. A backward pass computes the others again.
+def outputs_of(members: Sequence[Member], is_backward: Callable[[Node], bool]) -> list[Read]:
+    """The values that a piece's kernel must write. A backward pass computes the others again."""
 
-    It cannot where they come from the graph's inputs, unless ``keeps_inputs`` says that none is overwritten.
-    """
+    @functools.cache
+    def lasts(value: Node) -> bool:
+        """The caller may overwrite the graph's inputs and outputs, unless autograd saved them."""
+        readers = readers_of(value)
+        is_held = value.op == "placeholder" or any(reader.op == "output" for reader in readers)
+        return not is_held or (any(map(is_backward, readers)) and not any(map(is_write, readers)))
+
     nodes = {member.node for member in members}
     outputs, needed = [], set()
     for member in reversed(members):
         roots = [root_of(operand) for operand in member.call.operands]
-        can_repeat = member.call.name not in _SLOW and (
-            keeps_inputs or all(root.op != "placeholder" for root in roots)
-        )
+        can_repeat = member.call.name not in _SLOW and all(map(lasts, roots))
         for result in reversed(member.results):
             readers = [reader for reader in readers_of(result.value) if reader not in nodes]
             if not readers and result.value not in needed:
@@ -131,6 +133,6 @@ def _repeat_for_readers(graph: Graph, inside: dict[Node, None], position: dict[N
             copy = copies[node] = graph.node_copy(node, lambda source: copies.get(source, source))
             copy.meta = {key: value for key, value in node.meta.items() if key not in TAGS}
             copy.meta |= {tag: first.meta[tag] for tag in TAGS if tag in first.meta}
-            position[copy] = position[first]
+            copy.meta["partitioner_tag"] = "is_backward"
     for reader in readers:
         reader.args, reader.kwargs = map_arg((reader.args, reader.kwargs), lambda node: copies.get(node, node))  # type: ignore[assignment]

@@ -10,7 +10,7 @@ import torch
 from torch.fx import Node
 
 from glass_torch._compile.regions.members import MOST_EXTENT, Member, admit
-from glass_torch._compile.regions.nodes import call_of, is_view, producer_of, results_of, root_of, shape_of
+from glass_torch._compile.regions.nodes import call_of, is_view, is_write, producer_of, results_of, root_of, shape_of
 from glass_torch._compile.regions.places import Place
 from glass_torch._compile.regions.reads import Read, Reader
 
@@ -62,9 +62,7 @@ class Pass:
 def _is_barrier(node: Node) -> bool:
     if isinstance(node.target, torch._ops.HigherOrderOperator):
         return node.target is not torch.ops.higher_order.with_effects
-    return isinstance(node.target, torch._ops.OpOverload) and (
-        node.target._schema.is_mutable or torch.Tag.nondeterministic_seeded in node.target.tags
-    )
+    return is_write(node) or torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
 
 
 class Region:

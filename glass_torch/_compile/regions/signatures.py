@@ -129,6 +129,7 @@ _RULES: dict[str, _Rule] = {
     **dict.fromkeys(["_to_copy", "clone", "copy", "expand", "full", "cat"], _pointwise),
     **dict.fromkeys(["slice", "cumsum", "cumprod", "_softmax", "_log_softmax"], _along_dim),
     **dict.fromkeys(["mean", "var", "prod", "amax", "amin", "max", "min", "any"], _reduction),
+    **dict.fromkeys(["linalg_vector_norm", "logsumexp"], _reduction),
     **dict.fromkeys(["tril", "triu"], _along(lambda given: (-2, -1))),
     "sum": lambda given, shapes: _reduction(given, shapes, is_sum=True),
     "flip": _along(lambda given: given["dims"]),

@@ -115,7 +115,7 @@ def _cholesky_inverse(L: Value, upper: bool = False) -> Value:
 @ours("solve_spd _solve_spd")
 def _solve_spd(A: Value, B: Value, upper: bool = False) -> Value:
     if upper:
-        raise RefusedError("it reads an upper triangle")
+        A = A.mT.map("with_derivative", A)
     return on_matrices("solve_spd", A, B)[0]
 
 
