@@ -3,10 +3,11 @@
 The libraries are an optional extra: pip install --no-build-isolation ".[libraries]"
 """
 
+import dataclasses
 import statistics
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib import metadata
 
 import torch
@@ -34,6 +35,7 @@ def main(argv: list[str]) -> None:
     add = command.add_argument
     add("--workload", nargs="+", choices=WORKLOADS, default=list(WORKLOADS), help="default: all")
     add("--profile", action="store_true", help="list the slowest operators at the large batch")
+    add("--compiled", action="store_true", help='time torch.compile with Inductor and with backend="glass"')
     arguments = command.parse(argv)
     device, environment = arguments.device, describe(arguments.device)
     try:
@@ -42,7 +44,9 @@ def main(argv: list[str]) -> None:
     except metadata.PackageNotFoundError as error:
         command.error(f'{error.name} is not installed: pip install --no-build-isolation ".[libraries]"')
 
-    results = (_measure(name, size, device) for name in arguments.workload for size in SIZES)
+    results = (
+        _measure(name, size, device, arguments.compiled) for name in arguments.workload for size in SIZES
+    )
     print(f"\n{speedups(command.record(environment, results))}", flush=True)
     for name in arguments.workload if arguments.profile else ():
         step = glass_torch.accelerate()(_build(name, "large", device))
@@ -54,11 +58,19 @@ def _build(name: str, size: str, device: torch.device) -> Step:
     return WORKLOADS[name].build(WORKLOADS[name].batch(size, device), device)
 
 
-def _measure(name: str, size: str, device: torch.device) -> Result:
-    """The plain and the accelerated step take turns, so that a drift in the host's speed affects both."""
+def _measure(name: str, size: str, device: torch.device, compiled: bool) -> Result:
+    """The plain step and ours take turns, so that a drift in the host's speed affects both."""
     step = _build(name, size, device)
-    calls: dict[str, clock.Call] = {"eager": step, "glass": glass_torch.accelerate()(step)}
-    check(step.comparable(glass_torch.accelerate()(step)()), step.comparable((step.reference or step)()))
+    calls: dict[str, Callable[[], list[Tensor]]] = {"eager": step, "glass": glass_torch.accelerate()(step)}
+    if compiled:
+        torch.compiler.reset()
+        calls = {
+            key: dataclasses.replace(
+                step, forward=torch.compile(step.forward, backend=backend, dynamic=False)
+            )
+            for key, backend in {"inductor": "inductor", "glass": "glass"}.items()
+        }
+    check(step.comparable(calls["glass"]()), step.comparable((step.reference or step)()))
 
     samples: dict[str, list[float]] = {key: [] for key in calls}
     deadline = time.perf_counter() + _SECONDS

@@ -3,7 +3,7 @@
 import statistics
 
 from benchmarks.harness.report import format_ratio, main, origin, table
-from benchmarks.harness.results import Run
+from benchmarks.harness.results import Result, Run
 from benchmarks.libraries.workloads import WORKLOADS
 
 SIZES = ("large", "small")
@@ -18,14 +18,23 @@ def speedups(run: Run) -> str:
         name = results[0].case.name
         rows.append([f"`{name}`", WORKLOADS[name].package])
         for result in results:
-            milliseconds = f"{result.times_us['eager'] / 1000:.2f}"
-            rows[-1] += [f"{result.case.batch:,}", milliseconds, format_ratio(result.speedup("eager"))]
+            milliseconds = f"{result.times_us[_baseline(result)] / 1000:.2f}"
+            rows[-1] += [
+                f"{result.case.batch:,}",
+                milliseconds,
+                format_ratio(result.speedup(_baseline(result))),
+            ]
     return table(header, [*rows, means], text_columns=2)
 
 
+def _baseline(result: Result) -> str:
+    return "inductor" if "inductor" in result.times_us else "eager"
+
+
 def _mean_speedup(run: Run, size: str) -> float:
-    times = [result.times_us for result in run.group(size)]
-    return statistics.geometric_mean(each["eager"] / each["glass"] for each in times)
+    return statistics.geometric_mean(
+        each.times_us[_baseline(each)] / each.times_us["glass"] for each in run.group(size)
+    )
 
 
 def _headline(run: Run) -> str:

@@ -42,6 +42,7 @@ class Variant(NamedTuple):
     function: str
     compiled: bool = False
     summed: bool = False
+    backend: str = "inductor"
 
 
 VARIANTS = {
@@ -52,6 +53,7 @@ VARIANTS = {
     "baseline compiled": Variant("with_torch", compiled=True),
     "summed compiled": Variant("with_torch", compiled=True, summed=True),
     "fused": Variant("with_fuse"),
+    "baseline by our backend": Variant("with_torch", compiled=True, backend="glass"),
     "jax": Variant("with_jax"),
 }
 
@@ -123,7 +125,7 @@ def _torch_passes(job: Job, inputs: Sequence[Tensor], cotangent: Tensor) -> list
     if variant.summed:
         function = with_summed_products(function)
     if variant.compiled:
-        function = torch.compile(function, fullgraph=True, dynamic=False)
+        function = torch.compile(function, backend=variant.backend, fullgraph=True, dynamic=False)
     passes: list[Callable[[], Any]] = [
         lambda: function(*inputs).detach(),
         lambda: with_gradients(function, inputs, cotangent),

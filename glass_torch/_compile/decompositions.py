@@ -14,7 +14,7 @@ from torch._inductor import config
 from torch.fx import Graph, Node
 from torch.fx.node import map_arg
 
-from glass_torch._compile.policy import lowers, lowers_copy, lowers_ger_gradients, is_graph_input, is_small
+from glass_torch._compile.policy import is_graph_input, is_small, lowers, lowers_copy, lowers_ger_gradients
 from glass_torch._compile.symbolic_scalars import is_symbolic, operators_with_scalars, pass_as_tensors
 
 _glass = torch.ops.glass
@@ -146,7 +146,11 @@ def _examples(node: Node) -> Any:
 
 
 def deferred_in(graph: Graph) -> list[Node]:
-    return [node for node in graph.nodes if node.target in DECOMPOSITIONS and _can_wait(node.target, *_examples(node))]
+    return [
+        node
+        for node in graph.nodes
+        if node.target in DECOMPOSITIONS and _can_wait(node.target, *_examples(node))
+    ]
 
 
 def is_lowered(node: Node) -> bool:
@@ -154,7 +158,10 @@ def is_lowered(node: Node) -> bool:
     if node.target not in DECOMPOSITIONS:
         return False
     args, kwargs = _examples(node)
-    return _can_wait(node.target, args, kwargs) and DECOMPOSITIONS[node.target](*args, **kwargs) is not NotImplemented
+    return (
+        _can_wait(node.target, args, kwargs)
+        and DECOMPOSITIONS[node.target](*args, **kwargs) is not NotImplemented
+    )
 
 
 def lower_deferred(graph: Graph) -> None:
@@ -163,7 +170,9 @@ def lower_deferred(graph: Graph) -> None:
     for node in filter(is_lowered, deferred_in(graph)):
         lower = functools.partial(DECOMPOSITIONS[node.target], **node.kwargs)
         # Those passes would drop a copy that gives a result its strides.
-        CallFunctionVarArgs(node.target).match(node).replace_by_example(lower, node.args, run_functional_passes=False)
+        CallFunctionVarArgs(node.target).match(node).replace_by_example(
+            lower, node.args, run_functional_passes=False
+        )
 
 
 def _decompose(operator: Any, *args: Any, **kwargs: Any) -> Any:

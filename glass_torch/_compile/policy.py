@@ -36,6 +36,8 @@ class _Prices(NamedTuple):
     """Each is the number of bytes that the memory moves in the same time."""
 
     launch: float
+    # For a byte that a fused kernel moves. On the CPU it first copies each item.
+    fused_byte: float
     # For one multiply-add: in our operators, in a kernel whose item fits in registers, and in any other.
     operator: float
     in_registers: float
@@ -44,7 +46,12 @@ class _Prices(NamedTuple):
     least_batch: int
 
 
-_PRICES = {"cuda": _Prices(16e6, 0, 0.1, 0.4, 8192), "cpu": _Prices(1e5, 1, 2, 4, 1)}
+# The GPU's follow from an H100's bandwidth and rate of arithmetic, and have not been fitted to timings. The
+# CPU's were fitted to the examples and to chains of products and solves, on one core.
+_PRICES = {
+    "cuda": _Prices(16e6, fused_byte=1, operator=0, in_registers=0.1, beyond_registers=0.4, least_batch=8192),
+    "cpu": _Prices(5e4, fused_byte=2, operator=1, in_registers=1.5, beyond_registers=4, least_batch=1),
+}
 # As csrc/fusion/select.cpp chooses a thread for each item.
 _MOST_REGISTER_BYTES, _MOST_UNROLLED_WORK = 1600, 12000
 
@@ -84,7 +91,11 @@ def fits_in_registers(live_bytes: int, work: int) -> bool:
 def cost_of_piece(piece: Fused, batch: int = _LARGE_BATCH) -> float:
     prices = _PRICES[piece.device]
     arithmetic = piece.work * (prices.in_registers if piece.is_in_registers else prices.beyond_registers)
-    return prices.launch + batch * piece.bytes_moved + max(batch, prices.least_batch) * arithmetic
+    return (
+        prices.launch
+        + batch * piece.bytes_moved * prices.fused_byte
+        + max(batch, prices.least_batch) * arithmetic
+    )
 
 
 def _costs(region: Region) -> tuple[float, float]:

@@ -14,9 +14,7 @@ from glass_torch._fusion.loops import Step, can_open_loop, close_loop, open_loop
 _FEWEST_STEPS_IN_LOOP, _MOST_FIRST_STEPS = 4, 4
 
 
-def scan(
-    step: Step, init: Any, xs: Any, *, reverse: bool = False
-) -> tuple[Any, Any]:
+def scan(step: Step, init: Any, xs: Any, *, reverse: bool = False) -> tuple[Any, Any]:
     """Runs ``carry, y = step(carry, x)`` for each ``x`` along the first dimension of ``xs``.
 
     Returns the last carry, and each ``y`` stacked at the place of its ``x``. All of these are pytrees, in
@@ -58,13 +56,19 @@ def _in_graph(step: Step, carry: Any, xs: Any, reverse: bool, length: int) -> tu
         before = _kind_of(carry)
         carry, ys = unrolled(step, carry, _steps_of(xs, first), reverse)
         parts.append(ys)
-        xs, length, is_steady = _steps_of(xs, rest), length - 1, before is not None and before == _kind_of(carry)
+        xs, length, is_steady = (
+            _steps_of(xs, rest),
+            length - 1,
+            before is not None and before == _kind_of(carry),
+        )
     if is_steady:
         carry, ys = dynamo_bypassing_wrapper(loop_of_subgraph, _as_loop, step, carry, xs, reverse)
     else:
         carry, ys = unrolled(step, carry, xs, reverse)
     parts.append(ys)
-    return carry, tree_map(lambda *ys: None if ys[0] is None else torch.cat(ys), *(parts[::-1] if reverse else parts))
+    return carry, tree_map(
+        lambda *ys: None if ys[0] is None else torch.cat(ys), *(parts[::-1] if reverse else parts)
+    )
 
 
 def _steps_of(xs: Any, steps: slice) -> Any:

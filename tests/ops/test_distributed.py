@@ -9,6 +9,7 @@ import subprocess
 import sys
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -18,6 +19,7 @@ from torch.distributed.tensor.debug import CommDebugMode
 
 import glass_torch
 from examples import gaussian_mixture
+from tests.regions.support import without_code_generation
 from tests.support.optable import OPERATORS, WITH_IN_PLACE
 from tests.support.optable.case import Case, differentiate
 from tests.support.optable.harness import for_each, over
@@ -197,7 +199,7 @@ class Mixture(torch.nn.Module):
         self.function, self.weights = function, torch.nn.ParameterList(copy.deepcopy(parameters))
 
     def forward(self, points):
-        return -self.function(*self.weights, points).mean()
+        return -self.function(*list(self.weights), points).mean()
 
 
 def data_parallel_training(mesh):
@@ -213,13 +215,22 @@ def data_parallel_training(mesh):
 
     torch.manual_seed(0)
     *start, points = (tensor.detach().double() for tensor in gaussian_mixture.make_inputs(64))
+    expected = train(Mixture(gaussian_mixture.with_torch, start), points)
     parallel = torch.nn.parallel.DistributedDataParallel(Mixture(gaussian_mixture.with_glass, start))
-    torch.testing.assert_close(
-        train(parallel, points.chunk(RANKS)[mesh.get_rank()]),
-        train(Mixture(gaussian_mixture.with_torch, start), points),
-        rtol=1e-11,
-        atol=1e-12,
+    # With buckets this small, Dynamo cuts the graph and gives the backend each part.
+    plain = torch.nn.parallel.DistributedDataParallel(
+        Mixture(gaussian_mixture.with_torch, start), bucket_cap_mb=1e-4
     )
+    with (
+        without_code_generation() as graphs,
+        torch._functorch.config.patch(enable_autograd_cache=False),
+        mock.patch.object(dist, "_DEFAULT_FIRST_BUCKET_BYTES", 1),
+    ):
+        for model in parallel, torch.compile(plain, backend="glass"):
+            torch.testing.assert_close(
+                train(model, points.chunk(RANKS)[mesh.get_rank()]), expected, rtol=1e-11, atol=1e-12
+            )
+    assert len(graphs) > 2 and graphs.programs
 
 
 @pytest.mark.slow

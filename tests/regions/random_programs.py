@@ -38,14 +38,18 @@ STEPS.update(
     vectors=lambda x, y, W: (x @ y[..., 0, :, None]).sin() * y,
     our_products=lambda x, y, W: glass.ger(x, glass.gemv(y, x[..., 0], W[1], beta=-2), W[0]).tanh(),
     addend=lambda x, y, W: glass.matmul(x, W, y, alpha=0.25, beta=0.5),
-    triangles=lambda x, y, W: x.tril() @ y.triu(1) / 4 + glass.trmv(x, y[..., 0], upper=True)[..., None].sin(),
+    triangles=lambda x, y, W: (
+        x.tril() @ y.triu(1) / 4 + glass.trmv(x, y[..., 0], upper=True)[..., None].sin()
+    ),
     cholesky=lambda x, y, W: torch.linalg.cholesky_ex(_definite(x)).L,
     solve_triangular=lambda x, y, W: torch.linalg.solve_triangular(_regular(x).triu(), y, upper=True),
     shared_triangle=lambda x, y, W: glass.trsm(_regular(W), x, transpose=True),
     cholesky_solve=lambda x, y, W: glass.cholesky_solve(y, glass.cholesky_ex(_definite(x))[0]),
     solve=lambda x, y, W: glass.solve_ex(_regular(x), y)[0],
     inverse=lambda x, y, W: glass.inv_ex(_regular(x))[0] + y,
-    determinants=lambda x, y, W: (glass.det(x).tanh() + glass.slogdet(_regular(y))[1])[..., None, None].sin() * y,
+    determinants=lambda x, y, W: (
+        (glass.det(x).tanh() + glass.slogdet(_regular(y))[1])[..., None, None].sin() * y
+    ),
     polar=lambda x, y, W: glass.polar(_regular(x))[0],
     pointwise=lambda x, y, W: torch.where(x > y, x.sigmoid(), y.abs().clamp(max=0.7)) - W,
     softmax=lambda x, y, W: x.softmax(-2) + y.logsumexp(-1, keepdim=True).sin(),
@@ -61,6 +65,10 @@ STEPS.update(
     rows=lambda x, y, W: (x.flatten(0, -2) @ W).sin().view(x.shape),
     batch_last=lambda x, y, W: (x.movedim(0, -1) * y.movedim(0, -1).cos()).movedim(-1, 0),
     batch_swapped=lambda x, y, W: (x.transpose(0, -3) @ y.transpose(0, -3)).transpose(0, -3).tanh(),
+    one_swapped=lambda x, y, W: (
+        (x.transpose(0, -3) @ y.reshape(x.transpose(0, -3).shape)).reshape(x.shape).tanh()
+    ),
+    one_of_many=lambda x, y, W: (x[:, None] @ y[None, :2]).sin().sum(1) + (x[:2, None] * y).sum(0),
     part_of_batch=lambda x, y, W: (x @ y[:1]).tanh() + y[..., :1, :, :],
     batch_sum=lambda x, y, W: x @ (y.mT @ x).sum(0).sin() / 4,
     batch_mean=lambda x, y, W: x - y.mean(0),
@@ -115,7 +123,9 @@ class RandomProgram:
     def inputs(self, device):
         generator = torch.Generator().manual_seed(self.seed)
         shapes = [(*self.batch, self.order, self.order)] * 2 + [(self.order, self.order)]
-        x, y, W = (torch.randn(shape, generator=generator, dtype=torch.float64).to(device) for shape in shapes)
+        x, y, W = (
+            torch.randn(shape, generator=generator, dtype=torch.float64).to(device) for shape in shapes
+        )
         return x, y.transpose(0, -1).contiguous().transpose(0, -1) if self.is_transposed else y, W
 
     def __call__(self, x, y, W):

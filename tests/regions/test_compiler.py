@@ -101,9 +101,15 @@ assert "glass::fused" in {event.name for event in profile.events()}
 
 @pytest.mark.slow
 def test_a_new_process_starts_from_both_caches(tmp_path):
-    environment = os.environ | {"TORCHINDUCTOR_CACHE_DIR": str(tmp_path), "PYTHONPATH": str(Path(__file__).parents[2])}
+    environment = os.environ | {
+        "TORCHINDUCTOR_CACHE_DIR": str(tmp_path),
+        "PYTHONPATH": str(Path(__file__).parents[2]),
+    }
     command = [sys.executable, "-c", CACHED]
-    assert [subprocess.check_output(command, env=environment, text=True) for _ in range(2)] == ["0 0\n", "1 2\n"]
+    assert [subprocess.check_output(command, env=environment, text=True) for _ in range(2)] == [
+        "0 0\n",
+        "1 2\n",
+    ]
 
 
 def test_checkpointing_saves_only_the_inputs():
@@ -183,7 +189,9 @@ def test_a_failure_raises_where_it_does_with_inductor(factor):
 def test_a_failed_factor_stays_pytorchs_where_info_is_read():
     A = inputs()[0]
     A[7, 1] = 0
-    check(lambda A: torch.linalg.cholesky_ex(A @ A.mT - 1e-3 * torch.eye(3)), [A], trains=False, tolerance=1e-6)
+    check(
+        lambda A: torch.linalg.cholesky_ex(A @ A.mT - 1e-3 * torch.eye(3)), [A], trains=False, tolerance=1e-6
+    )
 
 
 def test_a_region_that_cannot_be_generated_runs_unfused_with_one_warning():
@@ -198,12 +206,21 @@ def test_a_region_that_cannot_be_generated_runs_unfused_with_one_warning():
 
 def test_what_gains_nothing_is_left_and_the_log_says_why(caplog):
     def function(A, W, large):
-        return (A.sin() * W).sum(-1), A.cos().sort().values @ W, large @ large @ large, model(large[:, :3, :3], W)
+        return (
+            (A.sin() * W).sum(-1),
+            A.cos().sort().values @ W,
+            large @ large @ large,
+            model(large[:, :3, :3], W),
+        )
 
     with caplog.at_level(logging.DEBUG, "glass_torch.rewrites"):
         graphs = check(function, [*inputs(), *draw((40, 40, 40))], trains=False)
     assert len(graphs.programs) == 1 and len(graphs.unfused) == 3
-    for verdict in ": fused: one kernel moves", ": not fused: one kernel moves", ": not fused: it is not small":
+    for verdict in (
+        ": fused: one kernel moves",
+        ": not fused: one kernel moves",
+        ": not fused: it is not small",
+    ):
         assert verdict in caplog.text
 
 

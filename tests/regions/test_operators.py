@@ -92,7 +92,9 @@ def test_results_keep_their_strides():
     inputs = draw((40, 15, 3, 3), (40, 15, 3, 2), (3, 3))
     assert check(function, inputs).programs
     torch.compiler.reset()
-    with_strides = check(lambda *given: [y.as_strided([9], [7]) for y in function(*given)], inputs, trains=False)
+    with_strides = check(
+        lambda *given: [y.as_strided([9], [7]) for y in function(*given)], inputs, trains=False
+    )
     assert with_strides.programs
 
 

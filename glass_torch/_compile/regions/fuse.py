@@ -84,35 +84,55 @@ class _Fuser:
             if not plans:
                 log.debug("%s: not fused: it is not small work on each item of a batch", node.target)
                 continue
-            region, pieces = max(plans, key=lambda plan: sum(max(policy.gain(each), 0) for _, each in plan[1]))
+            region, pieces = max(
+                plans, key=lambda plan: sum(max(policy.gain(each), 0) for _, each in plan[1])
+            )
             tried.update(region.members)
             fused = [self._fuse(reader, *piece, is_later) for piece in pieces]
             if any(fused):
                 within.take(region)
         stable_topological_sort(self._graph)
 
-    def _plan(self, within: Pass, seed: Member, is_later: Callable[[Node], bool]) -> tuple[Region, list[_Piece]]:
+    def _plan(
+        self, within: Pass, seed: Member, is_later: Callable[[Node], bool]
+    ) -> tuple[Region, list[_Piece]]:
         region = Region(within, seed)
         members = in_order(sorted(region.members.values(), key=lambda member: within.position[member.node]))
         return region, list(Cutter(within.reader, members, is_later).pieces())
 
     def _fuse(
-        self, reader: Reader, members: Sequence[Member], costs: policy.Region, is_later: Callable[[Node], bool]
+        self,
+        reader: Reader,
+        members: Sequence[Member],
+        costs: policy.Region,
+        is_later: Callable[[Node], bool],
     ) -> bool:
-        names = collections.Counter(each.call.name.removeprefix("glass.") for each in members if each.is_matrix_work)
+        names = collections.Counter(
+            each.call.name.removeprefix("glass.") for each in members if each.is_matrix_work
+        )
         if not names:
             return False
         is_better, reason = policy.should_fuse(costs)
         listed = ", ".join(f"{count} {name}" for name, count in names.items())
         level, verdict = (logging.INFO, "fused") if is_better else (logging.DEBUG, "not fused")
-        log.log(level, "%s among %d operations on %s items: %s: %s", listed, len(members), costs.batch, verdict, reason)
+        log.log(
+            level,
+            "%s among %d operations on %s items: %s: %s",
+            listed,
+            len(members),
+            costs.batch,
+            verdict,
+            reason,
+        )
         if not is_better:
             return False
         try:
             program = Program(reader, members, rewrite.outputs_of(members, is_later))
         except Exception as error:
             if not self._has_warned:
-                warnings.warn(f"glass_torch is leaving a part of a graph unfused, because {error!r}", stacklevel=1)
+                warnings.warn(
+                    f"glass_torch is leaving a part of a graph unfused, because {error!r}", stacklevel=1
+                )
             self._has_warned = True
             return False
         if not program.outputs or all(read.place.is_shared for read in program.inputs):
@@ -133,5 +153,9 @@ def _backward_of(graph: Graph) -> set[Node]:
 
 
 def _traced_elements(node: Node) -> int:
-    size = max(example_of(operand).numel() for operand in node.all_input_nodes if isinstance(example_of(operand), torch.Tensor))
+    size = max(
+        example_of(operand).numel()
+        for operand in node.all_input_nodes
+        if isinstance(example_of(operand), torch.Tensor)
+    )
     return size if isinstance(size, int) else size.node.hint or 0

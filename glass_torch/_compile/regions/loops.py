@@ -31,7 +31,15 @@ from glass_torch._reroute import log
 _DECOMPOSED = [
     getattr(packet, overload)
     for packet in (
-        *(aten.t, aten.transpose, aten.stack, aten.diag_embed, aten.roll, aten.index_select, aten.linalg_cross),
+        *(
+            aten.t,
+            aten.transpose,
+            aten.stack,
+            aten.diag_embed,
+            aten.roll,
+            aten.index_select,
+            aten.linalg_cross,
+        ),
         *(aten.eye, aten.arange, aten.zeros, aten.ones, aten.zeros_like, aten.ones_like, aten.full_like),
         *(aten.new_zeros, aten.new_ones, aten.new_full, aten.fill, aten.zero),
     )
@@ -98,7 +106,9 @@ class _Step:
         if module.graph.find_nodes(op="call_function", target=torch._C._autograd._get_data_attr):  # type: ignore[attr-defined]
             raise _Declined("its step reads a tensor's data attribute")
         self._loop = graph_loop.GraphLoop(module)
-        graph = self._trace([node.meta["example_value"] for node in module.graph.find_nodes(op="placeholder")]).graph
+        graph = self._trace(
+            [node.meta["example_value"] for node in module.graph.find_nodes(op="placeholder")]
+        ).graph
         self._placeholders = graph.find_nodes(op="placeholder")
         self._checks = graph.find_nodes(op="call_function", target=_CHECK)
         self._results: list[Node] = [*graph.output_node().args[0], *(check.args[0] for check in self._checks)]
@@ -107,7 +117,9 @@ class _Step:
         self._operations = [
             node
             for node in self._pass.group
-            if node.op == "call_function" and node.target is not _CHECK and not isinstance(example_of(node), torch.SymInt)
+            if node.op == "call_function"
+            and node.target is not _CHECK
+            and not isinstance(example_of(node), torch.SymInt)
         ]
 
     def _trace(self, examples: Sequence[Any]) -> GraphModule:
@@ -157,14 +169,22 @@ class _Step:
                     raise _Declined(f"{member.node.target} reads across items")
                 if top.value in self._placeholders[: self._first]:
                     others[top] = None
-                elif top.value in self._reader.constants or places.setdefault(top.value, top.place) != top.place:
+                elif (
+                    top.value in self._reader.constants
+                    or places.setdefault(top.value, top.place) != top.place
+                ):
                     raise _Declined(f"{member.node.target} reads across items")
         results = [Read(value, self._place_of(value, places)) for value in self._results]
-        carries = list(map(Read, self._placeholders[self._first : self._row], (each.place for each in results)))
+        carries = list(
+            map(Read, self._placeholders[self._first : self._row], (each.place for each in results))
+        )
         rows = [Read(row, places[row]) for row in self._placeholders[self._row :] if row in places]
         if not rows or any(places.get(value, place) != place for value, place in carries):
             raise _Declined("its step reads no x, or moves the carry's batch")
-        if any(sum(not isinstance(size, int) for size in each.place.shape) > 1 for each in results[len(carries) :]):
+        if any(
+            sum(not isinstance(size, int) for size in each.place.shape) > 1
+            for each in results[len(carries) :]
+        ):
             raise _Declined("a y has several dynamic sizes")
         return _FusedLoop(
             on_new_thread(self._program, members, list(others), carries, rows, results),
@@ -190,18 +210,28 @@ class _Step:
         return found[-1]
 
     def _program(
-        self, members: list[Member], others: list[Read], carries: list[Read], rows: list[Read], results: list[Read]
+        self,
+        members: list[Member],
+        others: list[Read],
+        carries: list[Read],
+        rows: list[Read],
+        results: list[Read],
     ) -> str:
         items = Items(self._reader)
         tracer = items.tracer
 
         def argument(read: Read, *steps: int) -> Tensor:
             shape, axis = read.place.split()
-            return tracer.argument((*steps, *shape), example_of(read.value).dtype, None if axis is None else axis + len(steps))
+            return tracer.argument(
+                (*steps, *shape), example_of(read.value).dtype, None if axis is None else axis + len(steps)
+            )
 
         for read in others:
             items.define(read, argument(read))
-        firsts, sequences = [argument(read) for read in carries], [argument(read, self._steps) for read in rows]
+        firsts, sequences = (
+            [argument(read) for read in carries],
+            [argument(read, self._steps) for read in rows],
+        )
         with tracer.tracing():
             given = open_loop(firsts, sequences)
             with tracer.paused():
@@ -209,10 +239,14 @@ class _Step:
                     items.define(read, tensor)
                 items.compute(members)
                 ends = [items.reshaped(items[read], read.place.split()[0]) for read in results]
-            lasts, stacks = close_loop(ends[: len(carries)], ends[len(carries) :], sequences[0], self._loop.reverse)
+            lasts, stacks = close_loop(
+                ends[: len(carries)], ends[len(carries) :], sequences[0], self._loop.reverse
+            )
         for index, (read, tensor) in enumerate(zip(results, lasts + stacks, strict=True)):
             axis = read.place.split()[1]
-            tracer.draft.output(tracer.read(tensor), tensor.dtype, 0 if axis is None else axis + (index >= len(lasts)))
+            tracer.draft.output(
+                tracer.read(tensor), tensor.dtype, 0 if axis is None else axis + (index >= len(lasts))
+            )
         return tracer.draft.finish()
 
 

@@ -154,4 +154,6 @@ def memory_order(tensor: Tensor) -> list[int]:
 
 def _has_layout_read(node: Node) -> bool:
     """A kernel's result has the order of the value that it replaces, but not its gaps or its offset."""
-    return any("as_strided" in str(each.target) for value, _ in results_of(node) for each in readers_of(value))
+    return any(
+        "as_strided" in str(each.target) for value, _ in results_of(node) for each in readers_of(value)
+    )

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch._inductor import inductor_prims
 from torch.fx import Node
 from torch.fx.node import map_arg
 
@@ -58,7 +59,7 @@ _matmul = _calling(_glass.matmul)
 _SYNONYMS: dict[Any, Callable[..., Call]] = {
     _prims.convert_element_type: lambda x, dtype: Call(aten._to_copy.default, (x,), {"dtype": dtype}),
     _prims.rev: _calling(aten.flip),
-    _prims.fma: lambda a, b, c: Call(aten.addcmul.default, (c, a, b), {}),
+    inductor_prims.fma.overloadpacket: lambda a, b, c: Call(aten.addcmul.default, (c, a, b), {}),
     aten.mm: _matmul,
     aten.bmm: _matmul,
     aten.addmm: lambda C, A, B, **scalars: _matmul(A, B, C, **scalars),

@@ -60,7 +60,9 @@ class _Value(NamedTuple):
 
 
 class Cutter:
-    def __init__(self, reader: Reader, members: Sequence[Member], is_recomputed: Callable[[Node], bool]) -> None:
+    def __init__(
+        self, reader: Reader, members: Sequence[Member], is_recomputed: Callable[[Node], bool]
+    ) -> None:
         """``is_recomputed`` says whether a reader outside the region would compute a value again."""
         self._members = members
         positions = {member.node: at for at, member in enumerate(members)}
@@ -88,10 +90,14 @@ class Cutter:
                 if value not in self._values:
                     source = narrowest(reader.chain(read))
                     value = source.value
-                    inputs[value] = _Value(source.item_bytes * (3 if _is_copied(source) else 1), at, True, False)
+                    inputs[value] = _Value(
+                        source.item_bytes * (3 if _is_copied(source) else 1), at, True, False
+                    )
                 self._reads[-1].append(value)
         self._values |= inputs
-        self._growth = _BACKWARD_GROWTH if any(each.is_read_in_backward for each in self._values.values()) else 1
+        self._growth = (
+            _BACKWARD_GROWTH if any(each.is_read_in_backward for each in self._values.values()) else 1
+        )
 
     def pieces(self) -> Iterator[tuple[Sequence[Member], policy.Region]]:
         """A cut depends only on what follows the last one, so equal steps give equal pieces."""
@@ -164,7 +170,9 @@ class Cutter:
         # The last lowered operation joins the pointwise work that follows it.
         joined = bool(matrix) and matrix[-1] not in opaque and len(matrix) in groups
         bytes_moved = sum(self._values[value].bytes for value in moved)
-        return policy.Unfused(len(opaque), len(matrix) - len(opaque), len(matrix) + len(groups) - joined, bytes_moved)
+        return policy.Unfused(
+            len(opaque), len(matrix) - len(opaque), len(matrix) + len(groups) - joined, bytes_moved
+        )
 
 
 def narrowest(chain: Sequence[Read]) -> Read:

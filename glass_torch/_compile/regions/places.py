@@ -40,7 +40,7 @@ class Place(NamedTuple):
 
     @property
     def shares(self) -> dict[int, Share] | None:
-        """For each dimension that the batch lies along. It is None if the sizes do not divide."""
+        """For each dimension that the batch lies along, from the last. It is None if the sizes do not divide."""
         return _shares(self)
 
     @property
@@ -150,4 +150,6 @@ def _place_along(
     shares = {dim + len(shape): share for dim, (share, _) in dims.items()}
     inner = shares[max(shares)].after * math.prod(shape[max(shares) + 1 :])
     place = Place(shape, batch, inner)
-    return place if isinstance(inner, int) and place.shares == shares else None
+    # The items would be numbered differently if the batch's dimensions changed their order.
+    is_same = isinstance(inner, int) and list((place.shares or {}).items()) == list(shares.items())
+    return place if is_same else None

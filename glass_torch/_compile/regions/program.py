@@ -78,8 +78,6 @@ class Items:
         return reshaped
 
 
-
-
 class Program:
     def __init__(self, reader: Reader, members: Sequence[Member], outputs: Sequence[Read]) -> None:
         self._reader, self._members = reader, members
@@ -97,7 +95,10 @@ class Program:
                 parts[chain[-1]][narrowest(chain)] = None
         inputs: list[Read] = []
         for whole, views in parts.items():
-            is_covered = len(views) > 1 and 4 * sum(each.place.item_size for each in views) >= 3 * whole.place.item_size
+            is_covered = (
+                len(views) > 1
+                and 4 * sum(each.place.item_size for each in views) >= 3 * whole.place.item_size
+            )
             inputs += [whole] if is_covered else views
         return inputs
 

@@ -101,7 +101,9 @@ def replace(members: Sequence[Member], program: Program, position: dict[Node, in
     nodes = sorted((member.node for member in members), key=position.__getitem__)
     graph, writer = nodes[-1].graph, _Writer(nodes[-1])
     with graph.inserting_before(nodes[-1]):
-        fused = writer.call(torch.ops.glass.fused.default, list(map(writer.operand, program.inputs)), program.text)
+        fused = writer.call(
+            torch.ops.glass.fused.default, list(map(writer.operand, program.inputs)), program.text
+        )
         results = [
             writer.result(writer.call(operator.getitem, fused, index), output)
             for index, output in enumerate(program.outputs)
@@ -135,4 +137,6 @@ def _repeat_for_readers(graph: Graph, inside: dict[Node, None], position: dict[N
             copy.meta |= {tag: first.meta[tag] for tag in TAGS if tag in first.meta}
             copy.meta["partitioner_tag"] = "is_backward"
     for reader in readers:
-        reader.args, reader.kwargs = map_arg((reader.args, reader.kwargs), lambda node: copies.get(node, node))  # type: ignore[assignment]
+        reader.args, reader.kwargs = map_arg(
+            (reader.args, reader.kwargs), lambda node: copies.get(node, node)
+        )  # type: ignore[assignment]

@@ -10,7 +10,15 @@ import torch
 from torch.fx import Node
 
 from glass_torch._compile.regions.members import MOST_EXTENT, Member, admit
-from glass_torch._compile.regions.nodes import call_of, is_view, is_write, producer_of, results_of, root_of, shape_of
+from glass_torch._compile.regions.nodes import (
+    call_of,
+    is_view,
+    is_write,
+    producer_of,
+    results_of,
+    root_of,
+    shape_of,
+)
 from glass_torch._compile.regions.places import Place
 from glass_torch._compile.regions.reads import Read, Reader
 
@@ -98,7 +106,9 @@ class Region:
     def _offer(self, member: Member, is_producer: bool) -> None:
         # The nearest come first: producers from the last, and then consumers from the first.
         position = self._pass.position[member.node]
-        heapq.heappush(self._candidates, (-position if is_producer else position, next(self._tiebreak), member))
+        heapq.heappush(
+            self._candidates, (-position if is_producer else position, next(self._tiebreak), member)
+        )
 
     def _admitted(self, node: Node, tensor: int, place: Place) -> Member | None:
         is_free = node not in self.members and self._pass.group.get(node) == self._group
@@ -177,7 +187,10 @@ def seeds(reader: Reader, node: Node) -> list[Member]:
 
 
 def _reshapes(reader: Reader, value: Node) -> Iterator[tuple[int, ...]]:
-    for view, other in (*((user, user) for user in value.users), (value, next(iter(value.all_input_nodes), None))):
+    for view, other in (
+        *((user, user) for user in value.users),
+        (value, next(iter(value.all_input_nodes), None)),
+    ):
         if other is not None and is_view(view) and (signature := reader.signature(view)):
             if signature.labels is None:
                 yield shape_of(other)
