@@ -1,4 +1,4 @@
-"""``torch.compile(backend="glass")``: rewrites Dynamo's graph, and hands it to Inductor with a fusing pass."""
+"""``torch.compile(backend="glass")``: rewrites Dynamo's graph, and gives it to Inductor with our pass."""
 
 import operator
 import re

@@ -169,10 +169,9 @@ def lower_deferred(graph: Graph) -> None:
 
     for node in filter(is_lowered, deferred_in(graph)):
         lower = functools.partial(DECOMPOSITIONS[node.target], **node.kwargs)
+        match: Any = CallFunctionVarArgs(node.target).match(node)
         # Those passes would drop a copy that gives a result its strides.
-        CallFunctionVarArgs(node.target).match(node).replace_by_example(
-            lower, node.args, run_functional_passes=False
-        )
+        match.replace_by_example(lower, node.args, run_functional_passes=False)
 
 
 def _decompose(operator: Any, *args: Any, **kwargs: Any) -> Any:

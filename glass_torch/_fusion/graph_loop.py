@@ -48,11 +48,11 @@ class GraphLoop:
     def operands(self, args: Sequence[Any]) -> tuple[list[Tensor], list[Tensor]]:
         """The first carries and the sequences."""
         firsts, sequences = map_arg(self._open.args, self._start(args).__getitem__)
-        return list(firsts), list(sequences)  # type: ignore[arg-type]
+        return list(firsts), list(sequences)
 
     def step(self, args: Sequence[Any], carries: Sequence[Tensor], rows: Sequence[Tensor]) -> Any:
         values = self._run(self._body, self._start(args) | {self._open: (carries, rows)})
-        return tuple(map(list, map_arg(self._close.args[:2], values.__getitem__)))  # type: ignore[arg-type]
+        return tuple(map(list, map_arg(self._close.args[:2], values.__getitem__)))
 
     def __call__(self, *args: Any) -> Any:
         firsts, sequences = self.operands(args)

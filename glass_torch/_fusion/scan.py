@@ -50,7 +50,8 @@ def scan(step: Step, init: Any, xs: Any, *, reverse: bool = False) -> tuple[Any,
 
 def _in_graph(step: Step, carry: Any, xs: Any, reverse: bool, length: int) -> tuple[Any, Any]:
     """The first steps run alone, until the carry keeps its shapes. It may have started without a batch."""
-    parts, is_steady = [], False
+    parts: list[Any] = []
+    is_steady = False
     while not is_steady and length > _FEWEST_STEPS_IN_LOOP and len(parts) < _MOST_FIRST_STEPS:
         first, rest = (slice(-1, None), slice(-1)) if reverse else (slice(1), slice(1, None))
         before = _kind_of(carry)

@@ -228,7 +228,9 @@ def test_a_product_that_is_not_fused_is_still_lowered():
     def function(A, x):
         return glass.gemv(A, x.sin(), x, beta=2).tanh(), glass.transpose(A)
 
-    with mock.patch.multiple(decompositions, lowers=lambda *_: True, lowers_copy=lambda _: True):
-        with mock.patch("glass_torch._compile.policy._LEAST_GAIN", 1):
-            graphs = check(function, draw((600, 3, 3), (600, 3)))
+    with (
+        mock.patch.multiple(decompositions, lowers=lambda *_: True, lowers_copy=lambda _: True),
+        mock.patch("glass_torch._compile.policy._LEAST_GAIN", 1),
+    ):
+        graphs = check(function, draw((600, 3, 3), (600, 3)))
     assert not [node for node in graphs.nodes if str(node.target).startswith("glass")]

@@ -15,6 +15,7 @@ from torch._subclasses.functional_tensor import FunctionalTensorMode, dispatch_f
 from torch.fx import GraphModule, Node
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 from glass_torch._compile.regions.members import Member, admit, is_matrix_work
 from glass_torch._compile.regions.nodes import aten, example_of, examples_of, root_of, shape_of, viewed_by
@@ -111,7 +112,10 @@ class _Step:
         ).graph
         self._placeholders = graph.find_nodes(op="placeholder")
         self._checks = graph.find_nodes(op="call_function", target=_CHECK)
-        self._results: list[Node] = [*graph.output_node().args[0], *(check.args[0] for check in self._checks)]
+        self._results: list[Node] = [
+            *tree_leaves(graph.output_node().args),
+            *(check.args[0] for check in self._checks),
+        ]
         self._reader = Reader(graph.nodes)
         self._pass = Pass(self._reader, list(graph.nodes))
         self._operations = [

@@ -69,7 +69,8 @@ _SYNONYMS: dict[Any, Callable[..., Call]] = {
     aten.cholesky_solve: _calling(_glass.cholesky_solve),
     aten.linalg_inv_ex: _calling(_glass.inv_ex),
     aten.linalg_lu_solve: _calling(_glass.lu_solve),
-} | {
+}
+_SYNONYMS |= {
     # These differ from ours only in the strides of their results.
     getattr(_glass, f"_{name.lstrip('_')}_as_torch"): _calling(getattr(_glass, name))
     for name in SHARDING

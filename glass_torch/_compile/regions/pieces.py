@@ -1,6 +1,7 @@
 """Cuts a region into pieces that each make a good kernel, and counts what each would cost."""
 
 import collections
+import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -186,4 +187,4 @@ def _is_copied(read: Read) -> bool:
     if read.is_expanded:
         return True
     sizes, strides = hinted(example_of(read.value).shape), hinted(example_of(read.value).stride())
-    return any(strides[a] != strides[b] * sizes[b] for a, b in zip(dims, dims[1:], strict=False))
+    return any(strides[a] != strides[b] * sizes[b] for a, b in itertools.pairwise(dims))

@@ -40,7 +40,7 @@ class Place(NamedTuple):
 
     @property
     def shares(self) -> dict[int, Share] | None:
-        """For each dimension that the batch lies along, from the last. It is None if the sizes do not divide."""
+        """For each dimension that the batch lies along, from the last, or None if the sizes do not divide."""
         return _shares(self)
 
     @property
@@ -48,7 +48,9 @@ class Place(NamedTuple):
         """It has the tensor's rank. It is None if it would be dynamic."""
         if (shares := self.shares) is None:
             return None
-        sizes = [_quotient(n, shares[dim].batch) if dim in shares else n for dim, n in enumerate(self.shape)]
+        sizes: list[Any] = [
+            _quotient(n, shares[dim].batch) if dim in shares else n for dim, n in enumerate(self.shape)
+        ]
         return tuple(sizes) if all(isinstance(size, int) for size in sizes) else None
 
     @property

@@ -64,7 +64,7 @@ class Items:
         if call.name in SIZED:
             args = (*args[: len(reads)], result.item_shape, *args[len(reads) + 1 :])
         items = (self[read] for read in reads)
-        args, kwargs = map_arg((args, call.kwargs), lambda _: next(items))  # type: ignore[assignment]
+        args, kwargs = map_arg((args, call.kwargs), lambda _: next(items))
         return self.call(call.operator, *args, **kwargs)
 
     def call(self, operator: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -113,8 +113,8 @@ def replace(members: Sequence[Member], program: Program, position: dict[Node, in
     inside: dict[Node, None] = {}
     for member in sorted(members, key=lambda member: position[member.node]):
         inside[member.node] = None
-        for result in member.results:
-            inside |= dict.fromkeys([result.value, *views_of(result.value)])
+        for value, _ in member.results:
+            inside |= dict.fromkeys([value, *views_of(value)])
     _repeat_for_readers(graph, inside, position)
     for node in reversed(inside):
         graph.erase_node(node)
@@ -139,4 +139,4 @@ def _repeat_for_readers(graph: Graph, inside: dict[Node, None], position: dict[N
     for reader in readers:
         reader.args, reader.kwargs = map_arg(
             (reader.args, reader.kwargs), lambda node: copies.get(node, node)
-        )  # type: ignore[assignment]
+        )

@@ -19,7 +19,7 @@ from glass_torch._compile.regions.nodes import (
     root_of,
     shape_of,
 )
-from glass_torch._compile.regions.places import Place
+from glass_torch._compile.regions.places import Place, Shape
 from glass_torch._compile.regions.reads import Read, Reader
 
 # What a node's replacement must say in its place, to the partitioner and to later passes.
@@ -186,11 +186,8 @@ def seeds(reader: Reader, node: Node) -> list[Member]:
     return list(found.values())
 
 
-def _reshapes(reader: Reader, value: Node) -> Iterator[tuple[int, ...]]:
-    for view, other in (
-        *((user, user) for user in value.users),
-        (value, next(iter(value.all_input_nodes), None)),
-    ):
-        if other is not None and is_view(view) and (signature := reader.signature(view)):
-            if signature.labels is None:
-                yield shape_of(other)
+def _reshapes(reader: Reader, value: Node) -> Iterator[Shape]:
+    """The shapes on both sides of each reshape that makes or reads the value."""
+    for node in value, *value.users:
+        if (signature := reader.signature(node)) and signature.labels is None:
+            yield from signature.shapes
