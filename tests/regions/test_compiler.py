@@ -234,3 +234,18 @@ def test_a_product_that_is_not_fused_is_still_lowered():
     ):
         graphs = check(function, draw((600, 3, 3), (600, 3)))
     assert not [node for node in graphs.nodes if str(node.target).startswith("glass")]
+
+
+def test_a_batch_of_copies_is_left_without_a_warning():
+    def function(W):
+        A = W.expand(3000, 3, 3)
+        return ((A @ A).tanh() @ A).sin()
+
+    assert not check(function, draw((3, 3)), trains=False).programs
+
+
+def test_a_sum_of_type_bool_stays_outside():
+    def function(A):
+        return ((A @ A).tanh() @ A > 6).sum(0, dtype=torch.bool)
+
+    assert check(function, draw((3000, 3, 3)), trains=False).programs

@@ -135,7 +135,7 @@ class _Fuser:
                 )
             self._has_warned = True
             return False
-        if not program.outputs or all(read.place.is_shared for read in program.inputs):
+        if program.text is None:
             return False
         rewrite.replace(members, program, self._position)
         return True

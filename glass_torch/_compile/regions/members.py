@@ -116,6 +116,8 @@ def _has_our_types(reader: Reader, member: Member) -> bool:
     """The only integers are constants, and the pivots and ``info`` of a factorisation."""
     results = examples_of(member.node)
     dtypes = {*DTYPES, torch.bool} - (set(DTYPES[2:]) if config.emulate_precision_casts else set())
+    if member.call.name in ("sum", "prod") and results[0].dtype == torch.bool:
+        return False
     if member.is_matrix_work:
         dtypes = dtypes - {torch.bool} | ({torch.int32} if results[0].is_floating_point() else set())
 

@@ -83,7 +83,9 @@ class Program:
         self._reader, self._members = reader, members
         self.inputs = self._choose_inputs()
         self.outputs = list(map(_laid_out, outputs))
-        self.text = on_new_thread(self._trace, outputs)
+        # A kernel learns the batch's size from its inputs. They all lack it if the batch comes from `expand`.
+        can_run = outputs and not all(read.place.is_shared for read in self.inputs)
+        self.text = on_new_thread(self._trace, outputs) if can_run else None
 
     def _choose_inputs(self) -> list[Read]:
         """A tensor that is read through several views is an input itself, if those cover most of it."""
