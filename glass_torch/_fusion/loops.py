@@ -1,6 +1,7 @@
 """The two ends of a scan's step, between which the tracer records a loop's body.
 
-Dynamo puts both in its graph as they are. While it only wants the results' shapes, there is no tracer.
+Dynamo puts both in its graph as they are. While it only wants examples of the results, there is no tracer.
+Those must say whether they require a gradient, or Dynamo drops the backward method of an autograd.Function.
 """
 
 from collections.abc import Callable, Sequence
@@ -63,7 +64,7 @@ def open_loop(firsts: Sequence[Tensor], sequences: Sequence[Tensor]) -> tuple[li
     """Returns the carries and the elements that a step is given."""
     tracer = current_tracer()
     if tracer is None:
-        return [first.clone() for first in firsts], [each.new_empty(each.shape[1:]) for each in sequences]
+        return [first.clone() for first in firsts], [each[0].clone() for each in sequences]
     with tracer.paused("glass.scan"):
         if tracer.step is not None:
             raise RefusedError("under torch.compile, scans cannot be nested")
@@ -100,7 +101,7 @@ def close_loop(
     """Returns the last carries and the stacked ys."""
     tracer = current_tracer()
     if tracer is None:
-        return [each.clone() for each in nexts], [y.new_empty(sequence.shape[0], *y.shape) for y in ys]
+        return [each.clone() for each in nexts], [y.repeat(sequence.shape[0], *[1] * y.dim()) for y in ys]
     with tracer.paused("glass.scan"):
         step, draft = tracer.step, tracer.draft
         assert isinstance(step, _Step)

@@ -77,11 +77,13 @@ def _steps_of(xs: Any, steps: slice) -> Any:
 
 
 def _kind_of(carry: Any) -> Any:
-    """None if it holds anything but tensors."""
+    """What Dynamo's record of a step depends on, or None if the carry holds anything but tensors."""
     leaves, structure = tree_flatten(carry)
     if not all(leaf is None or isinstance(leaf, Tensor) for leaf in leaves):
         return None
-    return structure, [None if leaf is None else (leaf.shape, leaf.dtype, leaf.device) for leaf in leaves]
+    return structure, [
+        None if leaf is None else (leaf.shape, leaf.dtype, leaf.device, leaf.requires_grad) for leaf in leaves
+    ]
 
 
 def _tensors_of(tree: Any) -> tuple[list[Tensor], Callable[[Sequence[Tensor]], Any], Any]:

@@ -91,6 +91,7 @@ UNROLLED_STEPS = {
     "a sum over the batch": lambda state, x, W: (state + state.sum(0)).tanh() @ W + x,
     "moved items": lambda state, x, W: state.roll(1, 0) @ W / 4 + x,
     "detach": lambda state, x, W: state.detach() @ W / 4 + x,
+    "detach_": lambda state, x, W: state.sin().detach_() @ W / 4 + x,
     "data": lambda state, x, W: state.data @ W / 4 + x,
     "no_grad": partly_without_gradient,
     "a function": lambda state, x, W: Doubled.apply(state) @ W / 4 + x,
@@ -106,6 +107,26 @@ def test_a_scan_is_unrolled_unless_its_step_works_item_by_item(name):
 
     graphs = check(function, draw((6, 3000, 3), (3, 3)), fullgraph=True)
     assert bool(loops_in(graphs)) == (name in FUSED_STEPS)
+
+
+@over("where", ["x", "a late carry", "the ys"])
+def test_a_function_keeps_its_backward_method(where):
+    def function(xs):
+        def step(carry, x):
+            y = Doubled.apply(carry[1]) if where == "a late carry" else carry[0]
+            return (carry[0] / 2 + (Doubled.apply(x) if where == "x" else x), carry[0]), y
+
+        return Doubled.apply(glass.scan(step, (xs.new_zeros(3), xs.new_zeros(3)), xs)[1])
+
+    assert_same_outcome(torch.compile(function, backend="aot_eager"), function, draw((7, 3)))
+
+
+def test_the_last_carry_keeps_its_strides_and_a_y_may_need_no_product():
+    def function(xs, W):
+        last, ys = glass.scan(lambda state, x: ((state @ W / 4 + x).mT, state.square().sum(-1)), xs[0], xs)
+        return last.mT.view(-1), ys
+
+    assert loops_in(check(function, draw((6, 3000, 3, 3), (3, 3)), trains=False, fullgraph=True))
 
 
 def test_a_step_may_write_into_an_outer_tensor():

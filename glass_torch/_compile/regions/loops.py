@@ -17,7 +17,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from glass_torch._compile.regions.members import Member, admit, is_matrix_work
+from glass_torch._compile.regions.members import Member, admit, is_matrix_work, memory_order
 from glass_torch._compile.regions.nodes import aten, example_of, examples_of, root_of, shape_of, viewed_by
 from glass_torch._compile.regions.places import Place
 from glass_torch._compile.regions.program import Items
@@ -69,6 +69,8 @@ class _FusedLoop(NamedTuple):
     # Those of the carries, and then those of the ys. The last ys are each `info` that the step checks.
     outputs: list[Place]
     checks: list[str]
+    # For each carry, the order of its dimensions in memory. A later view may depend on it.
+    orders: list[list[int]]
 
     def __call__(self, args: Sequence[Any], firsts: list[Tensor], sequences: list[Tensor]) -> Any:
         tensors, operands, steps = [*args, *firsts, *sequences], [], sequences[0].shape[:1]
@@ -81,7 +83,10 @@ class _FusedLoop(NamedTuple):
             result[0] if place.is_shared else result
             for result, place in zip(torch.ops.glass.fused(operands, self.program), self.outputs, strict=True)
         ]
-        lasts = [result.reshape(first.shape) for result, first in zip(results, firsts, strict=False)]
+        lasts = [
+            _in_order(result.reshape(first.shape), order)
+            for result, first, order in zip(results, firsts, self.orders, strict=False)
+        ]
         ys = [
             result.reshape(*steps, *(size if isinstance(size, int) else -1 for size in place.shape))
             for result, place in zip(results[len(firsts) :], self.outputs[len(firsts) :], strict=True)
@@ -89,6 +94,10 @@ class _FusedLoop(NamedTuple):
         for name in self.checks:
             _CHECK(ys.pop(len(self.outputs) - len(firsts) - len(self.checks)), name, is_matrix=False)
         return lasts, ys
+
+
+def _in_order(tensor: Tensor, order: list[int]) -> Tensor:
+    return tensor.permute(order).contiguous().permute([order.index(dim) for dim in sorted(order)])
 
 
 def fuse_if_loop(module: GraphModule) -> None:
@@ -106,6 +115,9 @@ class _Step:
     def __init__(self, module: GraphModule) -> None:
         if module.graph.find_nodes(op="call_function", target=torch._C._autograd._get_data_attr):  # type: ignore[attr-defined]
             raise _Declined("its step reads a tensor's data attribute")
+        # Tracing without autograd leaves no sign of this.
+        if any(node.target in ("detach_", torch.detach_) for node in module.graph.nodes):
+            raise _Declined("its step detaches a tensor in place")
         self._loop = graph_loop.GraphLoop(module)
         graph = self._trace(
             [node.meta["example_value"] for node in module.graph.find_nodes(op="placeholder")]
@@ -149,7 +161,9 @@ class _Step:
     def fused(self) -> _FusedLoop:
         """It tries the largest batch first."""
         node = next(filter(is_matrix_work, self._operations), None) or next(iter(self._operations), None)
-        regions = [Region(self._pass, seed) for seed in (seeds(self._reader, node) if node else [])]
+        regions = [
+            Region(self._pass, seed, takes_all=True) for seed in (seeds(self._reader, node) if node else [])
+        ]
         reasons = ["its step has no batch of small items"]
         for region in sorted(regions, key=lambda region: (-len(region.members), _largest_item(region))):
             try:
@@ -195,6 +209,7 @@ class _Step:
             [(self._placeholders.index(value), place) for value, place in [*others, *carries, *rows]],
             [result.place for result in results],
             [check.args[1] for check in self._checks],
+            [memory_order(example_of(result.value)) for result in results[: len(carries)]],
         )
 
     def _as_shared(self, node: Node) -> Member:

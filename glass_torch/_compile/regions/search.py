@@ -74,7 +74,9 @@ def _is_barrier(node: Node) -> bool:
 
 
 class Region:
-    def __init__(self, within: Pass, seed: Member) -> None:
+    def __init__(self, within: Pass, seed: Member, takes_all: bool = False) -> None:
+        """With ``takes_all``, any work on one of the region's operands may join it."""
+        self._takes_all = takes_all
         self._pass, self._reader, self._group = within, within.reader, within.group[seed.node]
         self.members: dict[Node, Member] = {}
         self.mask = self.before = self.after = 0
@@ -147,7 +149,7 @@ class Region:
             if call and (found := self._admitted(producer, len(call.operands) + index, place)):
                 self._offer(found, is_producer=True)
             # Other matrix work on the same operand saves reading it again.
-            self._follow(Read(root, place), only_matrix_work=True)
+            self._follow(Read(root, place), only_matrix_work=not self._takes_all)
         for result in member.results:
             self._made[result.value] = result.place
             if not result.place.is_shared:
