@@ -168,7 +168,9 @@ def test_random_draws_keep_their_order():
     assert graphs.programs
 
 
-@over("factor", [torch.linalg.cholesky, torch.linalg.inv, glass.cholesky, torch.linalg.eigvalsh])
+@pytest.mark.parametrize(
+    "factor", [torch.linalg.cholesky, torch.linalg.inv, glass.cholesky, torch.linalg.eigvalsh]
+)
 def test_a_failure_raises_where_it_does_with_inductor(factor):
     def raises(backend):
         torch.compiler.reset()

@@ -78,7 +78,7 @@ def spectral(A, B, W):
     )
 
 
-@over("function", [products, triangles, positive_definite, general, spectral])
+@pytest.mark.parametrize("function", [products, triangles, positive_definite, general, spectral])
 def test_it_is_fused_forward_and_backward(function):
     graphs = check(function, draw((600, 3, 3), (600, 3, 2), (3, 3)), tolerance=1e-9)
     assert graphs.unfused == []
