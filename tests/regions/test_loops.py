@@ -136,6 +136,25 @@ def test_a_step_may_write_into_an_outer_tensor():
     assert not loops_in(check(function, draw((7, 4, 3), (4, 3)), trains=False))
 
 
+def test_a_late_failure_raises_where_it_does_with_inductor():
+    def function(xs):
+        return glass.scan(lambda total, x: (total + torch.linalg.inv(x), None), xs[0], xs)[0]
+
+    def raises(backend):
+        torch.compiler.reset()
+        try:
+            torch.compile(function, backend=backend, fullgraph=True)(xs)
+        except torch.linalg.LinAlgError:
+            return True
+        return False
+
+    (xs,) = draw((6, 40, 3, 3))
+    xs[4, 7] = 0
+    with without_code_generation() as graphs:
+        assert raises("glass") == raises("inductor")
+    assert loops_in(graphs)
+
+
 def test_a_carry_may_be_shared():
     def function(xs, W):
         def step(carry, x):

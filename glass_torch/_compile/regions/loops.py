@@ -55,11 +55,17 @@ class _Declined(Exception):
     pass
 
 
-class _Differentiated(TorchDispatchMode):
+class _Watcher(TorchDispatchMode):
+    """Keeps a step's checks of ``info`` for later, because newer PyTorch would trace them as effects."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.checks: list[tuple[Tensor, str]] = []
+
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if not torch.is_grad_enabled():
             raise _Declined("a part of it is under no_grad, or in an autograd.Function")
-        return func(*args, **(kwargs or {}))
+        return self.checks.append(args[:2]) if func is _CHECK else func(*args, **(kwargs or {}))
 
 
 class _FusedLoop(NamedTuple):
@@ -123,11 +129,14 @@ class _Step:
             [node.meta["example_value"] for node in module.graph.find_nodes(op="placeholder")]
         ).graph
         self._placeholders = graph.find_nodes(op="placeholder")
-        self._checks = graph.find_nodes(op="call_function", target=_CHECK)
-        self._results: list[Node] = [
-            *tree_leaves(graph.output_node().args),
-            *(check.args[0] for check in self._checks),
-        ]
+        output = graph.output_node()
+        self._results: list[Node] = tree_leaves(output.args)
+        # A region treats an `info` that is only checked differently from one that is returned.
+        returned = len(self._results) - len(self._checks)
+        with graph.inserting_before(output):
+            for info in self._results[returned:]:
+                graph.call_function(_CHECK, (info, ""), {"is_matrix": False})
+        output.args = (self._results[:returned],)
         self._reader = Reader(graph.nodes)
         self._pass = Pass(self._reader, list(graph.nodes))
         self._operations = [
@@ -140,8 +149,10 @@ class _Step:
 
     def _trace(self, examples: Sequence[Any]) -> GraphModule:
         def step(*inputs: Any) -> list[Tensor]:
-            carries, ys = self._loop.step(inputs[:first], inputs[first:row], inputs[row:])
-            return [*carries, *ys]
+            with _Watcher() as watcher:
+                carries, ys = self._loop.step(inputs[:first], inputs[first:row], inputs[row:])
+            self._checks = [name for _, name in watcher.checks]
+            return [*carries, *ys, *(info for info, _ in watcher.checks)]
 
         mode = detect_fake_mode()
         assert mode is not None
@@ -151,8 +162,7 @@ class _Step:
             first, row = self._first, self._row = len(args), len(args) + len(firsts)
             self._steps = hinted(sequences[0].shape)[0]
             inputs = [*args, *map(_like, firsts), *(_like(each[0]) for each in sequences)]
-            with _Differentiated():
-                step(*inputs)
+            step(*inputs)
             if any(isinstance(each, Tensor) and each._version for each in inputs):
                 raise _Declined("its step writes into a tensor that it is given")
             table = {key: decompositions[key] for key in _DECOMPOSED if key in decompositions}
@@ -208,7 +218,7 @@ class _Step:
             on_new_thread(self._program, members, list(others), carries, rows, results),
             [(self._placeholders.index(value), place) for value, place in [*others, *carries, *rows]],
             [result.place for result in results],
-            [check.args[1] for check in self._checks],
+            self._checks,
             [memory_order(example_of(result.value)) for result in results[: len(carries)]],
         )
 
