@@ -17,11 +17,10 @@ int64_t in_odd_units(int64_t bytes, int64_t unit) { return (detail::ceil_div(byt
 
 TileLayout::TileLayout(const Shape& shape, Stored stored, int items, int lanes)
     : stored(stored), items(items), rows(1), columns(product(shape)), row_pitch(columns) {
-  const int64_t size = size_of(stored);
-  const auto last = std::find_if(shape.rbegin(), shape.rend(), [](int64_t extent) { return extent > 1; });
-  if (lanes > 1 && last != shape.rend() && *last < columns && *last * size % (2 * kPack) == 0) {
-    rows = columns / *last;
-    columns = *last;
+  const int64_t size = size_of(stored), last = row_length(shape);
+  if (lanes > 1 && last < columns && last * size % (2 * kPack) == 0) {
+    rows = columns / last;
+    columns = last;
     row_pitch = columns + kPack / size;
   }
   item_pitch = rows * row_pitch;

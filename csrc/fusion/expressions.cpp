@@ -25,12 +25,33 @@ std::string literal(double number) {
   return concat("T(", digits, needs_point ? ".0)" : ")");
 }
 
+// The same position, with the variable of one dimension taken apart into a quotient and a remainder.
+Index split(Index index, int dim, int64_t divisor) {
+  auto& [window, variables] = index;
+  const std::string whole = grouped(variables[dim]);
+  variables[dim] = concat(whole, " % ", divisor);
+  variables.insert(variables.begin() + dim, concat(whole, " / ", divisor));
+  window.shape.insert(window.shape.begin() + dim, window.shape[dim] / divisor);
+  window.shape[dim + 1] = divisor;
+  window.strides.insert(window.strides.begin() + dim, window.strides[dim] * divisor);
+  return index;
+}
+
 }  // namespace
 
 Index Index::through(const Window& onto) const {
   if (const std::optional<Window> both = compose(onto, window)) return {*both, variables};
   const Window flat = onto.collapsed();
   const Shape units = Window::dense(flat.shape).strides;
+  // Dividing one variable is cheaper than dividing the whole position, which changes with every element.
+  for (int dim = 0; dim < window.rank(); ++dim) {
+    for (const int64_t unit : units) {
+      const int64_t divisor = unit / std::max<int64_t>(std::abs(window.strides[dim]), 1);
+      if (divisor < 2 || window.shape[dim] % divisor != 0) continue;
+      const Index finer = split(*this, dim, divisor);
+      if (const std::optional<Window> both = compose(onto, finer.window)) return {*both, finer.variables};
+    }
+  }
   Index index{flat, {}};
   for (int dim = 0; dim < flat.rank(); ++dim) {
     std::string& variable = index.variables.emplace_back(grouped(text()));

@@ -63,6 +63,11 @@ Primitive& Primitive::computes(std::string_view expression) {
   return *this;
 }
 
+Primitive& Primitive::costs(int operations) {
+  cost = operations;
+  return *this;
+}
+
 Primitive& Primitive::factors(bool tall) {
   is_factorisation = true;
   is_tall_ = tall;

@@ -40,6 +40,8 @@ struct Primitive {
   Primitive& expands(Expansion rule);
   // A C++ expression, with $0, $1 and $2 for the operands.
   Primitive& computes(std::string_view expression);
+  // The code for one element is like that of this many multiply-adds.
+  Primitive& costs(int operations);
   // The routine holds a whole matrix, which is at most kMostOrder either way. With `tall`, m >= n.
   Primitive& factors(bool tall = false);
 
@@ -53,6 +55,7 @@ struct Primitive {
   Fold fold = nullptr;
   Expansion expansion = nullptr;
   std::string_view formula;
+  int cost = 1;
   bool is_factorisation = false;
 
  private:

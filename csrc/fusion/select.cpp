@@ -11,17 +11,22 @@
 namespace glass::fusion {
 namespace {
 
-// A thread's values are counted whole, though the compiler frees each element after its last use. So more
-// may be tried than the 255 that a thread has, and the compiler's spills decide.
-constexpr int64_t kMostRegisterWords = 400;
+// A thread's values are counted whole, though the compiler folds zeros and frees each element after its last
+// use. So more may be tried than the 255 that a thread has, and the compiler's spills decide. On an H100, a
+// thread beats a tile 6 times over for a chain of 4 x 4 poses at 450 words, and for Cholesky 12 at 576.
+constexpr int64_t kMostRegisterWords = 640;
+// With 232 bytes spilled a Gauss-Newton step is 1.8 times as fast as by a tile. With 2,152 its backward pass
+// is 2.7 times as slow.
 constexpr int kMostSpilledBytes = 256;
 // These keep a kernel's compiling to a few seconds.
 constexpr int64_t kMostUnrolledWork = 12000;
 constexpr int kMostStatements = 400;
 // A kernel's parameters must fit in 32 KB.
 constexpr size_t kMostParameters = 128;
-// With this much shared memory for each warp, an H100's multiprocessor holds 17 warps, or 6.
-constexpr int64_t kGoodSharedBytes = 12 << 10, kMostSharedBytes = 36 << 10;
+// With this much shared memory for each warp, an H100's multiprocessor holds 15 warps, or 6. Fewer lanes for
+// an item share each instruction among more items: at 13.6 KB, that gains 27% for the quadruped's backward
+// pass.
+constexpr int64_t kGoodSharedBytes = 14 << 10, kMostSharedBytes = 36 << 10;
 
 // What the largest factorisation holds beside its operand and its results.
 int64_t scratch_words(const Nodes& nodes, Stored computed_in) {

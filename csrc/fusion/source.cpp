@@ -23,7 +23,10 @@ std::string without_outer_parentheses(const std::string& text) {
   return text.front() == '(' ? text.substr(1, text.size() - 2) : text;
 }
 
-Index flat_index(const Shape& shape) { return Index::of({product(shape)}, {"e"}); }
+bool divides_column(const std::string& expression) {
+  const auto has = [&](const char* text) { return expression.find(text) != std::string::npos; };
+  return has("j /") || has("j %") || has("j) /") || has("j) %");
+}
 
 // The indices by which a routine calls an operand or a result.
 struct RoutineIndex {
@@ -222,15 +225,36 @@ class Writer {
     return concat("{ return put(", expressions_.place(buffer, index), ", ", value, "); }");
   }
 
+  // As for_each counts a value's elements. A reshape may have joined short rows into one. Those are taken
+  // apart again, so that the elements of a row share their divisions.
+  Index index_by_rows(const Value& value) {
+    const auto with_columns = [&](int64_t count) {
+      return Index::of({value.size() / count, count}, {"i", "j"});
+    };
+    const int64_t whole = row_length(value.shape());
+    const size_t accesses = expressions_.accesses.size();
+    int64_t columns = whole;
+    while (columns > 1 &&
+           (whole % columns != 0 || divides_column(expressions_.element(value, with_columns(columns)))))
+      --columns;
+    expressions_.accesses.resize(accesses);
+    return with_columns(columns > 1 ? columns : whole);
+  }
+
+  void write_for_each(Buffer& buffer, const Index& target, const Value& value, const Index& index) {
+    statement(concat("for_each<", index.window.shape[0], ", ", index.window.shape[1],
+                     ">(team, [&](int i, int j) ", put(buffer, target, expressions_.element(value, index)),
+                     ");"));
+  }
+
   void write_copy(Buffer& buffer, const Value& value) {
-    const Index index = flat_index(value.shape());
-    statement(concat("for_each<", value.size(), ">(team, [&](int e) ",
-                     put(buffer, index, expressions_.element(value, index)), ");"));
+    const Index index = index_by_rows(value);
+    write_for_each(buffer, index, value, index);
   }
 
   void write_embed(const NodeRef& node, Buffer* of_base) {
     const Value &base = node->operands[0], &part = node->operands[1];
-    const Index index = flat_index(part.shape()), target = index.through(window_of(*node));
+    const Index index = index_by_rows(part), target = index.through(window_of(*node));
     Buffer* buffer = of_base;
     if (buffer != nullptr) {
       // Each lane may read only the elements that it overwrites.
@@ -241,8 +265,7 @@ class Writer {
       }
     }
     if (buffer == nullptr) write_copy(*(buffer = &declare_value(base.shape())), base);
-    statement(concat("for_each<", part.size(), ">(team, [&](int e) ",
-                     put(*buffer, target, expressions_.element(part, index)), ");"));
+    write_for_each(*buffer, target, part, index);
     expressions_.buffers[{node}] = buffer;
   }
 
@@ -308,10 +331,14 @@ class Writer {
     if (!output.has_batch()) {
       const std::string sums = is_sequence ? concat("sums_at<T>(warp, ", tensor(true, store.output), ", t)")
                                            : use(*sums_.at(store.output)) + ".first";
+      Buffer& terms = declare("terms", {{std::min<int64_t>(value.size(), schedule().warp_size)},
+                                        program_.computed_in,
+                                        schedule().items(),
+                                        schedule().lanes});
       const std::string element =
-          without_outer_parentheses(expressions_.element(value, flat_index(value.shape())));
-      return statement(concat("accumulate<", value.size(), ">(team, group, ", sums, ", [&](int e) { return ",
-                              element, "; });"));
+          without_outer_parentheses(expressions_.element(value, Index::of({value.size()}, {"e"})));
+      return statement(concat("accumulate<", value.size(), ">(team, group, ", use(terms), ", ", sums,
+                              ", [&](int e) { return ", element, "; });"));
     }
     const bool only_reshapes = value.is("view") && window_of(*value.node).is_dense();
     const auto known = expressions_.buffers.find(only_reshapes ? value.node->operands[0] : value);

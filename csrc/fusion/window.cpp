@@ -11,6 +11,11 @@ int64_t product(const Shape& shape) {
   return std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies());
 }
 
+int64_t row_length(const Shape& shape) {
+  const auto last = std::find_if(shape.rbegin(), shape.rend(), [](int64_t extent) { return extent > 1; });
+  return last == shape.rend() ? 1 : *last;
+}
+
 Shape without(Shape shape, int dim) {
   shape.erase(shape.begin() + dim);
   return shape;

@@ -10,6 +10,8 @@ namespace glass::fusion {
 using Shape = std::vector<int64_t>;
 
 int64_t product(const Shape& shape);
+// The last extent above 1, or else 1.
+int64_t row_length(const Shape& shape);
 Shape without(Shape shape, int dim);
 Shape joined(Shape first, const Shape& second);
 

@@ -37,7 +37,7 @@ def test_golden_files(name):
 
 @over(
     "name, lanes",
-    [("kalman", [1, 1]), ("lqr", [16, 16]), ("quadruped", [8, 16]), ("gaussian_mixture", [32, 1, 1, 32])],
+    [("kalman", [1, 1]), ("lqr", [16, 16]), ("quadruped", [8, 8]), ("gaussian_mixture", [32, 1, 1, 32])],
 )
 def test_the_examples_schedules_and_that_none_spills(name, lanes):
     fused, inputs = example(name)
@@ -51,6 +51,13 @@ def test_the_examples_schedules_and_that_none_spills(name, lanes):
     assert f"{steps[0].registers} registers, 0 bytes spilled" in str(steps[0])
 
 
+def test_many_long_functions_are_not_unrolled():
+    """A thread's code for these took half a minute to compile."""
+    A = torch.ones(9, 8, 8)
+    (step,) = explain_on(H100, glass.fuse(lambda A: (A.sin() / A.cos()).pow(A).sum()), A).steps
+    assert step.threads_per_item > 1
+
+
 @over("architecture", [80, 120])
 def test_other_architectures(architecture):
     def function(A, x):
@@ -58,7 +65,9 @@ def test_other_architectures(architecture):
 
     for n, dtype in (3, torch.bfloat16), (16, torch.float16):
         inputs = torch.ones(9, n, n, dtype=dtype), torch.ones(9, n, dtype=dtype)
-        (step,) = explain_on(DeviceLimits(80, 101376, architecture), glass.fuse(function), *inputs).steps
+        (step,) = explain_on(
+            DeviceLimits(80, 101376, architecture, architecture), glass.fuse(function), *inputs
+        ).steps
         assert step.registers > 0
 
 

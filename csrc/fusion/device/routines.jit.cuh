@@ -54,23 +54,43 @@ GLASS_HOST_DEVICE void for_each_task(const Team& team, Task&& task) {
   team.sync();
 }
 
-template <int kSize, class Team, class Element>
+// The neighbouring elements of a row that a lane takes at once. They share their index arithmetic, and the
+// compiler joins their accesses if the run divides the row.
+GLASS_HOST_DEVICE constexpr int choose_run(int rows, int columns, int lanes) {
+  int best = 1, least_cost = kMaxInt32;
+  for (int run = 1; run <= columns && run <= 8; ++run) {
+    const int cost = ceil_div(rows * ceil_div(columns, run), lanes) * (run + (columns % run == 0 ? 2 : 4));
+    if (cost >= least_cost) continue;
+    least_cost = cost;
+    best = run;
+  }
+  return best;
+}
+
+template <int kRows, int kColumns, class Team, class Element>
 GLASS_HOST_DEVICE void for_each(const Team& team, Element&& element) {
   if constexpr (Team::kLanes == 1) {
-    for_each_task<kSize>(team, [&](int e) { element(e).commit(); });
+    for_each_task<kRows * kColumns>(team, [&](int e) { element(e / kColumns, e % kColumns).commit(); });
   } else {
-    constexpr int kRounds = ceil_div(kSize, Team::kLanes), kHeld = ceil_div(kRounds, ceil_div(kRounds, 6));
+    constexpr int kRun = choose_run(kRows, kColumns, Team::kLanes), kRuns = ceil_div(kColumns, kRun);
+    constexpr int kTasks = kRows * kRuns, kRounds = ceil_div(kTasks, Team::kLanes);
+    constexpr int kHeld = ceil_div(kRounds, ceil_div(kRounds, 8 / kRun));
     GLASS_NO_UNROLL
-    for (int first = 0; first < kSize; first += kHeld * Team::kLanes) {
+    for (int first = 0; first < kTasks; first += kHeld * Team::kLanes) {
       const auto for_each_held = [&](auto visit) {
-        repeat(StaticSize<kHeld>{}, [&](int i) {
-          const int e = first + i * Team::kLanes + team.rank();
-          if (kSize % (kHeld * Team::kLanes) == 0 || e < kSize) visit(i, e);
+        repeat(StaticSize<kHeld>{}, [&](int round) {
+          const uint32_t task = first + round * Team::kLanes + team.rank();
+          if (kTasks % (kHeld * Team::kLanes) != 0 && task >= kTasks) return;
+          repeat(StaticSize<kRun>{}, [&](int c) {
+            const int j = static_cast<int>(task % kRuns) * kRun + c;
+            if (kColumns % kRun == 0 || j < kColumns)
+              visit(round * kRun + c, static_cast<int>(task / kRuns), j);
+          });
         });
       };
-      decltype(element(0)) held[kHeld];
-      for_each_held([&](int i, int e) { held[i] = element(e); });
-      for_each_held([&](int i, int) { held[i].commit(); });
+      decltype(element(0, 0)) held[kHeld * kRun];
+      for_each_held([&](int slot, int i, int j) { held[slot] = element(i, j); });
+      for_each_held([&](int slot, int, int) { held[slot].commit(); });
     }
     team.sync();
   }

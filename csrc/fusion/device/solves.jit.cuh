@@ -71,18 +71,23 @@ template <int kCount, int kN, class Team, class Matrix, class Factor, class Info
 GLASS_HOST_DEVICE void cholesky(const Team& team, Matrix&& A, Factor&& L, Info&& info) {
   using T = decltype(A(0, 0, 0));
   constexpr StaticSize<kN> n;
-  const auto factor = [&](int b, const auto& scope, auto&& work) {
-    for_each_entry(scope, n, n, [&](int j, int i) { work(i, j) = i >= j ? A(b, i, j) : T(0); });
-    scope.sync();
-    const int failure = potrf(scope, n, work);
-    scope.sync();
-    for_each_entry(scope, n, n,
-                   [&](int j, int i) { L(b, i, j) = failure == 0 ? work(i, j) : not_a_number<T>(); });
-    if (scope.rank() == 0) info(b) = T(failure);
+  const auto alone = [&](int b, const auto& lane) {
+    RegisterMatrix<T, kN, kN> work;
+    for_each_entry(lane, n, n, [&](int i, int j) { work(i, j) = i >= j ? A(b, i, j) : T(0); });
+    const int failure = potrf(lane, n, work);
+    for_each_entry(lane, n, n,
+                   [&](int i, int j) { L(b, i, j) = failure == 0 ? work(i, j) : not_a_number<T>(); });
+    info(b) = T(failure);
   };
-  for_each_matrix<kCount, kN, kN>(
-      team, [&](int b, const auto& lane) { factor(b, lane, RegisterMatrix<T, kN, kN>()); },
-      [&](int b, const auto& lanes) { factor(b, lanes, one_of(L, b)); });
+  const auto together = [&](int b, const auto& lanes) {
+    const int i = team.rank();
+    T row[kN];
+    repeat(n, [&](int j) { row[j] = A(b, i < kN ? i : 0, j); });
+    const int failure = potrf_in_lanes(lanes, row, one_of(L, b));
+    if (failure != 0 && i < kN) repeat(n, [&](int j) { L(b, i, j) = not_a_number<T>(); });
+    if (i == 0) info(b) = T(failure);
+  };
+  for_each_matrix<kCount, kN, kN>(team, alone, together);
 }
 
 // An element that is not finite makes all of LU NaN, with an info of 0.

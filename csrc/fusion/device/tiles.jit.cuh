@@ -2,6 +2,7 @@
 #pragma once
 
 #include "fusion/device/warp.jit.cuh"
+#include "glass/detail/size.cuh"
 
 namespace glass::fusion::device {
 
@@ -25,6 +26,9 @@ struct Tile {
     return e + e / kSize * (kItemPitch - kRows * kRowPitch) + e / kColumns * (kRowPitch - kColumns);
   }
 };
+
+// Few tensors have more. Those with fewer are padded with dimensions of one element.
+inline constexpr int kUnrolledCopyDims = 3;
 
 template <int kBytes>
 using Bytes = std::integral_constant<int, kBytes>;
@@ -52,13 +56,15 @@ GLASS_HOST_DEVICE void for_each_chunk(const Warp& warp, const Tile& tile, const 
     S* global = start;
     int position = 0;
     uint32_t rest = chunk;
-    GLASS_NO_UNROLL
-    for (int dim = 0; dim < tensor.rank; ++dim) {
-      const auto [outer, index] = tensor.dims[dim].size.divide(rest);
-      global += index * tensor.dims[dim].stride;
-      position += static_cast<int>(index) * tensor.dims[dim].pitch;
+    const auto walk = [&](const GlobalTensor::Dim& dim) {
+      const auto [outer, index] = dim.size.divide(rest);
+      global += index * dim.stride;
+      position += static_cast<int>(index) * dim.pitch;
       rest = outer;
-    }
+    };
+    repeat(StaticSize<kUnrolledCopyDims>{}, [&](int dim) { walk(tensor.dims[dim]); });
+    GLASS_NO_UNROLL
+    for (int dim = kUnrolledCopyDims; dim < tensor.rank; ++dim) walk(tensor.dims[dim]);
     if (position >= group.count * Tile::kItemPitch) continue;
     if (tensor.in_packs) {
       move(Bytes<kWidestChunk>{}, tile.first + position, global);
@@ -114,41 +120,51 @@ GLASS_HOST_DEVICE void scan(const Warp& warp, int64_t length, Fetch&& fetch, Bod
   warp.sync();
 }
 
-// Adds value(e), summed over the group's items, to sums[e]. The teams trade halves of their terms, so that
-// each shuffle does the work of many, and each lane ends with one element's sum. Its order never changes.
-template <int kSize, class Team, class T, class Value>
-GLASS_HOST_DEVICE void accumulate(const Team& team, Group group, T* sums, Value&& value) {
-  constexpr int kLanes = Team::kLanes;
-  constexpr int kTerms = next_power_of_two(ceil_div(kSize < Warp::kSize ? kSize : Warp::kSize, kLanes));
-  const int item = team.item(), lane = static_cast<int>(team.warp.rank());
-  GLASS_UNROLL_BY(kLanes == 1 ? kSize : 2)
-  for (int first = 0; first < kSize; first += Warp::kSize) {
-    T terms[kTerms];
-    GLASS_UNROLL
-    for (int i = 0; i < kTerms; ++i) {
-      const int e = first + i * kLanes + team.rank();
-      const T term = e < kSize ? value(e) : T(0);
-      terms[i] = item < group.count ? term : T(0);
-    }
-    if constexpr (Team::kItems > 1) {
-      GLASS_UNROLL
-      for (int half = kTerms / 2; half > 0; half /= 2) {
-        GLASS_UNROLL
-        for (int i = 0; i < kTerms / 2; ++i) {
-          if (i >= half) continue;
-          const T low = terms[i], high = terms[i + half];
-          const bool keeps_high = (item & half) != 0;
-          terms[i] =
-              (keeps_high ? high : low) + team.warp.shuffle(keeps_high ? low : high, lane ^ (half * kLanes));
-        }
-      }
-      GLASS_UNROLL
-      for (int gap = kTerms; gap < Team::kItems; gap *= 2)
-        terms[0] += team.warp.shuffle(terms[0], lane ^ (gap * kLanes));
-    }
-    if (item < kTerms && first + lane < kSize) sums[first + lane] += terms[0];
+// Adds value(e), summed over the group's items, to sums[e]. The terms pass through a tile, in which each lane
+// adds up a column, or with few columns a part of one. The order never changes.
+template <int kSize, class Team, class Terms, class T, class Value>
+GLASS_HOST_DEVICE void accumulate(const Team& team, Group group, const Terms& terms, T* sums, Value&& value) {
+  if constexpr (Team::kItems == 1) {
+    for (int e = team.rank(); e < kSize; e += Team::kLanes) sums[e] += value(e);
+    return team.sync();
   }
-  team.sync();
+  constexpr int kColumns = Terms::kSize, kOwn = ceil_div(kColumns, Team::kLanes);
+  constexpr int kWidth = next_power_of_two(kColumns);
+  constexpr int kParts = Warp::kSize / kWidth < Team::kItems ? Warp::kSize / kWidth : Team::kItems;
+  const int lane = static_cast<int>(team.warp.rank()), column = lane % kWidth, part = lane / kWidth;
+  team.warp.sync();
+  if (group.count < Team::kItems) {
+    clear(team.warp, terms);
+    team.warp.sync();
+  }
+  GLASS_UNROLL_BY(Team::kLanes == 1 ? kSize : 1)
+  for (int first = 0; first < kSize; first += kColumns) {
+    const auto for_each_own = [&](auto visit) {
+      repeat(StaticSize<kOwn>{}, [&](int i) {
+        const int e = i * Team::kLanes + team.rank();
+        if (e < kColumns && first + e < kSize) visit(i, e);
+      });
+    };
+    T own[kOwn];
+    for_each_own([&](int i, int e) { own[i] = value(first + e); });
+    if (team.item() < group.count) for_each_own([&](int i, int e) { terms[e] = own[i]; });
+    team.warp.sync();
+
+    const bool has_column = column < kColumns && first + column < kSize && part < kParts;
+    T total = 0;
+    if (has_column) {
+      // Unrolled whole, a large sum would not fit in the instruction cache.
+      GLASS_UNROLL_BY(kSize > 4 * kColumns ? 8 : Team::kItems)
+      for (int item = 0; item < Team::kItems; item += kParts)
+        total += terms.first[(item + part) * Terms::kItemPitch + column];
+    }
+    if constexpr (kParts > 1) {
+      GLASS_UNROLL
+      for (int gap = kWidth; gap < kWidth * kParts; gap *= 2) total += team.warp.shuffle(total, lane ^ gap);
+    }
+    if (has_column && part == 0) sums[first + column] += total;
+    team.warp.sync();
+  }
 }
 
 // This block's partial sums of a sequence at step t.

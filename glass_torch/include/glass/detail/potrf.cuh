@@ -44,4 +44,24 @@ GLASS_HOST_DEVICE int potrf(const Scope& scope, Size n, Matrix&& A) {
   return info;
 }
 
+/// `potrf` for N <= lanes.size(), where lane i keeps row i of the matrix in registers. It writes all of L,
+/// with zeros above the diagonal, and ends on a barrier. Lanes from N up only take part in the shuffles.
+template <class Lanes, class T, uint32_t N, class Factor>
+GLASS_HOST_DEVICE int potrf_in_lanes(const Lanes& lanes, T (&row)[N], Factor&& L) {
+  const uint32_t i = lanes.rank();
+  int info = 0;
+  repeat(StaticSize<N>{}, [&](uint32_t j) {
+    T known = 0;
+    repeat_between<StaticSize<N>>(0, j, [&](uint32_t k) { known += row[k] * L(j, k); });
+    const T remainder = row[j] - known, pivot = lanes.shuffle(remainder, j);
+    if (info == 0 && !(pivot > T(0))) info = int(j) + 1;
+    using std::sqrt;
+    const T root = sqrt(pivot);
+    row[j] = i > j ? remainder * (T(1) / root) : i == j ? root : T(0);
+    if (i < N) L(i, j) = row[j];
+    lanes.sync();
+  });
+  return info;
+}
+
 }  // namespace glass::detail
