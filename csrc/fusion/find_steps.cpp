@@ -35,7 +35,8 @@ Value shifted(const Value& value, const Length& length, const Shift& shift) {
 
 class StepFinder {
  public:
-  explicit StepFinder(const Program& draft) : dims_(draft) {
+  StepFinder(const Program& draft, bool allows_long_products)
+      : allows_long_products_(allows_long_products), dims_(draft) {
     program_.computed_in = draft.computed_in;
     for (const Operand& input : draft.inputs) {
       ValueType type = input.value.type();
@@ -73,7 +74,7 @@ class StepFinder {
     for (const Value& value : results) {
       check(value.size() <= kMostTracedElements, "a value has ", value.size(), " elements, but at most ",
             kMostTracedElements, " can be fused");
-      if (!value.is("matmul")) continue;
+      if (!value.is("matmul") || allows_long_products_) continue;
       for (const int64_t extent : CoreSizes(*value.node).extents)
         check(extent <= kMostOrder, "a matrix has an extent of ", extent, ", but at most ", kMostOrder,
               " can be fused");
@@ -204,6 +205,7 @@ class StepFinder {
       ". A scan was unrolled, because its steps are also reshaped, strided, factored or indexed inside a "
       "step";
 
+  const bool allows_long_products_;
   StepDims dims_;
   Rewrite rewrite_;
   Program program_;
@@ -213,6 +215,8 @@ class StepFinder {
 
 }  // namespace
 
-Program find_steps(const Program& draft) { return StepFinder(draft).program(); }
+Program find_steps(const Program& draft, bool allows_long_products) {
+  return StepFinder(draft, allows_long_products).program();
+}
 
 }  // namespace glass::fusion

@@ -18,7 +18,9 @@ struct DraftError : std::invalid_argument {
 // In a draft, as the tracer writes it, every size is a number. This finds the dimensions that count a scan's
 // steps, and turns whatever runs along them into loops, so that the program serves any number of steps. A
 // scan whose steps are also used in another way, as the rows of a factorisation for instance, is unrolled.
-Program find_steps(const Program& draft);
+// A product with an extent above kMostOrder is seldom worth fusing, so only a caller that has weighed it may
+// allow one.
+Program find_steps(const Program& draft, bool allows_long_products);
 
 // Folds what is trivial, and computes equal nodes once.
 Program share_equal_nodes(const Program& program);

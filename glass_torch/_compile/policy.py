@@ -53,7 +53,7 @@ _PRICES = {
     "cpu": _Prices(5e4, fused_byte=2, operator=1, in_registers=1.5, beyond_registers=4, least_batch=1),
 }
 # As csrc/fusion/select.cpp chooses a thread for each item.
-_MOST_REGISTER_BYTES, _MOST_UNROLLED_WORK = 1600, 12000
+_MOST_REGISTER_BYTES, _MOST_UNROLLED_WORK = 2560, 12000
 
 
 class Fused(NamedTuple):

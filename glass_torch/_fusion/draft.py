@@ -18,7 +18,7 @@ Shape = tuple[int, ...]
 _open = _library.function("draft_open", c_void_p)
 _close = _library.function("draft_close", None, c_void_p)
 _read = _library.function("draft_read", c_char_p, c_void_p, c_char_p)
-_finish = _library.function("draft_finish", c_char_p, c_void_p, c_bool)
+_finish = _library.function("draft_finish", c_char_p, c_void_p, c_bool, c_bool)
 _MOST_OPERATIONS: int = _library.function("draft_most_operations", c_int)()
 
 STORED_DTYPES = (
@@ -103,7 +103,7 @@ class Draft:
 
     def finish(self) -> str:
         """Returns the program. If one node is at fault, ``origin`` is then its own."""
-        answer: str = _finish(self._handle, self.in_float64).decode()
+        answer: str = _finish(self._handle, self.in_float64, self._is_limited).decode()
         if refusal := re.match(r"!(?:%(\d+) )?", answer):
             if refusal[1]:
                 self.origin = self._origins[int(refusal[1])]

@@ -226,6 +226,15 @@ def test_what_gains_nothing_is_left_and_the_log_says_why(caplog):
         assert verdict in caplog.text
 
 
+def test_a_long_product_is_fused_if_it_has_little_work():
+    def function(x, W):
+        return (x @ W).unflatten(-1, (-1, 8)).square().sum(-1).logsumexp(-1)
+
+    assert not check(function, draw((9000, 8), (8, 72))).unfused
+    torch.compiler.reset()
+    assert not check(function, draw((9000, 8), (8, 512))).programs
+
+
 def test_a_product_that_is_not_fused_is_still_lowered():
     def function(A, x):
         return glass.gemv(A, x.sin(), x, beta=2).tanh(), glass.transpose(A)

@@ -40,11 +40,11 @@ const char* glass_draft_read(fusion::Parser* draft, const char* line) {
 }
 
 // Returns the program. An error about one node has "%<number> " after its '!'.
-const char* glass_draft_finish(fusion::Parser* draft, bool in_float64) {
+const char* glass_draft_finish(fusion::Parser* draft, bool in_float64, bool is_limited) {
   return text_or_error([&] {
     draft->program.computed_in = in_float64 ? fusion::Stored::Float64 : fusion::Stored::Float32;
     try {
-      return Fused::of(fusion::simplify(fusion::find_steps(draft->program))).text;
+      return Fused::of(fusion::simplify(fusion::find_steps(draft->program, !is_limited))).text;
     } catch (const fusion::DraftError& error) {
       const auto& nodes = draft->nodes;
       return fusion::concat("!%", std::find(nodes.begin(), nodes.end(), error.node) - nodes.begin(), ' ',
@@ -54,8 +54,6 @@ const char* glass_draft_finish(fusion::Parser* draft, bool in_float64) {
 }
 
 int glass_draft_most_operations() { return fusion::kMostTracedOperations; }
-
-void glass_send_fusion_warnings_to(WarningSink sink) { send_fusion_warnings_to(sink); }
 
 void glass_force_fusion_target(int lanes, int host_warp_size) { force_fusion_target(lanes, host_warp_size); }
 

@@ -29,7 +29,10 @@ MOST_EXTENT = 32
 # Inductor spreads a larger item over many warps, where a fused kernel gives it one at most.
 _MOST_ITEM_ELEMENTS = 2048
 _MOST_RANK = 8
+# A product with no more work than this may have a larger extent, as when many small matrices are stacked.
+_MOST_LONG_PRODUCT_WORK = 2048
 
+_PRODUCTS = {"glass.matmul", "glass._product", "glass.gemv", "glass.ger"}
 _MOVES = {"glass.transpose", "glass._scale"}
 # Their rules write a node for each element along the dimension.
 _UNROLLED = {"cumsum", "cumprod", "prod"}
@@ -109,7 +112,10 @@ def _is_small(member: Member, signature: Signature) -> bool:
         for size, label in zip(reversed(shape), reversed(labels), strict=False)
         if isinstance(label, str) and (member.is_matrix_work or call.name in _UNROLLED)
     ]
-    return max(map(len, shapes)) <= _MOST_RANK and max(extents, default=0) <= MOST_EXTENT
+    is_light_product = call.name in _PRODUCTS and member.work <= _MOST_LONG_PRODUCT_WORK
+    return max(map(len, shapes)) <= _MOST_RANK and (
+        max(extents, default=0) <= MOST_EXTENT or is_light_product
+    )
 
 
 def _has_our_types(reader: Reader, member: Member) -> bool:
