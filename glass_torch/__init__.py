@@ -3,7 +3,7 @@
 import typing as _typing
 from importlib import import_module as _import_module
 
-from glass_torch import _import_hooks
+from glass_torch import _import_hooks, _warnings  # noqa: F401
 from glass_torch._accelerate import accelerate as accelerate
 from glass_torch._accelerate import disable as disable
 from glass_torch._accelerate import enable as enable

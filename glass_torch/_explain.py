@@ -70,7 +70,13 @@ class Plan:
 class DeviceLimits(ctypes.Structure):
     """All that a plan depends on. For the CPU it is all zeros."""
 
-    _fields_ = (("multiprocessors", c_int), ("shared_bytes_per_block", c_int), ("architecture", c_int))
+    _fields_ = (
+        ("multiprocessors", c_int),
+        ("shared_bytes_per_block", c_int),
+        ("architecture", c_int),
+        ("compute_capability", c_int),
+        ("compiles_ptx", ctypes.c_bool),
+    )
 
 
 _Decide = ctypes.CFUNCTYPE(None, c_char_p, c_char_p)

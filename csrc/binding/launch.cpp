@@ -4,8 +4,12 @@
 #include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAGuard.h>
 #include <c10/cuda/CUDAStream.h>
+#include <c10/util/env.h>
 
+#include <atomic>
 #include <vector>
+
+#include "binding/warnings.h"
 #endif
 
 namespace glass::binding {
@@ -14,12 +18,28 @@ namespace glass::binding {
 
 namespace {
 
+void warn_of_compiling_ptx(const DeviceLimits& device) {
+  static std::atomic<bool> has_warned = false;
+  if (has_warned.exchange(true)) return;
+  const int capability = device.compute_capability;
+  warn_now(c10::str(
+      "glass_torch was not built for this GPU (sm_", capability,
+      "), so the driver must compile its kernels. Until the driver has cached them, the first call of "
+      "an operator may take a minute. To avoid that, build glass_torch again with "
+      "TORCH_CUDA_ARCH_LIST=",
+      capability / 10, ".", capability % 10));
+}
+
 // The caching allocator reuses a block only on the stream that it was taken for, so a workspace may be freed
 // while its kernels are still queued. During graph capture it comes from the graph's own pool.
 class TorchCudaContext final : public CudaContext {
  public:
   explicit TorchCudaContext(c10::DeviceIndex index)
-      : CudaContext(c10::cuda::getCurrentCUDAStream(index).stream(), cuda_device_limits(index)) {}
+      : CudaContext(c10::cuda::getCurrentCUDAStream(index).stream(), cuda_device_limits(index)) {
+    static const bool is_allowed = c10::utils::check_env("GLASS_DEPENDENT_LAUNCH").value_or(true);
+    starts_early = is_allowed && device.architecture >= 90;
+    if (device.compiles_ptx) warn_of_compiling_ptx(device);
+  }
 
   void* workspace(size_t bytes) override {
     return blocks_.emplace_back(c10::cuda::CUDACachingAllocator::get()->allocate(bytes)).get();

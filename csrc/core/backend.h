@@ -19,8 +19,15 @@ struct DeviceLimits {
   int multiprocessors = 0;
   int shared_bytes_per_block = 0;  // the opt-in maximum
   int architecture = 0;            // that our code for this device was compiled for: 90 for sm_90
+  int compute_capability = 0;      // the device's own, which may be later
+  bool compiles_ptx = false;       // the build has no machine code for it, so the driver makes that
 
   bool is_cuda() const { return architecture > 0; }
+  // Other GPUs have these instructions too, but run them no faster than plain arithmetic.
+  bool has_fast_float64_mma() const {
+    return architecture >= 80 &&
+           (compute_capability == 80 || compute_capability == 90 || compute_capability == 100);
+  }
 };
 
 struct LaunchSize {
@@ -49,6 +56,8 @@ class CudaContext {
 
   CUstream_st* const stream;
   const DeviceLimits& device;
+  // Whether a kernel may be set up while the one before it ends: programmatic dependent launch.
+  bool starts_early = false;
   // If set, this is called in place of each launch. `source` is null unless it is compiled at run time.
   std::function<void(const char* kernel, const char* source, const LaunchSize& size)> dry_run;
 

@@ -172,9 +172,20 @@ def test_matmul_strategies(strategy, operand):
 
 @needs_cuda_build
 def test_a_product_is_halved_for_a_gpu_with_little_shared_memory():
-    t4, A = DeviceLimits(40, 64 << 10, 75), f64(1000, 64, 64)
+    t4, A = DeviceLimits(40, 64 << 10, 75, 75), f64(1000, 64, 64)
     steps = explain_on(t4, glass.matmul, A, A).steps
     assert len(steps) > 1 and all(step.shared_bytes <= t4.shared_bytes_per_block for step in steps)
+
+
+@needs_cuda_build
+@pytest.mark.parametrize("capability", [75, 80, 86, 87, 89, 90, 100, 103, 120])
+def test_float64_goes_to_tensor_cores_only_where_they_are_faster(capability):
+    A = f64(1000, 16, 16)
+    (on_tensor_cores,) = explain_on(H100, glass.matmul, A, A).steps
+    (step,) = explain_on(
+        DeviceLimits(80, 99 << 10, min(capability, 80), capability), glass.matmul, A, A
+    ).steps
+    assert (step.kernel == on_tensor_cores.kernel) == (capability in (80, 90, 100))
 
 
 @needs_cuda_build

@@ -2,6 +2,8 @@
 
 import contextlib
 import math
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -167,3 +169,24 @@ def test_operands_on_a_device_that_is_not_current():
 
     samples = [(op, op.variant(n).batched(5)) for op in OPERATORS for n in (6, 64, 70)]
     for_each((Case(op, sample, torch.float32, "cuda") for op, sample in samples), check)
+
+
+def test_dependent_launch_can_be_turned_off():
+    """A graph shows how each kernel was launched: only a dependent one has a programmatic edge."""
+    script = """if True:
+        import torch, glass_torch as glass
+        from cuda.bindings import runtime
+        A, graph = torch.ones(9, 3, 3, device="cuda"), torch.cuda.CUDAGraph(keep_graph=True)
+        with torch.cuda.graph(graph):
+            cube = glass.matmul(glass.matmul(A, A), A)
+        graph.replay()
+        assert (cube == 9).all()
+        (edge,) = runtime.cudaGraphGetEdges(graph.raw_cuda_graph(), 1)[3]
+        print(int(edge.type))
+    """
+    pytest.importorskip("cuda.bindings.runtime")
+    if torch.cuda.get_device_capability() < (9, 0) or not torch.version.cuda.startswith("13."):
+        pytest.skip("needs sm_90 and CUDA 13")
+    for setting in "01":
+        command = ["env", f"GLASS_DEPENDENT_LAUNCH={setting}", sys.executable, "-c", script]
+        assert subprocess.check_output(command, text=True).strip() == setting

@@ -68,9 +68,18 @@ def test_a_cpu_only_build_refuses_a_cuda_tensor_with_the_cure():
 
 
 ASKS_FOR_LIMITS = """
+#include <cstdio>
 #include "core/gpu/device.cu"
-int main() { glass::cuda_device_limits(0); }
+int main() { std::printf("%d", glass::cuda_device_limits(0).compiles_ptx); }
 """
+
+
+def ask_for_limits(architecture, folder):
+    source, program = folder / "main.cu", folder / "main"
+    source.write_text(ASKS_FOR_LIMITS)
+    flags = ["-std=c++17", "--expt-relaxed-constexpr", f"-I{ROOT / 'csrc'}", f"-I{glass_torch.get_include()}"]
+    subprocess.check_call([find_cuda_tool("nvcc"), *flags, f"-arch={architecture}", source, "-o", program])
+    return subprocess.run([program], capture_output=True, text=True)
 
 
 @needs_nvcc
@@ -81,10 +90,16 @@ def test_a_build_for_a_newer_gpu_names_both_architectures(tmp_path):
     newest = max(known, key=lambda name: int(name.removeprefix("sm_")))
     if int(newest.removeprefix("sm_")) // 10 <= major:
         pytest.skip("nvcc knows no newer GPU")
-    source, program = tmp_path / "main.cu", tmp_path / "main"
-    source.write_text(ASKS_FOR_LIMITS)
-    flags = ["-std=c++17", "--expt-relaxed-constexpr", f"-I{ROOT / 'csrc'}", f"-I{glass_torch.get_include()}"]
-    subprocess.check_call([nvcc, *flags, f"-arch={newest}", source, "-o", program])
-    message = subprocess.run([program], capture_output=True, text=True).stderr
+    message = ask_for_limits(newest, tmp_path).stderr
     assert f"built for {newest}, but cuda:0 is sm_{major}{minor}" in message
     assert f"TORCH_CUDA_ARCH_LIST={major}.{minor}" in message
+
+
+@needs_nvcc
+@pytest.mark.cuda
+def test_a_build_knows_when_the_driver_must_compile_it(tmp_path):
+    major, minor = torch.cuda.get_device_capability()
+    if major < 8:
+        pytest.skip("nvcc knows no older GPU")
+    assert ask_for_limits(f"sm_{major}{minor}", tmp_path).stdout == "0"
+    assert ask_for_limits("compute_75", tmp_path).stdout == "1"

@@ -308,7 +308,8 @@ void plan_segments(const Setting& s) {
 }  // namespace
 
 int main() {
-  constexpr DeviceLimits kT4{40, 64 << 10, 75}, kRtx3060{28, 99 << 10, 86}, kH100{132, 227 << 10, 90};
+  constexpr DeviceLimits kT4{40, 64 << 10, 75, 75}, kRtx3060{28, 99 << 10, 86, 86},
+      kH100{132, 227 << 10, 90, 90};
   constexpr int64_t kExtents[] = {1,   2,   3,   4,   6,   8,    10,   13,   16,   19,  22,
                                   32,  47,  48,  63,  64,  65,   90,   94,   125,  128, 129,
                                   136, 167, 232, 235, 238, 1000, 3000, 4096, 70001};

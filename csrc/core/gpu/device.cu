@@ -44,7 +44,10 @@ DeviceLimits query_limits(int device) {
   }
   gpu::check(status);
   return {attribute(cudaDevAttrMultiProcessorCount, device),
-          attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, device), probe.ptxVersion};
+          attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, device), probe.ptxVersion,
+          10 * attribute(cudaDevAttrComputeCapabilityMajor, device) +
+              attribute(cudaDevAttrComputeCapabilityMinor, device),
+          probe.binaryVersion != probe.ptxVersion};
 }
 
 }  // namespace

@@ -77,7 +77,7 @@ inline void launch_function(const void* function, const LaunchSize& size, CudaCo
                                   static_cast<size_t>(size.shared_bytes),
                                   context.stream,
                                   &starts_early,
-                                  context.device.architecture >= 90 ? 1u : 0u};
+                                  context.starts_early ? 1u : 0u};
   cudaLaunchKernelExC(&config, function, const_cast<void**>(arguments));
   check(cudaGetLastError());
 }

@@ -9,6 +9,7 @@
 #include <thread>
 
 #include "binding/launch.h"
+#include "binding/warnings.h"
 #include "fusion/copies.h"
 #include "jit/host_compiler.h"
 
@@ -19,18 +20,10 @@ using HostKernel = void (*)(const void* arguments, int64_t block, int64_t blocks
 
 std::atomic<int> forced_lanes = 0, forced_host_warp_size = 1;
 
-std::atomic<WarningSink> warning_sink = nullptr;
-
 void warn_of_running_unfused(const std::string& why) {
   static std::atomic<bool> has_warned = false;
   if (has_warned.exchange(true) && !c10::WarningUtils::get_warnAlways()) return;
-  const std::string text =
-      "glass_torch is running a fused function one operator at a time, which is slower, because " + why;
-  if (const WarningSink sink = warning_sink) {
-    TORCH_CHECK(sink(text.c_str()), text);
-  } else {
-    TORCH_WARN(text);
-  }
+  warn_now("glass_torch is running a fused function one operator at a time, which is slower, because " + why);
 }
 
 // The CPU's kernels have no code for 16-bit types.
@@ -48,7 +41,7 @@ fusion::Resources measure([[maybe_unused]] const jit::Source& source,
   fusion::Resources resources;
 #ifdef GLASS_WITH_CUDA
   if (!device.is_cuda()) return resources;
-  const std::string log = jit::compile(source.code, device.architecture).log;
+  const std::string log = jit::compile(source.code, device.compute_capability).log;
   const auto number_before = [&](const char* words) {
     const size_t end = log.find(words);
     return end == std::string::npos ? 0 : std::stoi(log.substr(log.rfind(' ', end - 1)));
@@ -102,8 +95,6 @@ struct Compiled::Loaded {
 fusion::Target target_for(const DeviceLimits& device) {
   return {device, device.is_cuda() ? 32 : forced_host_warp_size.load(), forced_lanes};
 }
-
-void send_fusion_warnings_to(WarningSink sink) { warning_sink = sink; }
 
 void force_fusion_target(int lanes, int host_warp_size) {
   forced_lanes = lanes;
@@ -241,6 +232,9 @@ void Compiled::launch(size_t index, const void* arguments, int64_t blocks, bool 
   if (uses_cuda_backend(device)) {
     const LaunchSize size{blocks, kernel.source.schedule.warp_size, static_cast<int>(bytes)};
     return with_cuda_context(device, [&](CudaContext& context) {
+      // All blocks must run at once, which those that start beside another kernel may not. On an H100 that
+      // made the Kalman example 40% slower.
+      context.starts_early = false;
       loaded_[index]->on_cuda.launch([&] { return source; }, size, context, arguments);
     });
   }

@@ -10,10 +10,6 @@ fusion::Target target_for(const DeviceLimits& device);
 // For tests: see fusion::Target. `host_warp_size` must be that of the compiled source's warp.
 void force_fusion_target(int lanes, int host_warp_size);
 
-// PyTorch only prints what an operator in torch.ops warns of. A sink returns false to make that an error.
-using WarningSink = bool (*)(const char* text);
-void send_fusion_warnings_to(WarningSink sink);
-
 class Compiled {
  public:
   Compiled(const fusion::Program& program, const fusion::Target& target);

@@ -74,8 +74,8 @@ const Fused& Fused::for_vmap(const Mask& mapped) const {
 
 const Compiled& Fused::compiled(c10::Device device) const {
   const fusion::Target target = target_for(limits_of(device));
-  const std::array key{target.device.architecture, target.device.shared_bytes_per_block, target.warp_size,
-                       target.lanes};
+  const std::array key{target.device.compute_capability, target.device.shared_bytes_per_block,
+                       target.warp_size, target.lanes};
   return *compiled_.get(key, [&] { return std::make_shared<Compiled>(program, target); });
 }
 

@@ -81,7 +81,7 @@ bool suits_tall_tiles(const Problem& problem, const DeviceLimits& device) {
 bool multiplies_on_tensor_cores(const Problem& problem, const Factors& factors, const DeviceLimits& device) {
   const int rows = factors.A.tile.rows, cols = factors.B.tile.cols;
   if (problem.dtype == DType::Float64)
-    return device.architecture >= 80 && std::min(rows, cols) > kMmaExtent / 2;
+    return device.has_fast_float64_mma() && std::min(rows, cols) > kMmaExtent / 2;
   return suits_tensor_cores(factors, device) && rows * cols >= kMmaExtent * kMmaExtent;
 }
 

@@ -15,7 +15,9 @@ KERNEL_DTYPES = (torch.float32, torch.bfloat16, torch.float64)
 # In the names of our kernels, whether they are built or compiled at run time.
 OURS = "glass::gpu|^glass_"
 CPU = DeviceLimits()
-H100 = DeviceLimits(multiprocessors=132, shared_bytes_per_block=227 << 10, architecture=90)
+H100 = DeviceLimits(
+    multiprocessors=132, shared_bytes_per_block=227 << 10, architecture=90, compute_capability=90
+)
 
 
 def never_launched(names):
