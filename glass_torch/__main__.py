@@ -45,11 +45,11 @@ class _Glass:
     def graph(self, A: Tensor, L: Tensor, x: Tensor) -> Tensor:
         return self.trsv(L, self.gemv_segmented(A, self.gemv(self.transpose(A), x)))
 
-    def fused(self, A: Tensor, L: Tensor, x: Tensor) -> Tensor:
+    def fused(self) -> Callable[..., Tensor]:
         def one_tree(*operands: Tensor) -> Tensor:
             return self.graph(*(operand[None] for operand in operands))[0]
 
-        return glass_torch.fuse(one_tree)(A, L, x)
+        return glass_torch.fuse(one_tree)
 
 
 class _PyTorch(_Glass):
@@ -67,7 +67,8 @@ class _PyTorch(_Glass):
     def trsv(self, L: Tensor, b: Tensor) -> Tensor:
         return torch.linalg.solve_triangular(L, b.unsqueeze(-1), upper=False).squeeze(-1)
 
-    fused = _Glass.graph
+    def fused(self) -> Callable[..., Tensor]:
+        return self.graph
 
 
 def _with_backward(function: Callable[..., Tensor]) -> _Function:
@@ -128,14 +129,17 @@ def _main() -> int:
     x = torch.randn(trees, _LINKS, _SIZE, device=device)
 
     def rows(model: _Glass) -> list[tuple[str, _Function, Sequence[Tensor]]]:
+        # Without CUDA graphs, the host would take longer than these kernels do.
+        backend = "inductor" if isinstance(model, _PyTorch) else "glass"
+        compiled = torch.compile(model.graph, backend=backend, mode="reduce-overhead", fullgraph=True)
         return [
             ("transpose", model.transpose, [A]),
             ("gemv", model.gemv, [A, x]),
             ("gemv_segmented", model.gemv_segmented, [A, x]),
             ("trsv", model.trsv, [L, x]),
             ("all four and backward", _with_backward(model.graph), [A, L, x]),
-            ("the same, fused", _with_backward(model.fused), [A, L, x]),
-            ("the same, compiled", _with_backward(torch.compile(model.graph, fullgraph=True)), [A, L, x]),
+            ("the same, fused", _with_backward(model.fused()), [A, L, x]),
+            ("the same, compiled", _with_backward(compiled), [A, L, x]),
         ]
 
     references = [function for _, function, _ in rows(_PyTorch("cpu"))]

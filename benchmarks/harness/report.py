@@ -27,13 +27,14 @@ def updated(page: Path, runs: Sequence[Run]) -> str:
     """The text of ``page``, with the blocks of the suites of ``runs`` rewritten."""
     text = page.read_text()
     for suite in {run.suite for run in runs}:
-        # The docs show every run of a suite, but the README quotes only the first.
-        shown = [run for run in runs if run.suite == suite][: 1 if page.name == "README.md" else None]
         for name, write in importlib.import_module(f"benchmarks.{suite}.report").BLOCKS.items():
             before, begin, rest = text.partition(f"<!-- {name} -->\n")
             if begin:
                 after = rest[rest.index(f"<!-- end of {name} -->") :]
-                text = before + begin + "\n\n".join(map(write, shown)) + "\n" + after
+                # The docs show every run that a block has text for, but the README quotes only the first.
+                parts = [part for run in runs if run.suite == suite and (part := write(run))]
+                shown = "\n\n".join(parts[: 1 if page.name == "README.md" else None])
+                text = f"{before}{begin}{shown}\n{after}" if shown else text
     return text
 
 

@@ -34,6 +34,7 @@ def main(argv: list[str]) -> None:
     command = Command("libraries", __doc__)
     add = command.add_argument
     add("--workload", nargs="+", choices=WORKLOADS, default=list(WORKLOADS), help="default: all")
+    add("--size", nargs="+", choices=SIZES, default=list(SIZES), help="default: both")
     add("--profile", action="store_true", help="list the slowest operators at the large batch")
     add("--compiled", action="store_true", help='time torch.compile with Inductor and with backend="glass"')
     arguments = command.parse(argv)
@@ -45,7 +46,9 @@ def main(argv: list[str]) -> None:
         command.error(f'{error.name} is not installed: pip install --no-build-isolation ".[libraries]"')
 
     results = (
-        _measure(name, size, device, arguments.compiled) for name in arguments.workload for size in SIZES
+        _measure(name, size, device, arguments.compiled)
+        for name in arguments.workload
+        for size in arguments.size
     )
     print(f"\n{speedups(command.record(environment, results))}", flush=True)
     for name in arguments.workload if arguments.profile else ():

@@ -11,10 +11,11 @@ SIZES = ("large", "small")
 
 def speedups(run: Run) -> str:
     header, rows, means = ["workload", "library"], [], ["**geometric mean**", ""]
-    for size in SIZES:
-        header += [f"{size} batch", "PyTorch, ms", "speed-up"]
+    sizes = [size for size in SIZES if run.group(size)]
+    for size in sizes:
+        header += [f"{size} batch", "Inductor, ms" if _is_compiled(run) else "PyTorch, ms", "speed-up"]
         means += ["", "", f"**{_mean_speedup(run, size):.2f}**"]
-    for results in zip(*map(run.group, SIZES), strict=True):
+    for results in zip(*map(run.group, sizes), strict=True):
         name = results[0].case.name
         rows.append([f"`{name}`", WORKLOADS[name].package])
         for result in results:
@@ -25,6 +26,10 @@ def speedups(run: Run) -> str:
                 format_ratio(result.speedup(_baseline(result))),
             ]
     return table(header, [*rows, means], text_columns=2)
+
+
+def _is_compiled(run: Run) -> bool:
+    return _baseline(run.results[0]) == "inductor"
 
 
 def _baseline(result: Result) -> str:
@@ -46,7 +51,15 @@ def _headline(run: Run) -> str:
     )
 
 
-BLOCKS = {"library headline": _headline, "library tables": lambda run: f"{origin(run)}\n\n{speedups(run)}"}
+def _section(run: Run) -> str:
+    return f"{origin(run)}\n\n{speedups(run)}"
+
+
+BLOCKS = {
+    "library headline": lambda run: "" if _is_compiled(run) else _headline(run),
+    "library tables": lambda run: "" if _is_compiled(run) else _section(run),
+    "compiled library table": lambda run: _section(run) if _is_compiled(run) else "",
+}
 
 if __name__ == "__main__":
     main()

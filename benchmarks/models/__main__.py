@@ -11,7 +11,7 @@ from benchmarks.harness.case import Case
 from benchmarks.harness.command import Command, describe
 from benchmarks.harness.results import Result
 from benchmarks.harness.worker import Worker, WorkerError
-from benchmarks.models.jobs import EXAMPLES, VARIANTS, applies, measure, prepare, profile
+from benchmarks.models.jobs import EXAMPLES, SLOW_US, VARIANTS, applies, measure, prepare, profile
 from benchmarks.models.report import tables
 
 _CPU_SCALE = 64
@@ -35,7 +35,7 @@ def main(argv: list[str]) -> int:
         large = EXAMPLES[name].large_batch // (1 if device.type == "cuda" else _CPU_SCALE)
         for size in arguments.size:
             case = Case(name, "f32", large if size == "large" else EXAMPLES[name].small_batch)
-            if variants := [variant for variant in arguments.variant if applies(name, variant)]:
+            if variants := [variant for variant in arguments.variant if applies(name, size, variant)]:
                 groups.append((size, [pool.Job(case, variant, device) for variant in variants]))
     jobs = [job for _, group in groups for job in group]
     compiled_first = sorted(jobs, key=lambda job: not VARIANTS[job.implementation].compiled)
@@ -65,7 +65,8 @@ def _measure(size: str, jobs: list[pool.Job], holders: dict[pool.Job, Worker]) -
     turns: dict[str, list[list[float]]] = {job.implementation: [] for job in jobs}
     errors: dict[str, str] = {}
     for job in jobs * _TURNS:
-        if job.implementation not in errors:
+        is_slow = any(max(times) > SLOW_US for times in turns[job.implementation])
+        if job.implementation not in errors and not is_slow:
             try:
                 turns[job.implementation].append(holders[job].call(measure, job))
             except WorkerError as error:

@@ -12,6 +12,7 @@ from torch.utils.dlpack import from_dlpack
 from benchmarks.harness import calls, clock
 from benchmarks.harness.check import compare
 from benchmarks.harness.pool import Job
+from benchmarks.models import others
 from benchmarks.models.summed import with_summed_products
 from examples.lqr import Captured
 
@@ -35,6 +36,7 @@ EXAMPLES = {
     "kalman_100_steps": Example(256, 2**14, steps=100, module="kalman"),
     "kalman_1000_steps": Example(256, 2**12, steps=1000, module="kalman"),
     "smoother": Example(256, 2**12, steps=1000),
+    **{name: Example(256, model.large_batch) for name, model in others.MODELS.items()},
 }
 
 
@@ -62,19 +64,22 @@ _TOLERANCE = 1e-4
 _ROUND_US = 10_000
 # The GPU is idle until a round's first call is queued. With several calls, that wait matters little.
 _FEWEST_CALLS = 5
+# A call that takes longer is timed only twice.
+SLOW_US = 100_000
 
 
-def applies(name: str, variant: str) -> bool:
-    example, form = EXAMPLES[name], VARIANTS[variant]
+def applies(name: str, size: str, variant: str) -> bool:
+    if name in others.MODELS:
+        return size == "large" and variant in ("glass", "fused")
     if variant == "jax" and importlib.util.find_spec("jax") is None:
         return False
     if variant in ("fused", "jax"):
         return hasattr(_module(name), "with_fuse")
-    return not (example.steps and (form.compiled or form.summed))
+    return not EXAMPLES[name].steps or variant == "glass"
 
 
 def _module(name: str) -> Any:
-    return importlib.import_module(f"examples.{EXAMPLES[name].module or name}")
+    return others.MODELS.get(name) or importlib.import_module(f"examples.{EXAMPLES[name].module or name}")
 
 
 def prepare(job: Job) -> None:
@@ -89,7 +94,9 @@ def measure(job: Job) -> list[float]:
     for call in _passes(job):
         estimate = clock.host_time(call, job.device, calls=1, rounds=2)
         count = max(round(_ROUND_US / estimate), _FEWEST_CALLS)
-        times.append(clock.host_time(call, job.device, calls=count, rounds=3))
+        times.append(
+            estimate if estimate > SLOW_US else clock.host_time(call, job.device, calls=count, rounds=3)
+        )
     clock.release_cached_memory(job.device)
     return times
 

@@ -170,7 +170,8 @@ AFTER_SCAN = [
 
 
 class RandomProgram:
-    def __init__(self, seed, largest=32):
+    def __init__(self, seed, largest=32, is_short=False):
+        """A short program has one or two operations on two operands, and one in a step if it has a scan."""
         rng = self.rng = random.Random(seed)
         self.seed, self.dtype = seed, rng.choice(DTYPES)
         most = min(rng.choice([3, 4, 6, 6, 8, 12, 17, 32]), largest)
@@ -180,15 +181,15 @@ class RandomProgram:
             core = tuple(rng.choice(sizes) for _ in range(rng.choice([0, 1, 1, 2, 2, 2, 2])))
             return (rng.randint(1, 3), *core) if most <= 8 and rng.random() < 0.2 else core
 
-        self.shapes, has_kinks = [shape() for _ in range(rng.randint(2, 4))], self.dtype == torch.float64
-        self.before = Block(rng, self.shapes, rng.randint(2, 6), has_kinks)
+        self.shapes = [shape() for _ in range(2 if is_short else rng.randint(2, 4))]
+        has_kinks, self.result_count = self.dtype == torch.float64, 1 if is_short else 2
+        self.before = Block(rng, self.shapes, rng.randint(*(1, 2) if is_short else (2, 6)), has_kinks)
         self.step = None
-        if rng.random() < 0.5:
+        if rng.random() < (0.1 if is_short else 0.5):
             self.carried, self.reverse = rng.randrange(len(self.before.shapes)), rng.random() < 0.5
             x = shape()
-            self.step = Block(
-                rng, [*self.before.shapes, self.before.shapes[self.carried], x], rng.randint(1, 4), has_kinks
-            )
+            shapes = [*self.before.shapes, self.before.shapes[self.carried], x]
+            self.step = Block(rng, shapes, 1 if is_short else rng.randint(1, 4), has_kinks)
             self.after_scan = rng.choice(AFTER_SCAN)
             self.shapes = [*self.shapes, (rng.randint(2, 6), *x)]
         self.in_dims = tuple(
@@ -199,7 +200,7 @@ class RandomProgram:
 
     def __call__(self, *inputs):
         if self.step is None:
-            return self.before(inputs)[-2:]
+            return self.before(inputs)[-self.result_count :]
         outer = self.before(inputs[:-1])
 
         def step(carry, x):

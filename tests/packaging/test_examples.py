@@ -8,11 +8,12 @@ import pytest
 import torch
 
 from benchmarks.models import jobs
+from benchmarks.models.others import MODELS
 from benchmarks.models.summed import with_summed_products
 from tests.support.optable.harness import over
 
-TIMED = list(dict.fromkeys(example.module or name for name, example in jobs.EXAMPLES.items()))
-EXAMPLES = [*TIMED, "registration"]
+TIMED = {name: example for name, example in jobs.EXAMPLES.items() if name not in MODELS}
+EXAMPLES = [*dict.fromkeys(example.module or name for name, example in TIMED.items()), "registration"]
 
 
 def load(example):
@@ -53,7 +54,7 @@ def test_training_lowers_the_loss(example, device, capsys):
     assert last < 0.8 * first
 
 
-@over("example", [name for name, example in jobs.EXAMPLES.items() if not example.steps])
+@over("example", [name for name, example in TIMED.items() if not example.steps])
 def test_summed_baseline_has_the_same_values_and_no_matmul(example):
     module = load(example)
     inputs = module.make_inputs(37)

@@ -83,6 +83,7 @@ def is_clean_under(tool, shard, picks):
 def main():
     parser = argparse.ArgumentParser(prog="make sanitize ARGS=", description=__doc__)
     parser.add_argument("--tool", nargs="+", choices=TOOLS, default=list(TOOLS))
+    parser.add_argument("--only-fused", action="store_true", help="leave out the operators' kernels")
     parser.add_argument("--cases-per-kernel", type=int, default=2)
     parser.add_argument("--processes", type=int, default=min(len(os.sched_getaffinity(0)), 16))
     options = parser.parse_args()
@@ -92,14 +93,16 @@ def main():
 
     with ThreadPoolExecutor(options.processes) as pool:
         checks, start = [pool.submit(finds_planted_fault, tool) for tool in options.tool], time.monotonic()
-        picks, untraceable, kernels = select(options.cases_per_kernel, options.processes)
+        picks, untraceable, kernels = (
+            ([], [], []) if options.only_fused else select(options.cases_per_kernel, options.processes)
+        )
         print(f"{len(picks)} cases reach {len(kernels)} kernel instances, {time.monotonic() - start:.0f} s")
         total_cost = sum(TOOLS[tool].cost for tool in options.tool)
         for tool in options.tool:
             shards = max(options.processes * TOOLS[tool].cost // total_cost, 1)
             own = picks + FUSED_CASES + (untraceable if TOOLS[tool].follows_cublas else [])
             checks += [pool.submit(is_clean_under, tool, at, own[at::shards]) for at in range(shards)]
-    if missing := never_launched(kernels):
+    if not options.only_fused and (missing := never_launched(kernels)):
         sys.exit(f"FAILED: no case launches {missing}")
     if not all(check.result() for check in checks):
         sys.exit("FAILED: see above")
