@@ -40,7 +40,7 @@ ASAN_ENV = LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-f
 ASAN_TESTS := $(patsubst %,tests/ops/test_%.py,cpu_backend errors generated in_place limits transpose) \
               tests/autograd/test_gradient_values.py
 
-.PHONY: help build demo test search sanitize asan bench lint tidy format clean
+.PHONY: help build wheel demo test search sanitize asan bench lint tidy format clean
 
 help: ## list these targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-8s %s\n", $$1, $$2 }' Makefile
@@ -48,6 +48,15 @@ help: ## list these targets
 build: $(ENVIRONMENT) ## compile what has changed into glass_torch/
 	$(call require,setuptools)
 	$(PYTHON) setup.py --quiet build_ext --inplace
+
+wheel: export TORCH_CUDA_ARCH_LIST = 8.0;9.0;10.0;12.0+PTX
+wheel: $(ENVIRONMENT) ## build one wheel for all recent GPUs into dist/
+	$(call require,setuptools ninja)
+	mkdir -p build
+	$(PYTHON) -c "import torch; print('[build]\nbuild_base=build/wheel\n[egg_info]\ntag_build=+torch{}.{}.cu{}'.format( \
+	  *torch.__version__.split('.')[:2], str(torch.version.cuda).replace('.', '')))" > build/wheel.cfg
+	GLASS_REQUIRE_CUDA=1 DIST_EXTRA_CONFIG=build/wheel.cfg \
+	  $(PYTHON) -m pip wheel --verbose --no-build-isolation --no-deps --wheel-dir dist .
 
 demo: build ## run a small graph forward and backward, checked and timed beside PyTorch
 	$(PYTHON) -m glass_torch
@@ -95,7 +104,7 @@ format: $(ENVIRONMENT) ## reformat the Python and the C++
 	clang-format -i $(CXX_FILES)
 
 clean: ## remove everything built, but keep .venv
-	rm -rf build dist glass_torch.egg-info glass_torch/_C.so glass_torch/_build_info.json
+	rm -rf build dist glass_torch.egg-info glass_torch/lib glass_torch/_build_info.json
 
 $(VENV)/.complete:
 	python3 -m venv $(VENV)

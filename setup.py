@@ -1,30 +1,32 @@
-"""Builds csrc/ into glass_torch/_C.so, a plain shared library that uses no Python API."""
+"""Builds csrc/ into glass_torch/lib/libglass_torch.so, a plain shared library that uses no Python API."""
 
-import hashlib
 import json
 import os
-import re
 import shlex
 import subprocess
 import sys
-from collections import defaultdict
 from pathlib import Path
+from unittest import mock
 
 import torch
 from setuptools import Extension, setup
+from setuptools.command.bdist_wheel import bdist_wheel
 from torch.utils import cpp_extension
 
+# A build that pip starts does not have this folder on its path.
+sys.path.insert(0, os.path.dirname(os.path.abspath(__file__)))
+
+from buildtools.progress import run_ninja
+from buildtools.sources import GENERATED, embed_headers, find_files, join_folders
+from buildtools.toolkit import NoToolkitError, Toolkit, choose_architectures, find_toolkit
+
+LIBRARY = "glass_torch.lib.libglass_torch"
 INCLUDE_DIRS = ["csrc", "glass_torch/include"]
-GENERATED = Path("build/generated")
-
-# The first whose runtime can load a compiled kernel.
-OLDEST_TOOLKIT = (12, 8)
-
-# The oldest architecture with asynchronous copies to shared memory. Its PTX runs on every later one.
-DEFAULT_ARCHITECTURE = "8.0+PTX"
 
 # Setting errno would keep square roots from being vectorised.
 HOST_FLAGS = ["-O3", "-DNDEBUG", "-fno-math-errno", "-fopenmp", "-fvisibility=hidden", "-Wall", "-Wextra"]
+# No function that takes a wide vector is seen outside the library.
+HOST_FLAGS += ["-Wno-psabi"]
 
 # No NDEBUG: an index out of range is reported by a device-side assert.
 NVCC_FLAGS = [
@@ -41,103 +43,25 @@ NVCC_FLAGS = [
 LINK_FLAGS = ["-fopenmp", "-Wl,--no-undefined"]
 
 
-def find_files(directories: list[str], *suffixes: str) -> list[str]:
-    paths = (path for directory in directories for path in Path(directory).rglob("*"))
-    return sorted(str(path) for path in paths if path.suffix in suffixes)
-
-
-def find_cuda() -> tuple[str | None, str | None]:
-    """Returns the version of a toolkit that suits this PyTorch, or else the reason that there is none."""
-    if os.environ.get("GLASS_CPU_ONLY") == "1":
-        return None, "GLASS_CPU_ONLY=1 was set"
-    if torch.version.cuda is None:
-        return None, f"PyTorch {torch.__version__} is not a CUDA build"
-    nvcc = Path(cpp_extension.CUDA_HOME or "/usr/local/cuda", "bin", "nvcc")
-    if not nvcc.exists():
-        return None, f"nvcc was not found (put CUDA {torch.version.cuda}'s on PATH, or set CUDA_HOME)"
-    major, minor = re.findall(r"release (\d+)\.(\d+)", subprocess.check_output([nvcc, "-V"], text=True))[0]
-    if major != torch.version.cuda.split(".")[0]:
-        return None, f"{nvcc} is CUDA {major}.{minor}, but PyTorch was built with CUDA {torch.version.cuda}"
-    if (int(major), int(minor)) < OLDEST_TOOLKIT:
-        return None, f"{nvcc} is CUDA {major}.{minor}, but kernels compiled at run time need 12.8 or later"
-    return f"{major}.{minor}", None
-
-
-def choose_architectures() -> list[str]:
-    """Settles TORCH_CUDA_ARCH_LIST, and returns its meaning in the form of torch.cuda.get_arch_list()."""
-    if not os.environ.get("TORCH_CUDA_ARCH_LIST") and not torch.cuda.is_available():
-        os.environ["TORCH_CUDA_ARCH_LIST"] = DEFAULT_ARCHITECTURE
-    return [flag.rpartition("code=")[2] for flag in cpp_extension._get_cuda_arch_flags()]
-
-
-def generate(name: str, code: str) -> str:
-    target = GENERATED / name
-    # An untouched file spares a rebuild.
-    if not target.exists() or target.read_text() != code:
-        GENERATED.mkdir(parents=True, exist_ok=True)
-        target.write_text(code)
-    return str(target)
-
-
-def embed_headers() -> None:
-    """Writes the headers that kernels include at run time as C++ strings, for csrc/jit/headers.cpp."""
-    library, sources = Path("glass_torch/include"), Path("csrc")
-    # NVRTC finds a header only by its whole name, and not beside the one that includes it.
-    sibling = re.compile(r'#include "(\w+\.cuh)"')
-    headers = {
-        path.relative_to(root).as_posix(): sibling.sub(r'#include "glass/detail/\1"', path.read_text())
-        for root, pattern in ((library, "glass/detail/*.cuh"), (sources, "**/*.jit.cuh"))
-        for path in sorted(root.glob(pattern))
-    }
-    texts = ",\n".join(f'R"header({text})header"' for text in headers.values())
-    code = (
-        f"const int kHeaderCount = {len(headers)};\n"
-        f"const char* const kHeaderNames[] = {{{', '.join(map(json.dumps, headers))}}};\n"
-        f"const char* const kHeaderTexts[] = {{{texts}}};\n"
-    )
-    code += f'const char* const kHeadersDigest = "{hashlib.sha256(code.encode()).hexdigest()}";\n'
-    generate("embedded_headers.inc", code)
-
-
-def join_folders(sources: list[str]) -> list[str]:
-    """Joins a folder's sources where headers take most of their compile time, as PyTorch's do."""
-    apart, by_folder = [], defaultdict(list)
-    for path in map(Path, sources):
-        if re.search(r"namespace glass::(binding|reroute|fusion)", path.read_text()):
-            by_folder[path.parent.name].append(path.relative_to("csrc").as_posix())
-        else:
-            apart.append(str(path))
-    include = '#include "{}"\n#undef TORCH_ASSERT_ONLY_METHOD_OPERATORS\n'.format
-    joined = [generate(f"{folder}.cpp", "".join(map(include, names))) for folder, names in by_folder.items()]
-    return joined + apart
-
-
-def describe_extension(with_cuda: bool) -> Extension:
+def describe(extension: Extension, toolkit: Toolkit | None) -> None:
     # Not CppExtension: it links libtorch_python, and lets the warnings in PyTorch's headers drown ours.
-    device_type = "cuda" if with_cuda else "cpu"
+    device_type = "cuda" if toolkit else "cpu"
     system_includes = [f"-isystem{path}" for path in cpp_extension.include_paths(device_type)]
     shim = ["-idirafter", os.path.abspath("csrc/binding/shim")]
     host_extras, nvcc_extras = (shlex.split(os.environ.get(name, "")) for name in ("CXXFLAGS", "NVCCFLAGS"))
-    return Extension(
-        "glass_torch._C",
-        sources=find_files(["csrc"], ".cpp", ".cu") if with_cuda else find_files(["csrc"], ".cpp"),
-        depends=find_files(INCLUDE_DIRS, ".h", ".hpp", ".cuh"),
-        include_dirs=[os.path.abspath(directory) for directory in (*INCLUDE_DIRS, str(GENERATED))],
-        define_macros=[("GLASS_WITH_CUDA", None)] if with_cuda else [],
-        library_dirs=cpp_extension.library_paths(device_type),
-        libraries=[
-            "dl",
-            "c10",
-            "torch_cpu",
-            *(["c10_cuda", "torch_cuda", "cudart", "nvrtc"] if with_cuda else []),
-        ],
-        extra_compile_args={
-            "cxx": HOST_FLAGS + system_includes + shim + host_extras,
-            "nvcc": NVCC_FLAGS + nvcc_extras,
-        },
-        extra_link_args=LINK_FLAGS,
-        language="c++",
-    )
+    extension.sources = join_folders(find_files(["csrc"], ".cpp", *([".cu"] if toolkit else [])))
+    extension.include_dirs = [os.path.abspath(directory) for directory in (*INCLUDE_DIRS, str(GENERATED))]
+    extension.library_dirs = cpp_extension.library_paths(device_type)
+    extension.libraries = ["dl", "c10", "torch_cpu"]
+    extension.extra_compile_args = {
+        "cxx": HOST_FLAGS + system_includes + shim + host_extras,
+        "nvcc": NVCC_FLAGS + nvcc_extras,
+    }
+    if toolkit:
+        extension.define_macros = [("GLASS_WITH_CUDA", None)]
+        # By their whole names, because the toolkit from PyPI has no links without a version.
+        versioned = [f":lib{name}.so.{toolkit.major}" for name in ("cudart", "nvrtc")]
+        extension.libraries += ["c10_cuda", "torch_cuda", *versioned]
 
 
 class BuildLibrary(cpp_extension.BuildExtension):
@@ -151,33 +75,41 @@ class BuildLibrary(cpp_extension.BuildExtension):
         super().__init__(*args, no_python_abi_suffix=True, **kwargs)
 
     def run(self) -> None:
-        if CUDA_VERSION is None and os.environ.get("GLASS_REQUIRE_CUDA") == "1":
-            sys.exit(f"glass_torch: GLASS_REQUIRE_CUDA=1, but {CPU_ONLY_REASON}")
-        architectures = choose_architectures() if CUDA_VERSION else []
+        toolkit, cpu_only_reason = None, None
+        try:
+            toolkit = find_toolkit()
+            cpp_extension.CUDA_HOME = str(toolkit.home)
+        except NoToolkitError as error:
+            cpu_only_reason = str(error)
+            if os.environ.get("GLASS_REQUIRE_CUDA") == "1":
+                sys.exit(f"glass_torch: GLASS_REQUIRE_CUDA=1, but {error}")
+        architectures = choose_architectures() if toolkit else []
         embed_headers()
-        (extension,) = self.extensions
-        extension.sources = join_folders(extension.sources)
+        describe(self.extensions[0], toolkit)
         # ninja does not track system headers, so each PyTorch gets its own objects.
         self.build_temp: str = os.path.join(self.build_temp, f"torch-{torch.__version__}")
         # Without ninja nothing notices a change of flags.
         self.force = True
-        super().run()
+        folder = Path(self.get_ext_fullpath(LIBRARY)).parent
+        folder.mkdir(parents=True, exist_ok=True)
+        with mock.patch.object(cpp_extension, "_run_ninja_build", run_ninja):
+            super().run()
 
         record = {
             "version": self.distribution.get_version(),
             "torch_version": str(torch.__version__),
-            "cuda_version": CUDA_VERSION,
+            "cuda_version": toolkit and str(toolkit),
             "cuda_architectures": architectures,
-            "cpu_only_reason": CPU_ONLY_REASON,
+            "cpu_only_reason": cpu_only_reason,
         }
-        library = Path(self.get_ext_fullpath("glass_torch._C"))
-        library.with_name("_build_info.json").write_text(json.dumps(record, indent=2) + "\n")
+        folder.with_name("_build_info.json").write_text(json.dumps(record, indent=2) + "\n")
         if self.use_ninja and self.inplace:
             self.write_compile_commands()
-        if CUDA_VERSION:
-            print(f"glass_torch: built for the CPU and CUDA {CUDA_VERSION} ({', '.join(architectures)})")
+        if toolkit:
+            print(f"glass_torch: built for the CPU and CUDA {toolkit} ({', '.join(architectures)})")
         else:
-            print(f"glass_torch: built for the CPU only, because {CPU_ONLY_REASON}")
+            print(f"glass_torch: built for the CPU only, because {cpu_only_reason}")
+            warn_if_a_gpu_is_left_out()
 
     def build_extensions(self) -> None:
         # The flags that Python itself was compiled with (-g, -fwrapv, ...) have no bearing on this library.
@@ -191,7 +123,24 @@ class BuildLibrary(cpp_extension.BuildExtension):
         Path("build/compile_commands.json").write_bytes(commands)
 
 
-CUDA_VERSION, CPU_ONLY_REASON = find_cuda()
+def warn_if_a_gpu_is_left_out() -> None:
+    if torch.cuda.is_available() and os.environ.get("GLASS_CPU_ONLY") != "1":
+        rule = "!" * 100
+        print(
+            f"{rule}\nWARNING: this machine has a GPU, and this build of glass_torch cannot use it.\n"
+            f"Set CUDA_HOME to a CUDA {torch.version.cuda} toolkit, or install a PyTorch for CUDA 13\n"
+            f"and let pip reach PyPI. Then build again.\n{rule}",
+            file=sys.stderr,
+        )
+
+
+class WheelForAnyPython(bdist_wheel):  # type: ignore[misc]
+    """The library needs no Python ABI. A tag of abi3 would keep it from free-threaded Python."""
+
+    def get_tag(self) -> tuple[str, str, str]:
+        return "py3", "none", super().get_tag()[2]
+
+
 TORCH_MINOR_VERSION = ".".join(torch.__version__.split(".")[:2])
 
 setup(
@@ -207,7 +156,7 @@ setup(
     include_package_data=False,
     # The binding uses internal interfaces of PyTorch, which change between minor versions.
     install_requires=[f"torch=={TORCH_MINOR_VERSION}.*"],
-    ext_modules=[describe_extension(with_cuda=CUDA_VERSION is not None)],
-    cmdclass={"build_ext": BuildLibrary},
-    options={"bdist_wheel": {"py_limited_api": "cp310"}},
+    # BuildLibrary describes it, so that a command that builds nothing needs no toolkit.
+    ext_modules=[Extension(LIBRARY, sources=[], extra_link_args=LINK_FLAGS, language="c++")],
+    cmdclass={"build_ext": BuildLibrary, "bdist_wheel": WheelForAnyPython},
 )

@@ -4,6 +4,7 @@ import ctypes
 import functools
 import hashlib
 import json
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from typing import Any
 import torch
 
 _PACKAGE = Path(__file__).resolve().parent
-_BINARY = _PACKAGE / "_C.so"
+_BINARY = _PACKAGE / "lib" / "libglass_torch.so"
 _RECORD = _PACKAGE / "_build_info.json"
 
 _REBUILD = (
@@ -56,6 +57,7 @@ def load() -> None:
         raise ImportError(f"glass_torch in {_PACKAGE} has not been built. {_REBUILD}")
     info = build_info()
     _check_pytorch(info, torch.__version__, torch.version.cuda)
+    _warn_if_a_gpu_is_left_out(info)
     try:
         torch.ops.load_library(str(_BINARY))
     except OSError as error:
@@ -77,6 +79,16 @@ def digest() -> str:
     for path in _BINARY, *sorted(_PACKAGE.rglob("*.py")):
         code.update(path.read_bytes())
     return code.hexdigest()
+
+
+def _warn_if_a_gpu_is_left_out(info: BuildInfo) -> None:
+    """pip hides the build's own warning. Counting the devices does not initialise CUDA."""
+    if info.cpu_only_reason and "GLASS_CPU_ONLY" not in info.cpu_only_reason and torch.cuda.device_count():
+        warnings.warn(
+            f"glass_torch cannot use this machine's GPU. It was built for the CPU only, because "
+            f"{info.cpu_only_reason}. Mend that, and build again. {_REBUILD}",
+            stacklevel=1,
+        )
 
 
 def _check_pytorch(info: BuildInfo, torch_version: str, torch_cuda_version: str | None) -> None:

@@ -19,7 +19,7 @@ constexpr int64_t kMostRegisterWords = 640;
 // is 2.7 times as slow.
 constexpr int kMostSpilledBytes = 256;
 // These keep a kernel's compiling to a few seconds.
-constexpr int64_t kMostUnrolledWork = 12000;
+constexpr int64_t kMostCodeSize = 12000;
 constexpr int kMostStatements = 400;
 // A kernel's parameters must fit in 32 KB.
 constexpr size_t kMostParameters = 128;
@@ -36,6 +36,14 @@ int64_t scratch_words(const Nodes& nodes, Stored computed_in) {
       elements = std::max(elements, node->operands[0].extent(-2) * node->operands[0].extent(-1));
   }
   return elements * size_of(computed_in) / 4;
+}
+
+// The length of a node's code when it is unrolled, in multiply-adds.
+int64_t code_size_of(const Node& node) {
+  if (!node.is("scan")) return work_of(node) * node.primitive->cost;
+  int64_t size = 0;
+  for (const NodeRef& inner : Scan::of(node).body()) size += code_size_of(*inner);
+  return size;
 }
 
 int fewest_lanes(const Nodes& nodes) {
@@ -61,8 +69,8 @@ class Selector {
     if (const std::optional<Stages> stages = hoist_shared_work(stage.program)) return add(stage, *stages);
     const Program program = with_sequences_stored(stage.program);
     const Nodes nodes = program.nodes();
-    int64_t work = 0;
-    for (const NodeRef& node : nodes) work += node->in_loop ? 0 : work_of(*node);
+    int64_t code_size = 0;
+    for (const NodeRef& node : nodes) code_size += node->in_loop ? 0 : code_size_of(*node);
 
     const KernelSource by_thread = write_kernel(program, {target_.warp_size, 1, /*in_registers=*/true});
     const bool is_short =
@@ -72,7 +80,7 @@ class Selector {
         by_thread.memory.shared_bytes <= kMostSharedBytes;
     const bool wants_thread =
         target_.lanes == 1 || (target_.lanes == 0 && (program.has_batch() || target_.warp_size == 1));
-    if (wants_thread && is_short && is_small && work <= kMostUnrolledWork) {
+    if (wants_thread && is_short && is_small && code_size <= kMostCodeSize) {
       const Resources resources = measure_(by_thread.source);
       if (resources.spilled_bytes <= kMostSpilledBytes)
         return add(stage, {program, by_thread, resources, "an item fits in a thread's registers"});

@@ -187,7 +187,7 @@ int64_t work_of(const Node& node) {
   if (node.primitive->form == Form::Movement) return product(node.results[0].shape);
   const CoreSizes sizes(node);
   const int64_t loops = product(sizes.batch) * product(sizes.extents);
-  if (!node.primitive->is_factorisation) return loops * node.primitive->cost;
+  if (!node.primitive->is_factorisation) return loops;
   // For "nn" that is n^3, and for "nn,nk" n^2 k. A sweep of rotations takes several times as many.
   const int64_t n = node.operands[0].extent(-1);
   const bool rotates = node.is("eigh") || node.is("svd") || node.is("full_svd") || node.is("polar");

@@ -35,7 +35,7 @@ def test_a_change_to_the_python_or_to_the_binary_misses(tmp_path):
         )
 
     assert [hits(), hits()] == [False, True]
-    for name in "_compile/decompositions.py", "_C.so":
+    for name in "_compile/decompositions.py", "lib/libglass_torch.so":
         with (package / name).open("ab") as file:
             file.write(b"\n")
         assert not hits()

@@ -58,6 +58,11 @@ def test_many_long_functions_are_not_unrolled():
     assert step.threads_per_item > 1
 
 
+def test_a_little_shared_work_gets_no_kernel_of_its_own():
+    fused = glass.fuse(lambda x, angle: x * angle.sin(), (0, None))
+    assert len(explain_on(H100, fused, torch.ones(9, 3), torch.ones(())).steps) == 1
+
+
 @over("architecture", [80, 120])
 def test_other_architectures(architecture):
     def function(A, x):

@@ -1,7 +1,7 @@
 """What the build makes of a machine without a GPU or a toolkit, and what a GPU makes of the wrong build."""
 
-import os
 import runpy
+import shutil
 import subprocess
 from unittest import mock
 
@@ -12,46 +12,95 @@ from torch.utils import cpp_extension
 from torch.utils._mode_utils import no_dispatch
 
 import glass_torch
+from buildtools.toolkit import NoToolkitError, choose_architectures, find_toolkit
 from tests.headers.toolchain import ROOT, find_cuda_tool, needs_nvcc
+
+ARM_COMPILER = "aarch64-linux-gnu-g++"
 
 needs_cuda_pytorch = pytest.mark.skipif(torch.version.cuda is None, reason="needs a CUDA build of PyTorch")
 
 
 @pytest.fixture
-def read_setup(monkeypatch):
-    """Runs setup.py up to the build, and returns its globals and what it passes to setup()."""
+def machine(monkeypatch, tmp_path):
+    """Gives this machine a PyTorch for some CUDA, and a toolkit or none. Returns a mock of pip."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("GLASS_CPU_ONLY", raising=False)
+    monkeypatch.setattr(cpp_extension, "CUDA_HOME", str(tmp_path / "own"))
+
+    def install(home, version):
+        (home / "bin").mkdir(parents=True)
+        (home / "bin/nvcc").write_text(f"#!/bin/sh\necho release {version}, V{version}.1")
+        (home / "bin/nvcc").chmod(0o755)
+
+    def set_up(pytorchs, own=None, on_pypi=None):
+        monkeypatch.setattr(torch.version, "cuda", pytorchs)
+        if own:
+            install(tmp_path / "own", own)
+        pip = mock.Mock(side_effect=lambda words: on_pypi and install(words[-2] / "nvidia/cu13", on_pypi))
+        monkeypatch.setattr(subprocess, "call", pip)
+        return pip
+
+    return set_up
+
+
+def test_the_package_requires_the_minor_version_that_it_is_built_for(monkeypatch):
     monkeypatch.chdir(ROOT)
-
-    def read():
-        with mock.patch("setuptools.setup") as setup:
-            return runpy.run_path("setup.py"), setup.call_args.kwargs
-
-    with mock.patch.dict(os.environ):
-        for setting in ("GLASS_CPU_ONLY", "TORCH_CUDA_ARCH_LIST"):
-            os.environ.pop(setting, None)
-        yield read
-
-
-def test_the_package_requires_the_minor_version_that_it_is_built_for(read_setup):
+    with mock.patch("setuptools.setup") as setup:
+        runpy.run_path("setup.py")
     major, minor, *_ = torch.__version__.split(".")
-    assert read_setup()[1]["install_requires"] == [f"torch=={major}.{minor}.*"]
+    assert setup.call_args.kwargs["install_requires"] == [f"torch=={major}.{minor}.*"]
+
+
+def test_a_toolkit_of_pytorchs_major_version_is_used(machine):
+    pip = machine("13.0", own="13.2")
+    assert str(find_toolkit()) == "13.2" and not pip.called
+
+
+@pytest.mark.parametrize("own", [None, "12.9"])
+def test_otherwise_pytorchs_version_is_fetched_once(own, machine):
+    pip = machine("13.1", own, on_pypi="13.1")
+    assert str(find_toolkit()) == str(find_toolkit()) == "13.1"
+    assert [call.args[0][-1].partition("]")[2] for call in pip.call_args_list] == ["==13.1.*"]
+
+
+@pytest.mark.parametrize(
+    ("pytorchs", "reason"),
+    [("13.0", "pip could not fetch"), ("12.8", "PyPI has none"), (None, "not a CUDA build")],
+)
+def test_without_a_toolkit_the_build_is_for_the_cpu(pytorchs, reason, machine):
+    machine(pytorchs)
+    with pytest.raises(NoToolkitError, match=reason):
+        find_toolkit()
+
+
+def test_an_old_toolkit_is_refused(machine):
+    machine("12.8", own="12.4")
+    with pytest.raises(SystemExit, match=r"needs CUDA 12\.8 or later"):
+        find_toolkit()
 
 
 @needs_cuda_pytorch
-def test_without_a_gpu_the_build_has_ptx(read_setup, monkeypatch):
+def test_without_a_gpu_the_build_has_ptx(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    script, _ = read_setup()
-    assert set(script["choose_architectures"]()) == {"sm_80", "compute_80"}
+    monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", "")
+    assert set(choose_architectures()) == {"sm_80", "compute_80"}
 
 
 @needs_cuda_pytorch
-def test_without_a_toolkit_the_build_is_for_the_cpu(read_setup, monkeypatch, tmp_path):
-    monkeypatch.setattr(cpp_extension, "CUDA_HOME", str(tmp_path))
-    script, options = read_setup()
-    (extension,) = options["ext_modules"]
-    assert "nvcc was not found" in script["CPU_ONLY_REASON"]
-    assert {source.rpartition(".")[2] for source in extension.sources} == {"cpp"}
-    assert "cudart" not in extension.libraries
+def test_an_old_gpu_is_refused(monkeypatch):
+    monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", "7.0;9.0")
+    with pytest.raises(SystemExit, match="sm_75 or later, but this build is for sm_70"):
+        choose_architectures()
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(shutil.which(ARM_COMPILER) is None, reason=f"needs {ARM_COMPILER}")
+def test_the_cpu_backend_compiles_for_aarch64():
+    sources = [path for path in ROOT.glob("csrc/**/*.cpp") if "cpu" in str(path.relative_to(ROOT))]
+    includes = [f"-I{ROOT / 'csrc'}", f"-I{glass_torch.get_include()}"]
+    subprocess.check_call(
+        [ARM_COMPILER, "-std=c++17", "-fsyntax-only", "-Wall", "-Werror", "-Wno-psabi", *includes, *sources]
+    )
 
 
 @needs_cuda_pytorch

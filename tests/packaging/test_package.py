@@ -2,6 +2,7 @@ import dataclasses
 import inspect
 import json
 import pickle
+import pkgutil
 import shutil
 import subprocess
 import sys
@@ -88,6 +89,22 @@ def test_the_headers_and_the_typing_marker_are_shipped():
     assert (PACKAGE / "py.typed").is_file()
 
 
+def test_only_python_sources_look_like_modules():
+    for module in pkgutil.iter_modules([str(PACKAGE)]):
+        assert module.ispkg or (PACKAGE / f"{module.name}.py").exists()
+
+
+@pytest.mark.parametrize(
+    ("reason", "gpus", "warnings"), [("no nvcc", 1, 1), ("no nvcc", 0, 0), ("GLASS_CPU_ONLY=1 was set", 1, 0)]
+)
+def test_a_build_that_leaves_out_a_gpu_warns(reason, gpus, warnings, recwarn):
+    with mock.patch("torch.cuda.device_count", return_value=gpus):
+        _library._warn_if_a_gpu_is_left_out(
+            dataclasses.replace(BUILD, cuda_version=None, cpu_only_reason=reason)
+        )
+    assert len(recwarn) == warnings and all(reason in str(each.message) for each in recwarn)
+
+
 def test_import_leaves_cuda_the_compiler_and_dtensor_alone():
     code = (
         "import sys, torch, glass_torch; print(torch.cuda.is_initialized(), "
@@ -106,11 +123,9 @@ def test_import_leaves_cuda_the_compiler_and_dtensor_alone():
     ids=["not built", "another PyTorch", "damaged binary"],
 )
 def test_failed_import_says_why_and_how_to_rebuild(tmp_path, record, message):
-    copy = shutil.copytree(
-        PACKAGE, tmp_path / "glass_torch", ignore=shutil.ignore_patterns("_C.so", "*.json")
-    )
+    copy = shutil.copytree(PACKAGE, tmp_path / "glass_torch", ignore=shutil.ignore_patterns("*.so", "*.json"))
     if record is not None:
-        (copy / "_C.so").touch()
+        (copy / "lib" / "libglass_torch.so").touch()
         (copy / "_build_info.json").write_text(
             json.dumps(dataclasses.asdict(glass_torch.build_info()) | record)
         )

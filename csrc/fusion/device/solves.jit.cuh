@@ -32,6 +32,7 @@ GLASS_HOST_DEVICE void for_each_matrix(const Team& team, Alone&& alone, Together
   if constexpr (is_factored_by_one_lane(Team::kLanes, kM, kN)) {
     for_each_task<kCount>(team, [&](int b) { alone(b, ThreadScope{}); });
   } else {
+    static_assert(kM <= Team::kLanes || kN <= Team::kLanes);
     GLASS_NO_UNROLL
     for (int b = 0; b < kCount; ++b) {
       together(b, team.lanes());

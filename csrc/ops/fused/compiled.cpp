@@ -232,8 +232,8 @@ void Compiled::launch(size_t index, const void* arguments, int64_t blocks, bool 
   if (uses_cuda_backend(device)) {
     const LaunchSize size{blocks, kernel.source.schedule.warp_size, static_cast<int>(bytes)};
     return with_cuda_context(device, [&](CudaContext& context) {
-      // All blocks must run at once, which those that start beside another kernel may not. On an H100 that
-      // made the Kalman example 40% slower.
+      // The grid fills the GPU once, so a block that finds no room beside an earlier kernel makes a second
+      // wave. On an H100, starting early made the Kalman example 40% slower.
       context.starts_early = false;
       loaded_[index]->on_cuda.launch([&] { return source; }, size, context, arguments);
     });

@@ -32,7 +32,7 @@ _MOST_RANK = 8
 # A product with no more work than this may have a larger extent, as when many small matrices are stacked.
 _MOST_LONG_PRODUCT_WORK = 2048
 
-_PRODUCTS = {"glass.matmul", "glass._product", "glass.gemv", "glass.ger"}
+_PRODUCTS = {"glass.matmul", "glass._product", "glass.gemv", "glass.ger", "glass._ger_gradients"}
 _MOVES = {"glass.transpose", "glass._scale"}
 # Their rules write a node for each element along the dimension.
 _UNROLLED = {"cumsum", "cumprod", "prod"}
