@@ -69,7 +69,8 @@ def _fetch(version: str, major: int) -> Toolkit:
     if not target.exists():
         requirement = f"cuda-toolkit[nvcc,cccl,crt,nvvm,cudart,nvrtc]=={version}.*"
         print(f"glass_torch: no nvcc of CUDA {major} was found, so fetching {requirement}", flush=True)
-        subprocess.call([sys.executable, "-m", "pip", "install", "--quiet", "--target", target, requirement])
+        pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-warn-conflicts"]
+        subprocess.call([*pip, "--target", target, requirement])
     if (toolkit := _toolkit_in(home)) is None:
         raise NoToolkitError(f"no nvcc of CUDA {major} was found, and pip could not fetch one into {target}")
     return toolkit

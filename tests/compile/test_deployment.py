@@ -95,7 +95,7 @@ def test_each_release_stores_a_program_that_calls_every_operator(tmp_path):
     stored_programs.store(path := tmp_path / "program.pt2")
     test_stored_program_opens_and_gives_its_values(path)
     named = {str(node.target) for node in stored_programs.load(path)[0].graph.nodes}
-    assert {f"glass.{name}.default" for op in OPERATORS for name in op.schemas} <= named
+    assert {f"glass.{name}.default" for op in OPERATORS for name in [*op.schemas, "fused"]} <= named
 
 
 @pytest.mark.slow
