@@ -46,14 +46,14 @@ class _Prices(NamedTuple):
     least_batch: int
 
 
-# The GPU's follow from an H100's bandwidth and from the fused examples' times: their arithmetic costs 0.1 to 0.2
-# in a thread, and 0.3 to 0.5 in a tile. The CPU's were fitted to the examples and to chains of products and
-# solves, on one core.
+# The GPU's follow from an H100's bandwidth and from the fused examples' times: their arithmetic costs 0.1 to
+# 0.2 in a thread, and 0.3 to 0.5 in a tile. The CPU's were fitted to the examples and to chains of products
+# and solves, on one core.
 _PRICES = {
     "cuda": _Prices(16e6, fused_byte=1, operator=0, in_registers=0.1, beyond_registers=0.4, least_batch=8192),
     "cpu": _Prices(5e4, fused_byte=2, operator=1, in_registers=1.5, beyond_registers=4, least_batch=1),
 }
-# About where csrc/fusion/select.cpp gives up a thread for each item. It also weighs long functions such as sin.
+# About where csrc/fusion/select.cpp gives up a thread for each item. It also weighs long functions, like sin.
 _MOST_REGISTER_BYTES, _MOST_UNROLLED_WORK = 2560, 12000
 
 
