@@ -69,6 +69,7 @@ def test_a_tensor_that_it_closes_over_may_belong_to_a_transform():
         )
 
 
+@pytest.mark.slow
 def test_second_derivatives_on_generated_kernels(device):
     with schedule("chosen"):
         assert torch.autograd.gradgradcheck(

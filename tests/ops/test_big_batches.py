@@ -63,6 +63,7 @@ def test_one_small_matrix_shared_by_thousands(op, dtype, device):
 
 
 @pytest.mark.cuda
+@pytest.mark.slow
 @over("dtype", DTYPES)
 @over("op", OPERATORS)
 def test_enough_problems_to_fill_the_device(op, dtype):
