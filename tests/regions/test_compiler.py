@@ -154,6 +154,36 @@ def test_what_is_overwritten_is_not_read_again_in_backward(when):
     assert graphs.programs and not graphs.unfused
 
 
+EXTREMES = {
+    "amax": lambda y: y.amax(-1),
+    "a wider amax": lambda y: y.float().amax(-1),
+    "a norm": lambda y: torch.linalg.vector_norm(y, torch.inf, -1),
+    "a wider norm": lambda y: torch.linalg.vector_norm(y, torch.inf, -1, dtype=torch.float32),
+    "logsumexp": lambda y: y.logsumexp(-1),
+}
+
+
+@over("name", EXTREMES)
+@pytest.mark.parametrize("is_shift_saved", [False, True])
+def test_the_backward_pass_finds_a_rounded_extreme(name, is_shift_saved):
+    def function(A, shift):
+        return EXTREMES[name]((A @ A.mT).sin() @ A * 1e5 + shift), shift.sin() if is_shift_saved else None
+
+    A, shift = (x.requires_grad_() for x in draw((3000, 3, 3), (3000, 3, 3), dtype=torch.bfloat16))
+    with without_code_generation() as graphs:
+        torch.compile(function, backend="glass")(A, shift)[0].sum().backward()
+    # Near ties go either way, so only the total is known. Tied exponents each count in full.
+    total = shift.grad.abs().sum(-1)
+    assert graphs.programs and total.min() > 0.5 and total.max() < 3.1
+
+
+def test_forward_mode_may_multiply_by_a_zero_tensor():
+    def function(x, W):
+        return torch.vmap(torch.func.jacfwd(lambda v: (W @ v).tanh() @ W))(x)
+
+    assert check(function, draw((3000, 3), (3, 3)), trains=False).programs
+
+
 def test_random_draws_keep_their_order():
     def function(A, W):
         first = torch.rand_like((A @ W).sin() @ A)

@@ -11,17 +11,18 @@ from torch._guards import detect_fake_mode
 from torch._inductor.custom_graph_pass import CustomGraphPass
 from torch._inductor.pattern_matcher import stable_topological_sort
 from torch.fx import Graph, Node
+from torch.fx.node import map_arg
 
 from glass_torch import _library
 from glass_torch._compile import decompositions, policy
 from glass_torch._compile.regions import rewrite
 from glass_torch._compile.regions.members import Member, is_matrix_work
-from glass_torch._compile.regions.nodes import example_of, examples_of
+from glass_torch._compile.regions.nodes import aten, example_of, examples_of
 from glass_torch._compile.regions.pieces import Cutter, in_order
 from glass_torch._compile.regions.program import Program
 from glass_torch._compile.regions.reads import Reader
 from glass_torch._compile.regions.search import Pass, Region, seeds
-from glass_torch._reroute import log
+from glass_torch._reroute import DTYPES, log
 
 _Piece = tuple[Sequence[Member], policy.Region]
 
@@ -47,8 +48,21 @@ class FuseRegions(CustomGraphPass):
         mode = detect_fake_mode([example for node in graph.nodes for example in examples_of(node)])
         assert mode is not None
         with mode:
+            _fill_zero_tensors(graph)
             _Fuser(graph).run()
             decompositions.lower_deferred(graph)
+
+
+def _fill_zero_tensors(graph: Graph) -> None:
+    """Forward-mode AD multiplies by zeros that have no memory, which a generated kernel cannot read."""
+    for node in graph.nodes:
+        if node.target is aten._efficientzerotensor.default:
+            node.target, node.args = aten.full.default, (*node.args, 0)
+        is_zero = any(isinstance(each, torch.Tensor) and each._is_zerotensor() for each in examples_of(node))
+        if is_zero and node.op == "call_function":
+            node.meta["val"] = node.target(
+                *map_arg(node.args, example_of), **map_arg(node.kwargs, example_of)
+            )
 
 
 def _may_seed(node: Node) -> bool:
@@ -66,13 +80,14 @@ class _Fuser:
 
     def run(self) -> None:
         backward = _backward_of(self._graph)
-        self._fuse_pass([node for node in self._graph.nodes if node not in backward], backward.__contains__)
+        repeating = backward - _needing_exact_values(self._graph, backward)
+        self._fuse_pass([node for node in self._graph.nodes if node not in backward], repeating.__contains__)
         backward = _backward_of(self._graph)
         self._fuse_pass([node for node in self._graph.nodes if node in backward], lambda _: False)
         self._graph.eliminate_dead_code()
 
     def _fuse_pass(self, nodes: Sequence[Node], is_later: Callable[[Node], bool]) -> None:
-        """``is_later`` picks out the backward pass, if that is still to come."""
+        """``is_later`` picks out the nodes of a coming backward pass that may compute a value again."""
         self._position = {node: position for position, node in enumerate(self._graph.nodes)}
         reader = Reader(self._graph.nodes)
         within = Pass(reader, nodes)
@@ -150,6 +165,23 @@ def _backward_of(graph: Graph) -> set[Node]:
         if node.op != "output" and (is_tangent or is_tagged or not backward.isdisjoint(node.all_input_nodes)):
             backward.add(node)
     return backward
+
+
+def _needing_exact_values(graph: Graph, backward: set[Node]) -> set[Node]:
+    """A value that is computed again may be rounded differently, so these must read the stored one.
+
+    The derivative of ``amax`` looks for the elements that equal its result, and is NaN if there are none.
+    That of ``logsumexp`` is ``exp(x - result)``, which magnifies the rounding to 16 bits.
+    """
+    has_16_bits = any(getattr(example_of(node), "dtype", None) in DTYPES[2:] for node in graph.nodes)
+    found: set[Node] = set()
+    for node in filter(backward.__contains__, reversed(graph.nodes)):
+        is_exponent = node.target is aten.sub.Tensor and any(
+            user.target is aten.exp.default for user in node.users
+        )
+        if node.target is aten.eq.Tensor or (has_16_bits and is_exponent) or not found.isdisjoint(node.users):
+            found.add(node)
+    return found
 
 
 def _traced_elements(node: Node) -> int:

@@ -95,6 +95,7 @@ def admit(reader: Reader, node: Node, tensor: int, place: Place) -> Member | Non
         and _has_our_types(reader, member)
         and not _has_layout_read(node)
         and not _reports_failures(member)
+        and not _must_see_rounding(member)
     )
     return member if is_allowed else None
 
@@ -151,6 +152,14 @@ def _reports_failures(member: Member) -> bool:
         return False
     readers = [reader for value, index in results_of(node) if index == 1 for reader in readers_of(value)]
     return any(aten._linalg_check_errors.default not in (each.target, *each.args) for each in readers)
+
+
+def _must_see_rounding(member: Member) -> bool:
+    """The derivative of an infinity norm with a wider ``dtype`` looks for it among 16-bit elements."""
+    if member.call.name != "_to_copy" or example_of(member.call.operands[0]).dtype not in DTYPES[2:]:
+        return False
+    comparisons = [reader for reader in readers_of(member.node) if reader.target is aten.eq.Tensor]
+    return any(example_of(side).dtype in DTYPES[2:] for each in comparisons for side in each.all_input_nodes)
 
 
 def memory_order(tensor: Tensor) -> list[int]:
