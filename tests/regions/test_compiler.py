@@ -181,7 +181,12 @@ def test_forward_mode_may_multiply_by_a_zero_tensor():
     def function(x, W):
         return torch.vmap(torch.func.jacfwd(lambda v: (W @ v).tanh() @ W))(x)
 
-    assert check(function, draw((3000, 3), (3, 3)), trains=False).programs
+    operands = draw((3000, 3), (3, 3))
+    try:
+        torch.compile(function, backend="eager")(*operands)
+    except torch._dynamo.exc.TorchDynamoException:
+        pytest.skip("this PyTorch cannot trace it with any backend")
+    assert check(function, operands, trains=False).programs
 
 
 def test_random_draws_keep_their_order():
