@@ -71,9 +71,9 @@ def test_multivariate_normal_through_inductor(device):
         torch.testing.assert_close(
             *(torch.autograd.grad(each[0].sum(), leaves) for each in (actual, expected))
         )
-        # Whether fusing pays depends on the device.
         names = {event.name for event in profile.events()}
-        assert "glass::fused" in names or {"glass::_cholesky_ex_as_torch", "glass::_trsm_as_torch"} <= names
+        is_fused = device == "cuda" and "glass::fused" in names
+        assert is_fused or {"glass::_cholesky_ex_as_torch", "glass::_trsm_as_torch"} <= names
 
 
 @pytest.mark.slow

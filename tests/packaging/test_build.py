@@ -43,12 +43,25 @@ def machine(monkeypatch, tmp_path):
     return set_up
 
 
-def test_the_package_requires_the_minor_version_that_it_is_built_for(monkeypatch):
+@pytest.fixture
+def setup_py(monkeypatch):
+    """Runs setup.py up to the build, and returns its globals and what it passes to setup()."""
     monkeypatch.chdir(ROOT)
     with mock.patch("setuptools.setup") as setup:
-        runpy.run_path("setup.py")
+        return runpy.run_path("setup.py"), setup.call_args.kwargs
+
+
+def test_the_package_requires_the_minor_version_that_it_is_built_for(setup_py):
     major, minor, *_ = torch.__version__.split(".")
-    assert setup.call_args.kwargs["install_requires"] == [f"torch=={major}.{minor}.*"]
+    assert setup_py[1]["install_requires"] == [f"torch=={major}.{minor}.*"]
+
+
+def test_a_build_for_the_cpu_has_nothing_of_cuda(setup_py):
+    script, options = setup_py
+    (extension,) = options["ext_modules"]
+    script["describe"](extension, toolkit=None)
+    assert {source.rpartition(".")[2] for source in extension.sources} == {"cpp"}
+    assert not any("cudart" in library for library in extension.libraries)
 
 
 def test_a_toolkit_of_pytorchs_major_version_is_used(machine):
