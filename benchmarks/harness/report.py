@@ -7,7 +7,7 @@ report.py maps the names of its blocks to the functions that write them, in BLOC
 import argparse
 import importlib
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from benchmarks.harness.results import STORED, Result, Run
@@ -41,6 +41,11 @@ def updated(page: Path, runs: Sequence[Run]) -> str:
 def origin(run: Run) -> str:
     date = f" on {run.environment.date}" if run.environment.date else ""
     return f"{run.environment}. Measured{date} by `{re.sub(r' --json [^ ]+', '', run.command)}`."
+
+
+def with_origin(write: Callable[[Run], str]) -> Callable[[Run], str]:
+    """Puts the run's origin above a block, unless that is empty."""
+    return lambda run: (text := write(run)) and f"{origin(run)}\n\n{text}"
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int) -> str:

@@ -2,7 +2,7 @@
 
 import statistics
 
-from benchmarks.harness.report import format_ratio, main, origin, table
+from benchmarks.harness.report import format_ratio, main, table, with_origin
 from benchmarks.harness.results import Result, Run
 from benchmarks.libraries.workloads import WORKLOADS
 
@@ -51,14 +51,10 @@ def _headline(run: Run) -> str:
     )
 
 
-def _section(run: Run) -> str:
-    return f"{origin(run)}\n\n{speedups(run)}"
-
-
 BLOCKS = {
     "library headline": lambda run: "" if _is_compiled(run) else _headline(run),
-    "library tables": lambda run: "" if _is_compiled(run) else _section(run),
-    "compiled library table": lambda run: _section(run) if _is_compiled(run) else "",
+    "library tables": with_origin(lambda run: "" if _is_compiled(run) else speedups(run)),
+    "compiled library table": with_origin(lambda run: speedups(run) if _is_compiled(run) else ""),
 }
 
 if __name__ == "__main__":

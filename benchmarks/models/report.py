@@ -2,9 +2,9 @@
 
 import math
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
-from benchmarks.harness.report import format_ratio, main, origin, table, time_cell
+from benchmarks.harness.report import format_ratio, main, table, time_cell, with_origin
 from benchmarks.harness.results import Result, Run
 from benchmarks.models.jobs import VARIANTS
 
@@ -113,14 +113,10 @@ def _headline(run: Run) -> str:
     )
 
 
-def _with_origin(write: Callable[[Run], str]) -> Callable[[Run], str]:
-    return lambda run: (text := write(run)) and f"{origin(run)}\n\n{text}"
-
-
 BLOCKS = {
-    "model tables": _with_origin(operator_tables),
-    "fused table": _with_origin(fused_table),
-    "backend table": _with_origin(backend_table),
+    "model tables": with_origin(operator_tables),
+    "fused table": with_origin(fused_table),
+    "backend table": with_origin(backend_table),
     "fused headline": _headline,
 }
 

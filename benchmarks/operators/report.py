@@ -3,7 +3,7 @@
 import statistics
 from collections.abc import Sequence
 
-from benchmarks.harness.report import format_ratio, format_time, origin, table, time_cell
+from benchmarks.harness.report import format_ratio, format_time, table, time_cell, with_origin
 from benchmarks.harness.results import TIE, Result, Run
 from benchmarks.operators.measure import PEERS
 
@@ -86,7 +86,7 @@ def _headline(run: Run) -> str:
 
 BLOCKS = {
     "operator headline": _headline,
-    "operator summary": lambda run: f"{origin(run)}\n\n{summary(run)}",
+    "operator summary": with_origin(summary),
     "operator cases": _cases,
     "small calls": _small_calls,
 }

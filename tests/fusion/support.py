@@ -13,9 +13,6 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 import glass_torch as glass
 from glass_torch import _library
-from glass_torch._explain import DeviceLimits
-
-H100 = DeviceLimits(132, 232448, 90, 90)
 
 _force_target = _library.function("force_fusion_target", None, c_int, c_int)
 _WARP_HEADER = Path(__file__).with_name("host_warp.h")

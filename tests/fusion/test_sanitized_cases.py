@@ -9,8 +9,9 @@ from torch.utils._pytree import tree_leaves
 import examples
 import glass_torch as glass
 from glass_torch._explain import explain_on
-from tests.fusion.support import H100, schedule
+from tests.fusion.support import schedule
 from tests.sanitize.fused import EXAMPLES, FUSED_CASES, function_and_inputs, launch_fused
+from tests.support.optable.kernels import H100
 
 
 def test_every_fused_example_is_a_case():

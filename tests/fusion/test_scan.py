@@ -7,8 +7,9 @@ from torch.utils._pytree import tree_leaves
 
 import glass_torch as glass
 from glass_torch._explain import explain_on
-from tests.fusion.support import H100, assert_matches_vmap, draw, program_of, schedule
+from tests.fusion.support import assert_matches_vmap, draw, program_of, schedule
 from tests.support.optable.harness import over
+from tests.support.optable.kernels import H100
 
 
 def decay(xs, reverse=False):

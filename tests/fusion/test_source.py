@@ -9,8 +9,9 @@ import torch
 
 import glass_torch as glass
 from glass_torch._explain import DeviceLimits, explain_on
-from tests.fusion.support import H100, program_of
+from tests.fusion.support import program_of
 from tests.support.optable.harness import over
+from tests.support.optable.kernels import H100
 
 pytestmark = pytest.mark.skipif(glass.build_info().cuda_version is None, reason="needs a CUDA build")
 
