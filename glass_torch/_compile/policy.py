@@ -42,19 +42,38 @@ class _Prices(NamedTuple):
     operator: float
     in_registers: float
     beyond_registers: float
+    # The same for a vector times a shared matrix, where it reads an element that no other one reuses.
+    shared_beyond_registers: float
     # With fewer items than this, a fused kernel takes no less time.
     least_batch: int
 
 
 # The GPU's follow from an H100's bandwidth and from the fused examples' times: their arithmetic costs 0.1 to
-# 0.2 in a thread, and 0.3 to 0.5 in a tile. The CPU's were fitted to the examples and to chains of products
-# and solves, on one core.
+# 0.2 in a thread, 0.3 to 0.5 in a tile, and there 2 to 4 with a shared matrix. The CPU's were fitted to the
+# examples and to chains of products and solves, on one core.
 _PRICES = {
-    "cuda": _Prices(16e6, fused_byte=1, operator=0, in_registers=0.1, beyond_registers=0.4, least_batch=8192),
-    "cpu": _Prices(5e4, fused_byte=2, operator=1, in_registers=1.5, beyond_registers=4, least_batch=1),
+    "cuda": _Prices(
+        launch=16e6,
+        fused_byte=1,
+        operator=0,
+        in_registers=0.1,
+        beyond_registers=0.4,
+        shared_beyond_registers=3,
+        least_batch=8192,
+    ),
+    "cpu": _Prices(
+        launch=5e4,
+        fused_byte=2,
+        operator=1,
+        in_registers=1.5,
+        beyond_registers=4,
+        shared_beyond_registers=4,
+        least_batch=1,
+    ),
 }
 # About where csrc/fusion/select.cpp gives up a thread for each item. It also weighs long functions, like sin.
-_MOST_REGISTER_BYTES, _MOST_UNROLLED_WORK = 2560, 12000
+_MOST_REGISTER_BYTES, _MOST_UNROLLED_WORK, _MOST_STAGED_BYTES = 2560, 12000, 36 << 10
+_WARP_SIZE = 32
 
 
 class Fused(NamedTuple):
@@ -64,6 +83,8 @@ class Fused(NamedTuple):
     operations: int
     bytes_moved: int
     work: int
+    # The part of that work which is on a shared matrix, one element at a time.
+    shared_work: int
     is_in_registers: bool
     # What the operations would move if each ran alone.
     traffic: int
@@ -85,13 +106,22 @@ class Region(NamedTuple):
     unfused: Unfused
 
 
-def fits_in_registers(live_bytes: int, work: int) -> bool:
-    return live_bytes <= _MOST_REGISTER_BYTES and work <= _MOST_UNROLLED_WORK
+def fits_in_registers(live_bytes: int, work: int, staged_bytes: int, shared_bytes: int) -> bool:
+    """An item's ``staged_bytes`` pass through shared memory at once, beside what all the items share."""
+    return (
+        live_bytes <= _MOST_REGISTER_BYTES
+        and work <= _MOST_UNROLLED_WORK
+        and _WARP_SIZE * staged_bytes + shared_bytes <= _MOST_STAGED_BYTES
+    )
 
 
 def cost_of_piece(piece: Fused, batch: int = _LARGE_BATCH) -> float:
     prices = _PRICES[piece.device]
-    arithmetic = piece.work * (prices.in_registers if piece.is_in_registers else prices.beyond_registers)
+    if piece.is_in_registers:
+        arithmetic = piece.work * prices.in_registers
+    else:
+        own_work = piece.work - piece.shared_work
+        arithmetic = own_work * prices.beyond_registers + piece.shared_work * prices.shared_beyond_registers
     return (
         prices.launch
         + batch * piece.bytes_moved * prices.fused_byte

@@ -270,6 +270,26 @@ def test_a_long_product_is_fused_if_it_has_little_work():
     assert not check(function, draw((9000, 8), (8, 512))).programs
 
 
+@pytest.mark.parametrize("is_kept", [False, True])
+def test_a_shared_product_is_left_if_keeping_its_result_would_need_a_tile(is_kept):
+    def function(x, W, v):
+        matrices = (x @ W).unflatten(-1, (16, 16))
+        return glass.gemv(matrices, v), *([matrices] if is_kept else [])
+
+    graphs = check(function, draw((20_000, 8), (8, 256), (20_000, 16), dtype=torch.float32), trains=False)
+    assert bool(graphs.programs) != is_kept
+
+
+def test_a_solve_with_shared_triangles_is_fused_along_its_columns(caplog):
+    def function(L, means, x):
+        whitened = glass.trsm(L / 8, (x[:, None] - means).permute(1, 2, 0), unitriangular=True)
+        return whitened.square().sum(1).logsumexp(0)
+
+    with caplog.at_level(logging.INFO, "glass_torch.rewrites"):
+        check(function, draw((16, 8, 8), (16, 8), (50_000, 8), dtype=torch.float32), trains=False)
+    assert "on 50000 items: fused" in caplog.text
+
+
 def test_a_product_that_is_not_fused_is_still_lowered():
     def function(A, x):
         return glass.gemv(A, x.sin(), x, beta=2).tanh(), glass.transpose(A)

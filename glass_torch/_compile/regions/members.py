@@ -76,7 +76,15 @@ class Member(NamedTuple):
             return sizes[-1] * (self.places[0].item_shape or ())[-1]
         if self.call.name in ("glass.gemv", "glass.trmv", "glass.trsv", "glass.ger", "glass._ger_gradients"):
             return max(sizes)
-        return max(sizes[len(self.call.operands) :] + sizes[:1]) * (self.places[0].item_shape or ())[-1]
+        matrix = self.places[0]
+        largest = max(*sizes[len(self.call.operands) :], 0 if matrix.is_shared else matrix.item_size)
+        return largest * (matrix.item_shape or ())[-1]
+
+    @property
+    def shared_work(self) -> int:
+        """All of the work, if a shared matrix has an element for each multiply-add."""
+        largest = max((place.item_size for place in self.places if place.is_shared), default=0)
+        return self.work if self.is_matrix_work and largest >= self.work else 0
 
 
 def is_matrix_work(node: Node) -> bool:

@@ -12,7 +12,8 @@ from glass_torch._compile import policy
 from glass_torch._compile.decompositions import is_lowered
 from glass_torch._compile.regions.members import Member
 from glass_torch._compile.regions.nodes import example_of, examples_of, producer_of, readers_of, root_of
-from glass_torch._compile.regions.reads import Read, Reader
+from glass_torch._compile.regions.reads import Read, Reader, narrowest
+from glass_torch._compile.regions.rewrite import outputs_of
 from glass_torch._fusion.tracer import hinted
 
 # This keeps a kernel's compiling to a few seconds.
@@ -68,10 +69,11 @@ class Cutter:
         self._members = members
         positions = {member.node: at for at, member in enumerate(members)}
         example = examples_of(members[0].node)[0]
-        self._device = example.device.type
+        self._device, self._element_size = example.device.type, example.element_size()
         self._batch = next(place.batch for place in members[0].places if not place.is_shared)
         self._results = [[result.value for result in member.results] for member in members]
         self._values: dict[Node, _Value] = {}
+        written = {output.value for output in outputs_of(members, is_recomputed)}
         for at, member in enumerate(members):
             for result in member.results:
                 readers = readers_of(result.value)
@@ -79,7 +81,7 @@ class Cutter:
                 self._values[result.value] = _Value(
                     result.item_bytes,
                     max([at, *(positions[each] for each in readers if each in positions)]),
-                    not all(map(is_recomputed, outside)),
+                    result.value in written,
                     any(map(is_recomputed, outside)),
                 )
         self._reads: list[list[Node]] = []
@@ -125,11 +127,14 @@ class Cutter:
         """For each piece that starts here, from the shortest."""
         seen: set[Node] = set()
         made: set[Node] = set()
-        boundary = traffic = work = live = most_live = 0
+        boundary = traffic = work = shared_work = live = most_live = loaded = largest_written = 0
         for at in range(first, min(first + _MOST_OPERATIONS // self._growth, len(self._members))):
             made.update(self._results[at])
             touched = {value: self._values[value] for value in self._reads[at] + self._results[at]}
             new = sum(each.bytes for value, each in touched.items() if value not in seen)
+            results = [self._values[value] for value in self._results[at]]
+            loaded += new - sum(each.bytes for each in results)
+            largest_written = max([largest_written, *(each.bytes for each in results if each.leaves_region)])
             seen.update(touched)
             boundary, live = boundary + new, live + new
             most_live = max(most_live, live)
@@ -140,8 +145,11 @@ class Cutter:
                     live -= 0 if value in made and each.is_read_in_backward else each.bytes
             traffic += max(sum(each.bytes for each in touched.values()), 1)
             work += self._members[at].work
-            fits = policy.fits_in_registers(most_live, work * self._growth)
-            yield policy.Fused(self._device, at + 1 - first, boundary, work, fits, traffic)
+            shared_work += self._members[at].shared_work
+            # The inputs are loaded together, and the results are stored one by one.
+            staged, shared = max(loaded, largest_written), shared_work * self._element_size
+            fits = policy.fits_in_registers(most_live, work * self._growth, staged, shared)
+            yield policy.Fused(self._device, at + 1 - first, boundary, work, shared_work, fits, traffic)
 
     def _unfused(self, first: int, end: int) -> policy.Unfused:
         """Each matrix operation is a kernel. Inductor joins pointwise work to those that are lowered."""
@@ -174,11 +182,6 @@ class Cutter:
         return policy.Unfused(
             len(opaque), len(matrix) - len(opaque), len(matrix) + len(groups) - joined, bytes_moved
         )
-
-
-def narrowest(chain: Sequence[Read]) -> Read:
-    """Of the views in a chain that have the fewest elements, the nearest to the value itself."""
-    return min(reversed(chain), key=lambda read: read.place.item_size)
 
 
 def _is_copied(read: Read) -> bool:

@@ -11,9 +11,8 @@ from torch.fx.node import map_arg
 
 from glass_torch._compile.regions.members import Member, memory_order
 from glass_torch._compile.regions.nodes import Call, aten, call_of, example_of, root_of
-from glass_torch._compile.regions.pieces import narrowest
 from glass_torch._compile.regions.places import Place, Signature, fit
-from glass_torch._compile.regions.reads import Read, Reader, literal_of
+from glass_torch._compile.regions.reads import Read, Reader, literal_of, narrowest
 from glass_torch._compile.regions.signatures import SIZED, permutation_labels
 from glass_torch._fusion.tracer import Tracer, on_new_thread
 

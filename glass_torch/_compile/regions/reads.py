@@ -3,7 +3,7 @@
 Views and constants belong to no region. Each region that needs one works it out again for an item.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import torch
@@ -49,6 +49,11 @@ def literal_of(node: Node) -> Tensor | None:
         return None
     tensor = getattr(node.graph.owning_module, str(node.all_input_nodes[0].target), None)
     return tensor if type(tensor) is Tensor else None
+
+
+def narrowest(chain: Sequence[Read]) -> Read:
+    """Of the views in a chain that have the fewest elements, the nearest to the value itself."""
+    return min(reversed(chain), key=lambda read: read.place.item_size)
 
 
 class Reader:
