@@ -67,7 +67,7 @@ with_fuse = glass.fuse(likelihood, in_dims=(0, 0, 0, 0, 1))
 
 def make_inputs(filters: int, steps: int = 4) -> tuple[Tensor, ...]:
     """Measurements with variance 0.25, of states driven with variance 0.04. Training starts from 1."""
-    F = 0.8 * torch.eye(STATE) + 0.05 * torch.randn(filters, STATE, STATE)
+    F = 0.7 * torch.eye(STATE) + 0.04 * torch.randn(filters, STATE, STATE)  # stable, so states stay small
     H = torch.randn(filters, MEASUREMENT, STATE) / STATE**0.5
     x, measurements = torch.randn(filters, STATE), []
     for _ in range(steps):

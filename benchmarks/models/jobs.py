@@ -123,6 +123,7 @@ def _passes(job: Job) -> Sequence[clock.Call]:
         passes = _torch_passes(job, inputs, cotangent)
     for index, (actual, reference) in enumerate(zip(passes[-1](), expected, strict=True)):
         compare(f"gradient {index}" if index else "the result", from_dlpack(actual), reference, _TOLERANCE)
+    passes[0]()  # JAX compiles each pass at its first call.
     return passes
 
 

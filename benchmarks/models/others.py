@@ -20,7 +20,8 @@ class Model:
         in_dims: Any = 0,
     ) -> None:
         self.make_inputs, self.large_batch = make_inputs, large_batch
-        self.with_torch = function
+        # The reference runs in chunks, because PyTorch's eigh takes 0.5 MB for each item on a GPU.
+        self.with_torch = torch.vmap(function, in_dims, chunk_size=4096)
         self.with_glass = glass.accelerate()(function)
         self.with_fuse = glass.fuse(function, in_dims)
 
