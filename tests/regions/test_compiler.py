@@ -286,8 +286,8 @@ def test_a_solve_with_shared_triangles_is_fused_along_its_columns(caplog):
         return whitened.square().sum(1).logsumexp(0)
 
     with caplog.at_level(logging.INFO, "glass_torch.rewrites"):
-        check(function, draw((16, 8, 8), (16, 8), (50_000, 8), dtype=torch.float32), trains=False)
-    assert "on 50000 items: fused" in caplog.text
+        check(function, draw((16, 8, 8), (16, 8), (50_000, 8), dtype=torch.float32))
+    assert caplog.text.count("on 50000 items: fused") == 2
 
 
 def test_a_product_that_is_not_fused_is_still_lowered():
