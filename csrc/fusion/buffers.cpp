@@ -71,4 +71,10 @@ MemoryUse allocate(std::deque<Buffer>& buffers) {
   return use;
 }
 
+int resident_warps(int64_t shared_bytes_per_warp, int64_t shared_bytes) {
+  constexpr int64_t kReservedBytes = 1024, kMostBlocks = 32;
+  return static_cast<int>(
+      std::clamp<int64_t>(shared_bytes / (shared_bytes_per_warp + kReservedBytes), 1, kMostBlocks));
+}
+
 }  // namespace glass::fusion

@@ -38,4 +38,7 @@ struct MemoryUse {
 // Gives each tile its offset. Those that are never in use together may overlap.
 MemoryUse allocate(std::deque<Buffer>& buffers);
 
+// The warps that a multiprocessor with this much shared memory can hold.
+int resident_warps(int64_t shared_bytes_per_warp, int64_t shared_bytes = 228 << 10);
+
 }  // namespace glass::fusion

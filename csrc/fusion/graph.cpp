@@ -159,6 +159,13 @@ Operand Program::temporary(const Value& value, bool has_batch) const {
   return {value, computed_in, has_batch ? is_sequence : -1, is_sequence - 1};
 }
 
+int Program::readable_output(const Value& sequence) const {
+  const auto found = std::find_if(outputs.begin(), outputs.end(), [&](const Operand& output) {
+    return output.value == sequence && output.stored == computed_in && output.has_batch() == has_batch();
+  });
+  return found == outputs.end() ? -1 : static_cast<int>(found - outputs.begin());
+}
+
 Program Program::with_results(const Values& results) const {
   Program program = *this;
   for (size_t i = 0; i < results.size(); ++i) program.outputs[i].value = results[i];

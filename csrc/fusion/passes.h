@@ -34,6 +34,9 @@ Program simplify(const Program& program);
 // Replaces composite primitives by those that have code. The result has the wrong derivatives.
 Program expand_composites(const Program& program);
 
+// Makes each sequence that is an output the result of a loop, and each that a later loop reads an output.
+Program with_sequences_stored(const Program& program);
+
 // Whether a node does more than name or view a value.
 bool is_operation(const Node& node);
 // About how many scalar operations a node takes, or a scan for one step.

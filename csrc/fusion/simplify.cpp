@@ -172,6 +172,20 @@ Program expand_composites(const Program& program) {
   return program.with_results(rewrite(program.results()));
 }
 
+Program with_sequences_stored(const Program& program) {
+  Program stored = program;
+  for (Operand& output : stored.outputs) {
+    const std::optional<Length>& steps = output.value.type().steps;
+    if (steps && output.value.is("input"))
+      output.value = {Scan{*steps, Scan::kAnyOrder, {}, {}, {step(output.value)}}.node()};
+  }
+  for (const NodeRef& node : stored.nodes()) {
+    if (node->is("step") && node->operands[0].is("scan") && stored.readable_output(node->operands[0]) < 0)
+      stored.outputs.push_back(stored.temporary(node->operands[0], stored.has_batch()));
+  }
+  return stored;
+}
+
 bool is_operation(const Node& node) {
   const Form form = node.primitive->form;
   return form != Form::Input && form != Form::Literal && form != Form::LoopVariable && !node.is("view");

@@ -3,21 +3,12 @@
 #include <algorithm>
 
 #include "fusion/device/factoring.jit.cuh"
-#include "fusion/expressions.h"
+#include "fusion/listing.h"
 #include "fusion/placement.h"
 #include "fusion/terms.h"
 
 namespace glass::fusion {
 namespace {
-
-// The output from which a later loop can read this sequence again, or -1.
-int readable_output(const Program& program, const Value& sequence) {
-  const auto found = std::find_if(program.outputs.begin(), program.outputs.end(), [&](const Operand& output) {
-    return output.value == sequence && output.stored == program.computed_in &&
-           output.has_batch() == program.has_batch();
-  });
-  return found == program.outputs.end() ? -1 : static_cast<int>(found - program.outputs.begin());
-}
 
 std::string without_outer_parentheses(const std::string& text) {
   return text.front() == '(' ? text.substr(1, text.size() - 2) : text;
@@ -57,18 +48,18 @@ class Writer {
     for (const Store& store : stores) {
       const Operand& output = program.outputs[store.output];
       if (output.has_batch()) continue;
-      Buffer& sums = declare("sums", layout_of(output, /*is_output=*/true));
-      statement(concat("clear(warp, ", use(sums), ");"));
+      Buffer& sums = body_.declare("sums", layout_of(output, /*is_output=*/true));
+      body_.statement(concat("clear(warp, ", body_.use(sums), ");"));
       sums_[store.output] = &sums;
     }
-    open("for_each_group(team, arguments.batch, [&](Group group) {");
-    const int start = clock_;
+    const int start = body_.open_loop("for_each_group(team, arguments.batch, [&](Group group) {");
     load_inputs(outer, /*with_batch=*/true);
-    statement("warp.finish_loads();");
+    body_.statement("warp.finish_loads();");
     write_region(outer, stores, {});
-    close_loop(start);
+    body_.close_loop(start);
     for (const auto& [output, sums] : sums_)
-      statement(concat("store(warp, ", use(*sums), ", ", tensor(true, output), ", {warp.block(), 1});"));
+      body_.statement(
+          concat("store(warp, ", body_.use(*sums), ", ", tensor(true, output), ", {warp.block(), 1});"));
     finish();
   }
 
@@ -80,53 +71,12 @@ class Writer {
     int output;
   };
 
-  struct Line {
-    int depth;
-    std::string text;
-    const Buffer* declared = nullptr;  // in place of text, because its offset is not yet known
-  };
-
   const Schedule& schedule() const { return kernel_.schedule; }
-
-  void line(const std::string& text) { lines_.push_back({depth_, text}); }
-
-  // Ends a statement, up to which the buffers that its text names are in use.
-  void statement(const std::string& text) {
-    line(text);
-    for (const auto& [buffer, place] : expressions_.accesses) buffer->last = clock_;
-    expressions_.accesses.clear();
-    ++clock_;
-  }
-
-  void open(const std::string& text) {
-    line(text);
-    ++depth_;
-  }
-
-  // What a loop reads from before it is in use until it ends.
-  void close_loop(int start) {
-    for (Buffer& buffer : buffers_) {
-      if (buffer.first < start && buffer.last >= start) buffer.last = clock_;
-    }
-    --depth_;
-    statement("});");
-  }
-
-  const std::string& use(Buffer& buffer) {
-    expressions_.accesses.emplace_back(&buffer, "");
-    return buffer.name;
-  }
-
-  Buffer& declare(const char* kind, const TileLayout& layout, bool is_in_registers = false, int slots = 1) {
-    Buffer& buffer = buffers_.emplace_back(
-        Buffer{concat(kind, buffers_.size()), layout, is_in_registers, slots, clock_, clock_});
-    lines_.push_back({depth_, "", &buffer});
-    return buffer;
-  }
 
   Buffer& declare_value(const Shape& shape, const char* kind = "v") {
     const int items = schedule().in_registers ? 1 : schedule().items();
-    return declare(kind, {shape, program_.computed_in, items, schedule().lanes}, schedule().in_registers);
+    return body_.declare(kind, {shape, program_.computed_in, items, schedule().lanes},
+                         schedule().in_registers);
   }
 
   TileLayout layout_of(const Operand& operand, bool is_output) const {
@@ -163,10 +113,10 @@ class Writer {
       if (!node->is("input") || node->results[0].steps) continue;
       const int index = input_of({node});
       if (operand(false, index).has_batch() != with_batch) continue;
-      Buffer& tile = declare(with_batch ? "input" : "shared", layout_of(operand(false, index), false));
+      Buffer& tile = body_.declare(with_batch ? "input" : "shared", layout_of(operand(false, index), false));
       expressions_.buffers[{node}] = &tile;
-      statement(
-          concat("load(warp, ", use(tile), ", ", tensor(false, index), with_batch ? ", group);" : ");"));
+      body_.statement(concat("load(warp, ", body_.use(tile), ", ", tensor(false, index),
+                             with_batch ? ", group);" : ");"));
     }
   }
 
@@ -242,9 +192,9 @@ class Writer {
   }
 
   void write_for_each(Buffer& buffer, const Index& target, const Value& value, const Index& index) {
-    statement(concat("for_each<", index.window.shape[0], ", ", index.window.shape[1],
-                     ">(team, [&](int i, int j) ", put(buffer, target, expressions_.element(value, index)),
-                     ");"));
+    body_.statement(concat("for_each<", index.window.shape[0], ", ", index.window.shape[1],
+                           ">(team, [&](int i, int j) ",
+                           put(buffer, target, expressions_.element(value, index)), ");"));
   }
 
   void write_copy(Buffer& buffer, const Value& value) {
@@ -300,11 +250,7 @@ class Writer {
     std::string call = concat(primitive.name, '<', product(sizes.batch));
     for (const int64_t extent : sizes.extents) call += concat(", ", extent);
     if (!node->attributes.empty()) call += node->attributes[0][0] != 0 ? ", true" : ", false";
-    open(call + ">(team,");
-    ++depth_;
-    for (size_t i = 0; i + 1 < arguments.size(); ++i) line(arguments[i] + ',');
-    statement(arguments.back() + ");");
-    depth_ -= 2;
+    body_.call(call + ">(team,", arguments);
   }
 
   void add_spectral_arguments(const NodeRef& node, const Placement& placement,
@@ -320,7 +266,8 @@ class Writer {
     const int64_t m = node->operands[0].extent(-2), n = node->operands[0].extent(-1);
     const bool needs_room = !device::is_factored_by_one_lane(schedule().lanes, m, n);
     arguments.push_back(
-        '&' + use(declare_value({needs_room ? std::min(m, n) * device::reflector_pitch(m) : 1}, "room")) +
+        '&' +
+        body_.use(declare_value({needs_room ? std::min(m, n) * device::reflector_pitch(m) : 1}, "room")) +
         "[0]");
   }
 
@@ -330,40 +277,40 @@ class Writer {
     const bool is_sequence = output.value.type().steps.has_value();
     if (!output.has_batch()) {
       const std::string sums = is_sequence ? concat("sums_at<T>(warp, ", tensor(true, store.output), ", t)")
-                                           : use(*sums_.at(store.output)) + ".first";
-      Buffer& terms = declare("terms", {{std::min<int64_t>(value.size(), schedule().warp_size)},
-                                        program_.computed_in,
-                                        schedule().items(),
-                                        schedule().lanes});
+                                           : body_.use(*sums_.at(store.output)) + ".first";
+      Buffer& terms = body_.declare("terms", {{std::min<int64_t>(value.size(), schedule().warp_size)},
+                                              program_.computed_in,
+                                              schedule().items(),
+                                              schedule().lanes});
       const std::string element =
           without_outer_parentheses(expressions_.element(value, Index::of({value.size()}, {"e"})));
-      return statement(concat("accumulate<", value.size(), ">(team, group, ", use(terms), ", ", sums,
-                              ", [&](int e) { return ", element, "; });"));
+      return body_.statement(concat("accumulate<", value.size(), ">(team, group, ", body_.use(terms), ", ",
+                                    sums, ", [&](int e) { return ", element, "; });"));
     }
     const bool only_reshapes = value.is("view") && window_of(*value.node).is_dense();
     const auto known = expressions_.buffers.find(only_reshapes ? value.node->operands[0] : value);
     Buffer* tile = known != expressions_.buffers.end() ? known->second : nullptr;
     if (tile == nullptr || tile->is_in_registers || !(tile->layout == layout_of(output, true))) {
       // Other lanes may still be reading what was in its memory.
-      if (schedule().lanes == 1) line("warp.sync();");
-      write_copy(*(tile = &declare("output", layout_of(output, true))), value);
+      if (schedule().lanes == 1) body_.line("warp.sync();");
+      write_copy(*(tile = &body_.declare("output", layout_of(output, true))), value);
     }
-    statement(concat("store(warp, ", use(*tile), ", ", tensor(true, store.output),
-                     is_sequence ? ", group, t);" : ", group);"));
+    body_.statement(concat("store(warp, ", body_.use(*tile), ", ", tensor(true, store.output),
+                           is_sequence ? ", group, t);" : ", group);"));
   }
 
   Buffer& write_fetch(const Node& step, const Length& length) {
     const Value& sequence = step.operands[0];
     const bool is_output = !sequence.is("input");
-    const int index = is_output ? readable_output(program_, sequence) : input_of(sequence);
-    Buffer& tile = declare("step", layout_of(operand(is_output, index), is_output), false, /*slots=*/2);
-    const std::string from = concat("(warp, ", use(tile), ", ", tensor(is_output, index), ", group, ");
+    const int index = is_output ? program_.readable_output(sequence) : input_of(sequence);
+    Buffer& tile = body_.declare("step", layout_of(operand(is_output, index), is_output), false, /*slots=*/2);
+    const std::string from = concat("(warp, ", body_.use(tile), ", ", tensor(is_output, index), ", group, ");
     const Shift shift = Shift::of(step);
     const Length& available = sequence.type().steps.value();
     const std::string t = shift.is_none() ? "t" : text_of(shift.first) + (shift.backwards ? " - t" : " + t");
     const bool is_in_range = shift.is_none() && available == length;
-    statement(is_in_range ? "load" + from + "t);"
-                          : concat("load_or_clear", from, t, ", ", text_of(available), ");"));
+    body_.statement(is_in_range ? "load" + from + "t);"
+                                : concat("load_or_clear", from, t, ", ", text_of(available), ");"));
     return tile;
   }
 
@@ -377,15 +324,14 @@ class Writer {
       expressions_.buffers[carry] = carries.back();
     }
 
-    const int start = clock_;
-    open(concat("scan<", scan.direction == Scan::kBackwards ? "true" : "false", ">(warp, ",
-                text_of(scan.length), ", [&](int64_t t, int slot) {"));
+    const int start =
+        body_.open_loop(concat("scan<", scan.direction == Scan::kBackwards ? "true" : "false", ">(warp, ",
+                               text_of(scan.length), ", [&](int64_t t, int slot) {"));
     for (const NodeRef& inner : body) {
       if (inner->is("step"))
         expressions_.buffers[{inner}] = steps.emplace_back(&write_fetch(*inner, scan.length));
     }
-    lines_.push_back({depth_ - 1, "}, [&](int64_t t, int slot) {"});
-    for (const Buffer* tile : steps) lines_.push_back({depth_, "", tile});
+    body_.next_lambda("[&](int64_t t, int slot) {", steps);
     std::vector<Store> stores;
     for (int i = 0; i < static_cast<int>(program_.outputs.size()); ++i) {
       const Value& output = program_.outputs[i].value;
@@ -396,9 +342,9 @@ class Writer {
     write_next_carries(scan, carries);
     for (const auto* tiles : {&carries, &steps}) {
       for (Buffer* tile : *tiles)
-        std::tie(tile->first, tile->last) = std::pair(std::min(tile->first, start), clock_);
+        std::tie(tile->first, tile->last) = std::pair(std::min(tile->first, start), body_.clock());
     }
-    close_loop(start);
+    body_.close_loop(start);
 
     expressions_.buffers = outer_buffers;
     for (size_t i = 0; i < carries.size(); ++i)
@@ -419,17 +365,9 @@ class Writer {
     }
   }
 
-  static std::string declaration_of(const Buffer& buffer) {
-    const TileLayout& tile = buffer.layout;
-    if (buffer.is_in_registers) return concat("T ", buffer.name, '[', tile.item_pitch, "];");
-    return concat("const Tile<", c_type(tile.stored), ", ", tile.items, ", ", tile.rows, ", ", tile.columns,
-                  ", ", tile.row_pitch, ", ", tile.item_pitch, "> ", buffer.name, "(team, ", buffer.offset,
-                  buffer.slots > 1 ? concat(" + slot * ", tile.bytes()) : "", ");");
-  }
-
   void finish() {
-    kernel_.memory = allocate(buffers_);
-    kernel_.statements = clock_;
+    kernel_.memory = body_.allocate();
+    kernel_.statements = body_.clock();
     const size_t tensors = std::max<size_t>(kernel_.parameters.size(), 1);
     const std::string name = schedule().in_registers
                                  ? "glass_fused_thread_kernel"
@@ -446,10 +384,8 @@ class Writer {
          << expressions_.tables << '\n'
          << "static GLASS_HOST_DEVICE void run(const Warp& warp, const Arguments<" << tensors
          << ">& arguments) {\n"
-         << "  const Team<" << schedule().lanes << "> team{warp};\n";
-    for (const Line& each : lines_)
-      code << std::string(2 * static_cast<size_t>(each.depth), ' ')
-           << (each.declared ? declaration_of(*each.declared) : each.text) << '\n';
+         << "  const Team<" << schedule().lanes << "> team{warp};\n"
+         << body_.text();
     // A tile's registers should not be what limits the warps, down to the 128 that its routines may need.
     constexpr int kMostBoundedWarps = 16;
     const int warps = schedule().in_registers
@@ -463,37 +399,15 @@ class Writer {
   const Program& program_;
   KernelSource kernel_;
   Expressions expressions_;
-  std::deque<Buffer> buffers_;
+  Listing body_{expressions_};
   std::map<int, Buffer*> sums_;
-  std::vector<Line> lines_;
-  int depth_ = 1, clock_ = 0;
   bool needs_solves_ = false, needs_spectral_ = false;
 };
 
 }  // namespace
 
-Program with_sequences_stored(const Program& program) {
-  Program stored = program;
-  for (Operand& output : stored.outputs) {
-    const std::optional<Length>& steps = output.value.type().steps;
-    if (steps && output.value.is("input"))
-      output.value = {Scan{*steps, Scan::kAnyOrder, {}, {}, {step(output.value)}}.node()};
-  }
-  for (const NodeRef& node : stored.nodes()) {
-    if (node->is("step") && node->operands[0].is("scan") && readable_output(stored, node->operands[0]) < 0)
-      stored.outputs.push_back(stored.temporary(node->operands[0], stored.has_batch()));
-  }
-  return stored;
-}
-
 KernelSource write_kernel(const Program& program, const Schedule& schedule) {
   return Writer(program, schedule).kernel();
-}
-
-int resident_warps(int64_t shared_bytes_per_warp, int64_t shared_bytes) {
-  constexpr int64_t kReservedBytes = 1024, kMostBlocks = 32;
-  return static_cast<int>(
-      std::clamp<int64_t>(shared_bytes / (shared_bytes_per_warp + kReservedBytes), 1, kMostBlocks));
 }
 
 }  // namespace glass::fusion

@@ -29,13 +29,7 @@ struct KernelSource {
   int statements = 0;
 };
 
-// Makes each sequence that is an output the result of a loop, and each that a later loop reads an output.
-Program with_sequences_stored(const Program& program);
-
-// `program` is such a one, and has no composite primitives.
+// `program` has its sequences stored, and has no composite primitives.
 KernelSource write_kernel(const Program& program, const Schedule& schedule);
-
-// The warps that a multiprocessor with this much shared memory can hold.
-int resident_warps(int64_t shared_bytes_per_warp, int64_t shared_bytes = 228 << 10);
 
 }  // namespace glass::fusion

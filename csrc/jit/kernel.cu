@@ -33,10 +33,7 @@ void check_loaded(cudaError_t status) {
 
 // The library is never unloaded, because a captured graph may launch its kernel at any time.
 const void* load(const Source& source, int device) {
-  int major = 0, minor = 0;
-  check(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, device));
-  check(cudaDeviceGetAttribute(&minor, cudaDevAttrComputeCapabilityMinor, device));
-  const Binary binary = compile(source.code, 10 * major + minor);
+  const Binary binary = compile(source.code, cuda_device_limits(device).compute_capability);
 
   const RelaxedCapture relaxed;
   cudaLibrary_t library = nullptr;

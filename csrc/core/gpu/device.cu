@@ -19,9 +19,9 @@ int attribute(cudaDeviceAttr which, int device) {
 }
 
 // Why this build cannot run on the device, given the error of a query about one of its kernels.
-std::string describe_failure(cudaError_t status, int device) {
-  const std::string major = std::to_string(attribute(cudaDevAttrComputeCapabilityMajor, device));
-  const std::string minor = std::to_string(attribute(cudaDevAttrComputeCapabilityMinor, device));
+std::string describe_failure(cudaError_t status, int device, int compute_capability) {
+  const std::string major = std::to_string(compute_capability / 10),
+                    minor = std::to_string(compute_capability % 10);
   const std::string gpu = "cuda:" + std::to_string(device) + " is sm_" + major + minor;
   const std::string rebuild = " it with TORCH_CUDA_ARCH_LIST=" + major + "." + minor;
   if (status == cudaErrorUnsupportedPtxVersion) {
@@ -35,18 +35,18 @@ std::string describe_failure(cudaError_t status, int device) {
 }
 
 DeviceLimits query_limits(int device) {
+  const int compute_capability = 10 * attribute(cudaDevAttrComputeCapabilityMajor, device) +
+                                 attribute(cudaDevAttrComputeCapabilityMinor, device);
   cudaFuncAttributes probe{};
   const cudaError_t status = cudaFuncGetAttributes(&probe, architecture_probe);
   if (status == cudaErrorNoKernelImageForDevice || status == cudaErrorInvalidDeviceFunction ||
       status == cudaErrorUnsupportedPtxVersion) {
     cudaGetLastError();  // or PyTorch's next launch would report it as its own
-    throw std::runtime_error(describe_failure(status, device));
+    throw std::runtime_error(describe_failure(status, device, compute_capability));
   }
   gpu::check(status);
   return {attribute(cudaDevAttrMultiProcessorCount, device),
-          attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, device), probe.ptxVersion,
-          10 * attribute(cudaDevAttrComputeCapabilityMajor, device) +
-              attribute(cudaDevAttrComputeCapabilityMinor, device),
+          attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, device), probe.ptxVersion, compute_capability,
           probe.binaryVersion != probe.ptxVersion};
 }
 
