@@ -76,7 +76,7 @@ class Member(NamedTuple):
             return sizes[-1] * (self.places[0].item_shape or ())[-1]
         if self.call.name in ("glass.gemv", "glass.trmv", "glass.trsv", "glass.ger", "glass._ger_gradients"):
             return max(sizes)
-        matrix = self.places[0]
+        matrix = self.places[1 if "cholesky_solve" in self.call.name else 0]
         largest = max(*sizes[len(self.call.operands) :], 0 if matrix.is_shared else matrix.item_size)
         return largest * (matrix.item_shape or ())[-1]
 

@@ -55,6 +55,7 @@ def in_order(members: Iterable[Member]) -> list[Member]:
 
 class _Value(NamedTuple):
     bytes: int
+    shared_bytes: int
     # The position of the last member that reads it.
     last_read: int
     leaves_region: bool
@@ -69,7 +70,7 @@ class Cutter:
         self._members = members
         positions = {member.node: at for at, member in enumerate(members)}
         example = examples_of(members[0].node)[0]
-        self._device, self._element_size = example.device.type, example.element_size()
+        self._device = example.device.type
         self._batch = next(place.batch for place in members[0].places if not place.is_shared)
         self._results = [[result.value for result in member.results] for member in members]
         self._values: dict[Node, _Value] = {}
@@ -80,6 +81,7 @@ class Cutter:
                 outside = [each for each in readers if each not in positions]
                 self._values[result.value] = _Value(
                     result.item_bytes,
+                    result.shared_bytes,
                     max([at, *(positions[each] for each in readers if each in positions)]),
                     result.value in written,
                     any(map(is_recomputed, outside)),
@@ -93,9 +95,8 @@ class Cutter:
                 if value not in self._values:
                     source = narrowest(reader.chain(read))
                     value = source.value
-                    inputs[value] = _Value(
-                        source.item_bytes * (3 if _is_copied(source) else 1), at, True, False
-                    )
+                    moved = source.item_bytes * (3 if _is_copied(source) else 1)
+                    inputs[value] = _Value(moved, source.shared_bytes, at, True, False)
                 self._reads[-1].append(value)
         self._values |= inputs
         self._growth = (
@@ -127,7 +128,7 @@ class Cutter:
         """For each piece that starts here, from the shortest."""
         seen: set[Node] = set()
         made: set[Node] = set()
-        boundary = traffic = work = shared_work = live = most_live = loaded = largest_written = 0
+        boundary = traffic = work = shared_work = live = most_live = loaded = largest_written = shared = 0
         for at in range(first, min(first + _MOST_OPERATIONS // self._growth, len(self._members))):
             made.update(self._results[at])
             touched = {value: self._values[value] for value in self._reads[at] + self._results[at]}
@@ -135,6 +136,7 @@ class Cutter:
             results = [self._values[value] for value in self._results[at]]
             loaded += new - sum(each.bytes for each in results)
             largest_written = max([largest_written, *(each.bytes for each in results if each.leaves_region)])
+            shared += sum(each.shared_bytes for value, each in touched.items() if value not in seen)
             seen.update(touched)
             boundary, live = boundary + new, live + new
             most_live = max(most_live, live)
@@ -147,7 +149,7 @@ class Cutter:
             work += self._members[at].work
             shared_work += self._members[at].shared_work
             # The inputs are loaded together, and the results are stored one by one.
-            staged, shared = max(loaded, largest_written), shared_work * self._element_size
+            staged = max(loaded, largest_written)
             fits = policy.fits_in_registers(most_live, work * self._growth, staged, shared)
             yield policy.Fused(self._device, at + 1 - first, boundary, work, shared_work, fits, traffic)
 

@@ -39,8 +39,16 @@ class Read(NamedTuple):
 
     @property
     def item_bytes(self) -> int:
+        return 0 if self.place.is_shared else self._bytes
+
+    @property
+    def shared_bytes(self) -> int:
+        return self._bytes if self.place.is_shared else 0
+
+    @property
+    def _bytes(self) -> int:
         size: int = example_of(self.value).element_size()
-        return 0 if self.place.is_shared else self.place.item_size * size
+        return self.place.item_size * size
 
 
 def literal_of(node: Node) -> Tensor | None:
