@@ -209,9 +209,7 @@ ProductPlan select_matrix_times_matrix(const Problem& problem, const DeviceLimit
 // Outer products.
 
 // A thread of the direct kernels takes several rows.
-bool has_too_few_rows(const GerProblem& problem) {
-  return problem.out.rows < ger_rows_per_thread(kPackBytes / size_of(problem.dtype));
-}
+bool has_too_few_rows(const GerProblem& problem) { return problem.out.rows < kGerRowsInPacks; }
 
 // One store by the threads of GerPacks covers a quarter of a matrix, or one row if there are few. That is
 // efficient if it is a whole number of cache lines, or a large one.

@@ -60,12 +60,11 @@ __global__ void __launch_bounds__(kMaxThreads) ger_staged_kernel(const __grid_co
   unstage(result, plan.out, problem.batch, run);
 }
 
-template <class T, int kPack>
+template <class T, int kPack, int kRows>
 __global__ void __launch_bounds__(kMaxThreads)
     ger_direct_kernel(const __grid_constant__ GerProblem problem, const DirectGerPlan plan) {
   sync_dependent_launch();
   using Elements = Pack<T, kPack>;
-  constexpr int kRows = ger_rows_per_thread(kPack);
   const int64_t task = int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
   if (task >= plan.tasks) return;
   const auto [item_and_group, pack] = plan.packs_per_row.divide(task);
@@ -119,13 +118,17 @@ __global__ void __launch_bounds__(kMaxThreads)
   }
 }
 
-// The kCount elements of a dense result from `first` on.
+// The kCount elements of a dense addend from `first` on.
 template <class T, int kCount>
-GLASS_DEVICE void update_dense_run(const GerProblem& problem, const DenseGerPlan& plan, int64_t first) {
-  using Elements = Pack<T, kCount>;
+GLASS_DEVICE Pack<T, kCount> load_dense_run(const GerProblem& problem, int64_t first) {
+  const auto* A = static_cast<const T*>(problem.A.data);
+  return A != nullptr ? Pack<T, kCount>::load(A + first) : Pack<T, kCount>{};
+}
+
+template <class T, int kCount>
+GLASS_DEVICE void update_dense_run(const GerProblem& problem, const DenseGerPlan& plan, int64_t first,
+                                   Pack<T, kCount> values) {
   const Update<T> update(problem);
-  Elements values =
-      update.has_addend ? Elements::load(static_cast<const T*>(problem.A.data) + first) : Elements{};
   const auto [line, first_col] = plan.cols.divide(first);
   const auto [item, first_row] = plan.rows.divide(line);
   const int64_t x_step = problem.x.batch_strides.of[0], y_step = problem.y.batch_strides.of[0];
@@ -148,16 +151,33 @@ template <class T>
 __global__ void __launch_bounds__(kMaxThreads)
     ger_dense_kernel(const __grid_constant__ GerProblem problem, const __grid_constant__ DenseGerPlan plan) {
   sync_dependent_launch();
-  int64_t first = (int64_t{blockIdx.x} * blockDim.x + threadIdx.x) * kPackSize<T>;
-  if (first + kPackSize<T> <= plan.elements) return update_dense_run<T, kPackSize<T>>(problem, plan, first);
+  constexpr int kPack = kPackSize<T>;
+  const int step = blockDim.x * kPack;
+  const int64_t first = int64_t{blockIdx.x} * step * kDenseGerPacks + threadIdx.x * kPack;
+  if (first + (kDenseGerPacks - 1) * step + kPack <= plan.elements) {
+    Pack<T> packs[kDenseGerPacks];
+#pragma unroll
+    for (int i = 0; i < kDenseGerPacks; ++i) packs[i] = load_dense_run<T, kPack>(problem, first + i * step);
+#pragma unroll
+    for (int i = 0; i < kDenseGerPacks; ++i) update_dense_run(problem, plan, first + i * step, packs[i]);
+    return;
+  }
 #pragma unroll 1
-  for (; first < plan.elements; ++first) update_dense_run<T, 1>(problem, plan, first);
+  for (int i = 0; i < kDenseGerPacks * kPack; ++i) {
+    const int64_t element = first + i / kPack * step + i % kPack;
+    if (element < plan.elements)
+      update_dense_run(problem, plan, element, load_dense_run<T, 1>(problem, element));
+  }
 }
 
-template <class T, int kPack>
-void launch_direct(const GerProblem& problem, CudaContext& context) {
+template <class T>
+void launch_packs(const GerProblem& problem, CudaContext& context) {
+  constexpr int kPack = kPackSize<T>;
   const DirectGerPlan plan = plan_direct_ger(problem, kPack);
-  launch(named<ger_direct_kernel<T, kPack>>(), plan.launch, context, problem, plan);
+  launch(plan.rows_per_thread == kGerRowsInPacks
+             ? named<ger_direct_kernel<T, kPack, kGerRowsInPacks>>()
+             : named<ger_direct_kernel<T, kPack, ger_rows_with_addend(sizeof(T))>>(),
+         plan.launch, context, problem, plan);
 }
 
 }  // namespace
@@ -165,8 +185,12 @@ void launch_direct(const GerProblem& problem, CudaContext& context) {
 void launch_ger(const GerProblem& problem, ProductKernel kernel, CudaContext& context) {
   with_type(problem.dtype, [&](auto tag) {
     using T = typename decltype(tag)::type;
-    if (kernel == ProductKernel::GerPacks) return launch_direct<T, kPackSize<T>>(problem, context);
-    if (kernel == ProductKernel::GerElements) return launch_direct<T, 1>(problem, context);
+    if (kernel == ProductKernel::GerPacks) return launch_packs<T>(problem, context);
+    if (kernel == ProductKernel::GerElements) {
+      const DirectGerPlan plan = plan_direct_ger(problem, 1);
+      return launch(named<ger_direct_kernel<T, 1, kGerRowsInElements>>(), plan.launch, context, problem,
+                    plan);
+    }
     if (kernel == ProductKernel::GerDense) {
       const DenseGerPlan plan = plan_dense_ger(problem);
       return launch(named<ger_dense_kernel<T>>(), plan.launch, context, problem, plan);

@@ -9,7 +9,11 @@
 namespace glass::gpu {
 
 // Rows for each thread of a direct kernel: enough bytes in flight, and enough work to pay for its indices.
-GLASS_HOST_DEVICE constexpr int ger_rows_per_thread(int pack) { return pack == 1 ? 8 : 4; }
+inline constexpr int kGerRowsInPacks = 4, kGerRowsInElements = 8;
+
+// An addend doubles a row's bytes, so a thread needs half as many rows. In 16 bits, converting them makes
+// instructions the limit, so it takes more. Each gains 4 to 6% on an H200.
+constexpr int ger_rows_with_addend(int element_bytes) { return element_bytes == 2 ? 8 : 2; }
 
 struct StagedGerPlan {
   LaunchSize launch;
@@ -45,6 +49,7 @@ inline StagedGerPlan plan_staged_ger(const GerProblem& problem, const DeviceLimi
 struct DirectGerPlan {
   LaunchSize launch;
   int64_t tasks = 0;
+  int rows_per_thread = 0;
   // A thread's rows are `row_step` apart, so that neighbouring threads write neighbouring packs.
   WideDivisor packs_per_row, row_groups, row_step;
   bool y_in_packs = false;
@@ -59,7 +64,10 @@ inline DirectGerPlan plan_direct_ger(const GerProblem& problem, int pack) {
   plan.a_in_packs =
       pack == 1 && problem.A.data != nullptr &&
       row_access_bytes(problem.A.transposed(), problem.batch, size_of(problem.dtype)) == kPackBytes;
-  const int64_t groups = ceil_div<int64_t>(problem.out.rows, ger_rows_per_thread(pack));
+  plan.rows_per_thread = pack == 1                   ? kGerRowsInElements
+                         : problem.A.data == nullptr ? kGerRowsInPacks
+                                                     : ger_rows_with_addend(size_of(problem.dtype));
+  const int64_t groups = ceil_div<int64_t>(problem.out.rows, plan.rows_per_thread);
   // Unless A is read in packs, the rows are cut into bands, so that one store by a block or two covers
   // adjacent whole rows.
   const int64_t bands =
@@ -76,6 +84,9 @@ inline DirectGerPlan plan_direct_ger(const GerProblem& problem, int pack) {
   return plan;
 }
 
+// With one, an H200 would empty its blocks faster than it can start them.
+inline constexpr int kDenseGerPacks = 2;
+
 struct DenseGerPlan {
   LaunchSize launch;
   int64_t elements = 0;
@@ -86,7 +97,7 @@ inline DenseGerPlan plan_dense_ger(const GerProblem& problem) {
   const int64_t elements = problem.batch.count * problem.out.rows * problem.out.cols;
   const int64_t packs = ceil_div<int64_t>(elements, kPackBytes / size_of(problem.dtype));
   constexpr int kThreads = kMaxThreads / 2;
-  return {{ceil_div<int64_t>(packs, kThreads), kThreads, 0},
+  return {{ceil_div<int64_t>(packs, int64_t{kThreads} * kDenseGerPacks), kThreads, 0},
           elements,
           WideDivisor(problem.out.rows),
           WideDivisor(problem.out.cols)};
