@@ -1,4 +1,4 @@
-"""Python's side of csrc/jit/, which compiles kernels at run time. It exists only in a CUDA build."""
+"""Python's side of csrc/jit/, which compiles kernels at run time. These functions need a CUDA build."""
 
 import ctypes
 from ctypes import POINTER, c_bool, c_char_p, c_int

@@ -29,7 +29,7 @@ class Job(NamedTuple):
 
 @contextmanager
 def fresh_cache() -> Iterator[Path]:
-    """Gives new workers an empty Inductor cache. The usual one could hold an older build's derivatives."""
+    """Gives new workers an empty Inductor cache, so that they reuse nothing from an earlier run."""
     with (
         tempfile.TemporaryDirectory(prefix="glass_bench_") as cache,
         mock.patch.dict(os.environ, TORCHINDUCTOR_CACHE_DIR=cache, TORCHINDUCTOR_COMPILE_THREADS="1"),

@@ -1,8 +1,8 @@
-"""Writes the libraries' figures for docs/libraries.md and the README."""
+"""Writes the libraries' figures for docs/libraries.md, docs/regions.md and the README."""
 
 import statistics
 
-from benchmarks.harness.report import format_ratio, main, table, with_origin
+from benchmarks.harness.report import format_ratio, table, with_origin
 from benchmarks.harness.results import Result, Run
 from benchmarks.libraries.workloads import WORKLOADS
 
@@ -56,6 +56,3 @@ BLOCKS = {
     "library tables": with_origin(lambda run: "" if _is_compiled(run) else speedups(run)),
     "compiled library table": with_origin(lambda run: speedups(run) if _is_compiled(run) else ""),
 }
-
-if __name__ == "__main__":
-    main()

@@ -1,1 +1,1 @@
-"""Looks for cliffs between the table's cases. See ``python -m benchmarks.sweep --help``."""
+"""Looks for cliffs between the benchmark cases. See ``python -m benchmarks.sweep --help``."""

@@ -1,7 +1,6 @@
 #include "fusion/expressions.h"
 
 #include <algorithm>
-#include <cctype>
 #include <cmath>
 #include <cstdlib>
 

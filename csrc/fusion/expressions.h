@@ -27,8 +27,6 @@ class Expressions {
   std::string element(const Value& value, const Index& index);
   // The element of a buffer, as something to read or assign to.
   std::string place(Buffer& buffer, const Index& index);
-  // The node's own expression, even if its result has a buffer.
-  std::string computed(const Node& node, const Index& index);
 
   Stored computed_in = Stored::Float32;
   // The values that need not be computed: those in buffers, and a routine's result as it is written.
@@ -40,6 +38,7 @@ class Expressions {
   std::string tables;
 
  private:
+  std::string computed(const Node& node, const Index& index);
   std::string table(std::string_view type, const std::vector<std::string>& elements);
 
   std::map<std::string, std::string> table_names_;

@@ -162,7 +162,7 @@ struct Program {
   // Adds an input that is laid out as `like`, and returns its value.
   Value add_input(const Operand& like);
   // How a value is kept between two kernels. At each step, neighbouring items are neighbours in memory.
-  Operand temporary(const Value& value, bool has_batch = true) const;
+  Operand temporary(const Value& value, bool has_batch) const;
   // The output from which a later loop can read this sequence again, or -1.
   int readable_output(const Value& sequence) const;
   Program with_results(const Values& results) const;

@@ -22,13 +22,9 @@ struct DraftError : std::invalid_argument {
 // allow one.
 Program find_steps(const Program& draft, bool allows_long_products);
 
-// Folds what is trivial, and computes equal nodes once.
-Program share_equal_nodes(const Program& program);
 // Drops the carries and sequences that nothing needs.
 Program prune_loops(const Program& program);
-// Joins a loop to the one whose sequence it reads, where it can take each element as that is made.
-Program merge_loops(const Program& program);
-// The three above.
+// Also folds what is trivial, computes equal nodes once, and merges loops that can run as one.
 Program simplify(const Program& program);
 
 // Replaces composite primitives by those that have code. The result has the wrong derivatives.

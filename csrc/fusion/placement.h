@@ -8,7 +8,7 @@ namespace glass::fusion {
 
 struct Placement {
   // The region gives out `kept` values, which need a buffer, and `summed` ones, whose elements are each read
-  // once. With `at_end` that happens after all of its nodes, and otherwise as soon as each is ready.
+  // once. Both go out as soon as they are ready. Those `at_end` need a buffer until after all of its nodes.
   Placement(const Nodes& region, const Values& kept, const Values& summed, const Values& at_end);
 
   // Whether this is the last statement to read `value`.

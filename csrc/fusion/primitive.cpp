@@ -1,7 +1,6 @@
 #include "fusion/primitive.h"
 
 #include <algorithm>
-#include <cstdlib>
 #include <unordered_map>
 
 namespace glass::fusion {

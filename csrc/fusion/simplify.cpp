@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <cstring>
 #include <tuple>
 
 #include "fusion/passes.h"
@@ -104,8 +103,14 @@ std::optional<Program> merge_two_loops(const Program& program) {
   return {};
 }
 
-}  // namespace
+// Joins a loop to the one whose sequence it reads, where it can take each element as that is made.
+Program merge_loops(const Program& program) {
+  Program current = program;
+  while (std::optional<Program> next = merge_two_loops(current)) current = std::move(*next);
+  return current;
+}
 
+// Folds what is trivial, and computes equal nodes once.
 Program share_equal_nodes(const Program& program) {
   Rewrite rewrite;
   std::map<decltype(identity_of(Node())), NodeRef> known;
@@ -119,6 +124,8 @@ Program share_equal_nodes(const Program& program) {
   }
   return program.with_results(rewrite(program.results()));
 }
+
+}  // namespace
 
 Program prune_loops(const Program& program) {
   const Nodes nodes = program.nodes();
@@ -150,12 +157,6 @@ Program prune_loops(const Program& program) {
     for (const Value& result : results_of(pruned.node())) rewrite.replace(kept[result.index], result);
   }
   return program.with_results(rewrite(program.results()));
-}
-
-Program merge_loops(const Program& program) {
-  Program current = program;
-  while (std::optional<Program> next = merge_two_loops(current)) current = std::move(*next);
-  return current;
 }
 
 Program simplify(const Program& program) {

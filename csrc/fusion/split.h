@@ -19,7 +19,7 @@ struct Stages {
 // The first stage computes once what is the same for every item. Empty if that would save little.
 std::optional<Stages> hoist_shared_work(const Program& program);
 
-// Cuts near the middle of the work, where the fewest elements pass. Empty if there is only one operation.
+// Cuts in the middle third of the operations, where the fewest elements pass. Empty if there is only one.
 std::optional<Stages> halve(const Program& program);
 
 }  // namespace glass::fusion

@@ -197,8 +197,8 @@ Value lower(const Value& A, int64_t last) {
   return A ? where(band(A.extent(-2), A.extent(-1), -last, A.extent(-2)), A, 0) : A;
 }
 
-Value upper(const Value& A, int64_t first) {
-  return A ? where(band(A.extent(-2), A.extent(-1), -A.extent(-1), -first), A, 0) : A;
+Value upper(const Value& A) {
+  return A ? where(band(A.extent(-2), A.extent(-1), -A.extent(-1), 0), A, 0) : A;
 }
 
 Value solve_lower(const Value& L, const Value& B, bool unit) {

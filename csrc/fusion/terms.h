@@ -67,9 +67,9 @@ inline Value inner_product(const Value& A, const Value& B) { return sum(sum(A * 
 // A primitive with a signature, whose operands' batch dimensions broadcast.
 Values call_batched(std::string_view primitive, Values operands, const Shape& flags = {});
 Value times(const Value& A, const Value& B);
-// The elements on and below diagonal `last`, or on and above diagonal `first`, as in tril and triu.
+// As tril(A, last) and triu(A).
 Value lower(const Value& A, int64_t last = 0);
-Value upper(const Value& A, int64_t first = 0);
+Value upper(const Value& A);
 Value solve_lower(const Value& L, const Value& B, bool unit = false);
 Value solve_upper(const Value& U, const Value& B, bool unit = false);
 Value solve(const Value& A, const Value& B, bool transpose = false);

@@ -10,9 +10,12 @@ namespace glass::fusion {
 namespace {
 
 constexpr std::string_view kMagic = "glass.fused";
+constexpr int kFormatVersion = 1;
 // In the order of Stored.
 constexpr std::string_view kStoredNames[] = {"float32", "float64", "float16", "bfloat16",
                                              "bool",    "int32",   "int64"};
+
+std::string_view name_of(Stored stored) { return kStoredNames[static_cast<int>(stored)]; }
 
 // Errors never quote the text, which may be anything.
 class Cursor {
@@ -133,8 +136,6 @@ void check_whole(const Program& program) {
 }
 
 }  // namespace
-
-std::string_view name_of(Stored stored) { return kStoredNames[static_cast<int>(stored)]; }
 
 std::string text_of(double number) {
   char text[32];

@@ -7,13 +7,10 @@
 
 namespace glass::fusion {
 
-inline constexpr int kFormatVersion = 1;
-
 std::string print(const Program& program);
 // Throws std::invalid_argument, naming the statement, unless this is a whole and valid program.
 Program parse(std::string_view text);
 
-std::string_view name_of(Stored stored);
 // The shortest text that reads back as `number`.
 std::string text_of(double number);
 

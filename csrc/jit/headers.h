@@ -1,4 +1,4 @@
-// The device library and the *.jit.cuh files, which setup.py embeds in this library.
+// The device library and the *.jit.cuh files, which buildtools/sources.py embeds in this library.
 #pragma once
 
 namespace glass::jit {

@@ -6,7 +6,6 @@
 #include <functional>
 #include <map>
 #include <mutex>
-#include <string>
 
 #include "core/backend.h"
 #include "jit/source.h"

@@ -3,7 +3,6 @@
 
 #include <ATen/core/Tensor.h>
 
-#include <initializer_list>
 #include <string_view>
 
 namespace glass::reroute {

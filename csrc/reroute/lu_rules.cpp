@@ -23,10 +23,10 @@ bool accept_systems(const Candidate& call, const Tensor& A, const Tensor& B, boo
          call.accept(lu_shape(c10::multiply_integers(*batch), A.size(-1)));
 }
 
-std::tuple<Tensor, Tensor, Tensor> factor(const Tensor& A, bool pivot = true) {
+std::tuple<Tensor, Tensor, Tensor> factor(const Tensor& A) {
   static const Ours<std::tuple<Tensor, Tensor, Tensor>, const Tensor&, bool, bool> op(
       "glass::_lu_factor_ex_as_torch");
-  return op(A, pivot, /*check_errors=*/false);
+  return op(A, /*pivot=*/true, /*check_errors=*/false);
 }
 
 Tensor solve_factored(const Tensor& LU, const Tensor& pivots, const Tensor& B, bool left, bool adjoint) {

@@ -19,7 +19,7 @@ from glass_torch._compile.symbolic_scalars import is_symbolic, operators_with_sc
 
 _glass = torch.ops.glass
 
-# By the values of Triangle in csrc/core/view.h.
+# By the values of Triangle in include/glass/detail/view.cuh.
 _KEEP: list[Callable[[Tensor], Tensor]] = [
     lambda A: A,
     torch.tril,

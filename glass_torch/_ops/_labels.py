@@ -29,3 +29,8 @@ SHARDING: dict[str, Labels | Callable[[Arguments], Labels]] = {
 
 def matrix_labels(arguments: Arguments) -> str:
     return "ji" if arguments.get("transpose") else "ij"
+
+
+def side_labels(arguments: Arguments) -> str:
+    """Those of a solve's right-hand sides, and of its solution."""
+    return ".j" if arguments.get("left", True) else "i."

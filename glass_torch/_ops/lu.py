@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from glass_torch._ops._labels import SHARDING, Arguments, Labels
+from glass_torch._ops._labels import SHARDING, Labels, side_labels
 from glass_torch._results import result_of
 
 __all__ = [
@@ -169,10 +169,6 @@ def cholesky_inverse(L: Tensor, upper: bool = False) -> Tensor:
     return _cholesky_inverse(L, upper)
 
 
-def _sides(arguments: Arguments) -> str:
-    return ".j" if arguments.get("left", True) else "i."
-
-
 SHARDING.update(
     cholesky_inverse=Labels({"L": ".."}, [".."]),
     det=Labels({"A": ".."}, [""]),
@@ -180,9 +176,9 @@ SHARDING.update(
     inv_ex=Labels({"A": ".."}, ["..", ""]),
     lu_factor=Labels({"A": ".."}, ["..", "."]),
     lu_factor_ex=Labels({"A": ".."}, ["..", ".", ""]),
-    lu_solve=lambda given: Labels({"LU": "..", "pivots": ".", "B": _sides(given)}, [_sides(given)]),
+    lu_solve=lambda given: Labels({"LU": "..", "pivots": ".", "B": side_labels(given)}, [side_labels(given)]),
     slogdet=Labels({"A": ".."}, ["", ""]),
-    _solve=lambda given: Labels({"A": "..", "B": _sides(given)}, [_sides(given)]),
+    _solve=lambda given: Labels({"A": "..", "B": side_labels(given)}, [side_labels(given)]),
     # `info` is no sum over the right-hand sides, so they stay together.
     _solve_ex=Labels({"A": "..", "B": ".."}, ["..", ""]),
     _sandwich=Labels({"X": "..", "M": ".."}, [".."]),

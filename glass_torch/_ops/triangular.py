@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from glass_torch._ops._labels import SHARDING, Arguments, Labels
+from glass_torch._ops._labels import SHARDING, Labels, side_labels
 
 __all__ = ["trmv", "trmv_", "trsm", "trsv", "trsv_"]
 
@@ -80,13 +80,8 @@ def trsm(
     return _trsm(A, B, upper=upper, transpose=transpose, unitriangular=unitriangular, left=left)
 
 
-def _trsm_labels(arguments: Arguments) -> Labels:
-    sides = ".j" if arguments.get("left", True) else "i."
-    return Labels({"A": "..", "B": sides}, [sides])
-
-
 SHARDING.update(
     trsv=Labels({"A": "..", "b": "."}, ["."]),
     trmv=Labels({"A": "..", "x": "."}, ["."]),
-    trsm=_trsm_labels,
+    trsm=lambda given: Labels({"A": "..", "B": side_labels(given)}, [side_labels(given)]),
 )

@@ -28,10 +28,9 @@ Tensor cholesky_gradient_kernel(const Tensor& L, const Tensor& G) {
   const Operands operands{{"L", L, kMatrix}, {"G", G, kMatrix}};
   const SymInt order = operands.check_square("L");
   for (const int64_t dim : {-2, -1}) operands.check_size("G", dim, order, "order", "L");
-  const SymDimVector shape = operands.result_shape({order, order});
-  if (!has_elements(L) || !has_elements(G)) return new_result(shape, L);
+  Tensor result = new_result(operands.result_shape({order, order}), L);
+  if (!has_elements(result)) return result;
 
-  Tensor result = new_result(shape, L);
   const Matrices factor(L, kMatrix), gradient(G, kMatrix), out = Matrices::to_write(result, kMatrix);
   CholeskyGradientProblem problem{factor.dtype(), {}, factor.view, gradient.view, out.view};
   launch(problem, L.device(), BatchAxes({&factor, &gradient, &out}), {&problem.A, &problem.B, &problem.out},
@@ -102,11 +101,6 @@ Tensor factor_gradient_kernel(const Tensor& L, const Tensor& P, const Tensor& Q)
     result = lower_product(both, masked(widened(L), Triangle::Lower), -1).to(L.scalar_type());
   });
   return result;
-}
-
-// tril(M) @ tril(L).mT plus its transpose: the tangent of L @ L.mT, if M is that of L.
-Tensor symmetric_product(const Tensor& M, const Tensor& L) {
-  return plus_transpose(matmul(masked(M, Triangle::Lower), masked(L, Triangle::Lower).mT(), {}, 1));
 }
 
 void factor_gradient_vjp(const Call& call, const Tensor& grad, Derivatives& gradients) {
@@ -184,6 +178,10 @@ Tensor cholesky_solve(const Tensor& B, const Tensor& L) {
 }
 
 Tensor plus_transpose(const Tensor& matrices) { return matrices.add(matrices.mT()); }
+
+Tensor symmetric_product(const Tensor& M, const Tensor& L) {
+  return plus_transpose(matmul(masked(M, Triangle::Lower), masked(L, Triangle::Lower).mT(), {}, 1));
+}
 
 Tensor cholesky_gradient(const Tensor& L, const Tensor& grad) {
   static const Dispatched op("glass::_cholesky_gradient");

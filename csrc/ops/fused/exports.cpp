@@ -55,6 +55,7 @@ const char* glass_draft_finish(fusion::Parser* draft, bool in_float64, bool is_l
 
 int glass_draft_most_operations() { return fusion::kMostTracedOperations; }
 
+// Only the tests call this.
 void glass_force_fusion_target(int lanes, int host_warp_size) { force_fusion_target(lanes, host_warp_size); }
 
 }  // extern "C"

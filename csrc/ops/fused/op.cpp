@@ -5,7 +5,6 @@
 
 #include "binding/aten_call.h"
 #include "binding/checks.h"
-#include "binding/dry_run.h"
 #include "ops/fused/compiled.h"
 
 namespace glass::binding {
@@ -82,16 +81,15 @@ Tensors redispatch_fused(c10::DispatchKeySet keys, at::TensorList operands, std:
 Tensors run_fused(at::TensorList operands, std::string_view text) try {
   const Fused& fused = Fused::of(text);
   const OpenSizes sizes(fused.program, operands);
-  const c10::Device device = operands[0].device();
   check_tensor("operand 0", operands[0], kScalar);
-  if (device.is_meta() && dry_run_on(device) == nullptr) {
+  if (only_traces_shape(operands[0])) {
     Tensors results;
     for (const fusion::Operand& output : fused.program.outputs)
       results.push_back(operands[0].new_empty_symint(sizes.shape_of(output), dtype_of(output.stored)));
     return results;
   }
   const AtenCall aten_call;
-  return fused.compiled(device).run(operands, sizes);
+  return fused.compiled(operands[0].device()).run(operands, sizes);
 } catch (...) {
   rethrow_naming("glass::fused");
 }

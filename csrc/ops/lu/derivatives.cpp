@@ -8,6 +8,7 @@
 #include "binding/matrices.h"
 #include "binding/operator.h"
 #include "binding/rules.h"
+#include "ops/cholesky/op.h"
 #include "ops/lu/op.h"
 #include "ops/lu/problem.h"
 #include "ops/product/op.h"
@@ -218,11 +219,9 @@ void cholesky_inverse_vjp(const Call& call, const Tensor& grad, Derivatives& gra
 }
 
 Tensor cholesky_inverse_jvp(const Call& call, const Derivatives& tangents) {
-  const auto lower = [&](const Tensor& factor) {
-    return masked(transposed_if(call.flag("upper"), factor), Triangle::Lower);
-  };
-  const Tensor half = matmul(lower(tangents["L"]), lower(call.tensor("L")).mT(), {}, 1);
-  return sandwich(call.result(), half.add(half.mT()));
+  const bool upper = call.flag("upper");
+  const Tensor dL = transposed_if(upper, tangents["L"]), L = transposed_if(upper, call.tensor("L"));
+  return sandwich(call.result(), symmetric_product(dL, L));
 }
 
 void sandwich_vjp(const Call& call, const Tensor& grad, Derivatives& gradients) {

@@ -26,18 +26,11 @@ void solve_with_shared_factors(const LuOperands& given) {
 
   // A 16-bit result is rounded once, so the factors stay in float32.
   const Tensor out = given.out.dtype() == A.dtype() ? given.out : at::empty(given.out.sizes(), A.options());
-  run_task(LuTask::SolveFactored, {LU,
-                                   widened(given.B),
-                                   out,
-                                   pivots,
-                                   {},
-                                   {},
-                                   {},
-                                   true,
-                                   given.spreads_nan,
-                                   false,
-                                   given.transposes_B,
-                                   given.transposes_out});
+  LuOperands factored{LU, widened(given.B), out, pivots, {}, {}, {}};
+  factored.spreads_nan = given.spreads_nan;
+  factored.transposes_B = given.transposes_B;
+  factored.transposes_out = given.transposes_out;
+  run_task(LuTask::SolveFactored, factored);
   given.out.copy_(out);
 }
 

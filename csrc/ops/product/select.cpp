@@ -211,8 +211,8 @@ ProductPlan select_matrix_times_matrix(const Problem& problem, const DeviceLimit
 // A thread of the direct kernels takes several rows.
 bool has_too_few_rows(const GerProblem& problem) { return problem.out.rows < kGerRowsInPacks; }
 
-// One store by the threads of GerPacks covers a quarter of a matrix, or one row if there are few. That is
-// efficient if it is a whole number of cache lines, or a large one.
+// One store by the threads of GerPacks covers a quarter of a matrix that has no addend, or one row if there
+// are few. That is efficient if it is a whole number of cache lines, or a large one.
 bool suits_packs(const GerProblem& problem) {
   const int bytes = size_of(problem.dtype);
   for (const View& view : {problem.out, problem.A}) {

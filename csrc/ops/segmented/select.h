@@ -17,8 +17,8 @@ constexpr bool sorts_outer_products(int64_t segments, int64_t matrices, int64_t 
   return segments / kFewestSegmentsPerMatrix >= matrices && segments > kFewestUpdates / elements_per_matrix;
 }
 
-// Where most matrices have one segment, that one writes its matrix, and the result needs no zeros beforehand.
-// This takes three more launches, and saves two passes over the result.
+// If the products are not sorted, one segment of each matrix can write it, so the result needs no zeros
+// first. This takes three more launches, and saves two passes over the result.
 constexpr bool uses_first_writers(int64_t segments, int64_t result_elements, int64_t elements_per_matrix) {
   constexpr int64_t kFewestElements = 1 << 21, kSmallestMatrix = 4;
   return result_elements >= kFewestElements && elements_per_matrix >= kSmallestMatrix &&

@@ -39,8 +39,8 @@ struct ReducedFactors {
 };
 
 // Reflections fix the extra columns of a complete Q, given the others. With E for the columns of the
-// identity, B = E[:, :n] - Q[:, :n] and its leading square block S, they are E[:, n:] + B @ inv(S.mT) @ Q[n:,
-// :n].mT.
+// identity, B = E[:, :n] - Q[:, :n] and its leading square block S, they are
+// E[:, n:] + B @ inv(S.mT) @ Q[n:, :n].mT.
 struct Completion {
   // S is singular if a column needed no reflection. That must not matter to an item that `is_unused` marks.
   Completion(const ReducedFactors& A, const Tensor& is_unused) {

@@ -13,7 +13,7 @@ struct SpectralOperands {
   Tensor A, left, values, right;
   // Whether the task is on the transposes of these, as views that cost no dispatch.
   bool transposes_A = false, transposes_left = false, transposes_right = false;
-  // cuSOLVER's method for singular values. Its default is the less accurate one.
+  // cuSOLVER's method for singular values. PyTorch's default, gesvdj, is less accurate.
   std::string_view driver = "gesvd";
 };
 

@@ -116,7 +116,6 @@ void transpose(const TransposeProblem& given) {
   const TransposeProblem problem = with_longest_rows(given);
   constexpr int64_t kMaxTableSize = 256;
   const int64_t rows = problem.in.rows, cols = problem.in.cols;
-  if (rows == 0 || cols == 0) return;
   const bool has_squares =
       problem.in.row_stride == 1 && std::min(rows, cols) >= std::max(kNarrowCount<Word>, 4);
   if (!has_squares && rows * cols <= kMaxTableSize) return permute_items<Word>(problem);

@@ -5,6 +5,7 @@
 namespace glass {
 
 // out = in, bit for bit. `in` is the operand with its strides swapped, and `out` is contiguous.
+// No extent is 0.
 struct TransposeProblem {
   enum class Kernel : uint8_t {
     Cpu,

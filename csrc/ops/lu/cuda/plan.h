@@ -1,8 +1,6 @@
 // The launch size and the shared memory of the LU kernels.
 #pragma once
 
-#include <algorithm>
-
 #include "core/gpu/occupancy.h"
 #include "ops/lu/problem.h"
 
@@ -45,21 +43,16 @@ inline void plan_lu_staging(const LuProblem& problem, int lanes, LuArguments& ar
 
 inline LuLaunch plan_lu(const Step<LuProblem>& step, const DeviceLimits& device) {
   const int order = static_cast<int>(step.A.rows), lanes = lanes_per_item(order, step.kernel);
-  LuLaunch plan{{},
-                {step.batch,
-                 0,
-                 {},
-                 {},
-                 {},
-                 false,
-                 step.pivots,
-                 step.info,
-                 step.scalar,
-                 step.sign,
-                 step.dtype,
-                 step.pivoting,
-                 step.spreads_nan}};
+  LuLaunch plan;
   LuArguments& arguments = plan.arguments;
+  arguments.batch = step.batch;
+  arguments.pivots = step.pivots;
+  arguments.info = step.info;
+  arguments.scalar = step.scalar;
+  arguments.sign = step.sign;
+  arguments.dtype = step.dtype;
+  arguments.pivoting = step.pivoting;
+  arguments.spreads_nan = step.spreads_nan;
   plan_lu_staging(step, lanes, arguments);
 
   const int own_bytes = lanes > 1 ? factors_bytes(order, arguments.A.tile.element_bytes) : 0;
