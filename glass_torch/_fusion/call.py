@@ -13,8 +13,9 @@ from torch.utils._pytree import TreeSpec, tree_unflatten
 
 from glass_torch import _explain
 from glass_torch._fusion.closure import Paths
+from glass_torch._fusion.draft import holds_integers
 from glass_torch._fusion.trace import Argument, Trace
-from glass_torch._fusion.tracer import FusionError, UnknownIndicesError, hinted, holds_integers
+from glass_torch._fusion.tracer import FusionError, UnknownIndicesError, hinted
 
 _fused = torch.ops.glass.fused.default
 

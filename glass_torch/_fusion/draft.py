@@ -50,6 +50,10 @@ def _integers(numbers: Iterable[int]) -> str:
     return f"[{' '.join(str(int(number)) for number in numbers)}]"
 
 
+def holds_integers(dtype: torch.dtype) -> bool:
+    return not (dtype.is_floating_point or dtype.is_complex or dtype == torch.bool)
+
+
 class Draft:
     def __init__(self, is_limited: bool = True) -> None:
         self._handle, self._is_limited = _open(), is_limited
@@ -92,6 +96,10 @@ class Draft:
     def band(self, rows: int, columns: int, lowest: int, highest: int) -> Value:
         """1 where ``lowest <= row - column <= highest``, and else 0."""
         return self.apply("band", [], [rows, columns, lowest, highest])[0]
+
+    def keep_exact(self, integer: float) -> None:
+        """Widens the program if float32 would round an integer of this size."""
+        self.in_float64 |= integer > 2**24
 
     def input(self, shape: Shape, dtype: torch.dtype, batch_axis: int | None) -> Value:
         return self._define(f"input {_declaration(shape, dtype, batch_axis)}", batch_axis is not None)[0]

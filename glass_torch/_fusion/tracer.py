@@ -18,12 +18,11 @@ from torch.utils._python_dispatch import TorchDispatchMode, _pop_mode_temporaril
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from glass_torch._fusion import composites, rules
-from glass_torch._fusion.draft import STORED_DTYPES, Draft, RefusedError, Value, dense_strides
+from glass_torch._fusion.draft import STORED_DTYPES, Draft, RefusedError, Value, dense_strides, holds_integers
 from glass_torch._fusion.traced import Memory, Traced, has_permuted_strides
 
 # A larger constant is passed as an operand, and is not written into the program.
 _MOST_LITERAL_ELEMENTS, _MOST_LITERAL_EXTENT = 256, 32
-_LARGEST_EXACT_IN_FLOAT32 = 2**24
 
 _LIBRARY_FOLDERS = tuple(f"{Path(folder).parent}/" for folder in (torch.__file__, Path(__file__).parent))
 _DETACHES = {Tensor.detach, torch.detach, Tensor.data.__get__}  # type: ignore[attr-defined]
@@ -162,7 +161,7 @@ class Tracer:
             raise RefusedError(f"a tensor is {tensor.dtype}")
         numbers = tensor.double().flatten()
         if holds_integers(tensor.dtype):
-            self.draft.in_float64 |= bool(numbers.abs().max() > _LARGEST_EXACT_IN_FLOAT32)
+            self.draft.keep_exact(numbers.abs().max().item())
         if (numbers.view(torch.int64) == numbers[:1].view(torch.int64)).all():
             return self.draft.constant(numbers[:1].tolist()).expand(tensor.shape)
         if not self._is_limited or (
@@ -327,10 +326,6 @@ def _is_called_by_user() -> bool:
 def hinted(shape: Sequence[Any]) -> tuple[int, ...]:
     """A compiler's symbolic sizes as the numbers that they now stand for, without tying it to those."""
     return tuple(size if isinstance(size, int) else int(size.node.hint) for size in shape)
-
-
-def holds_integers(dtype: torch.dtype) -> bool:
-    return not (dtype.is_floating_point or dtype.is_complex or dtype == torch.bool)
 
 
 class _Functions(TorchFunctionMode):

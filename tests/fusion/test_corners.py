@@ -110,6 +110,20 @@ def test_atan2_has_a_gradient_of_zero_at_the_origin():
     assert (y.grad.tolist(), x.grad.tolist()) == ([0, 0.5], [0, -0.5])
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda positive: torch.where(positive, 2**24 - 1, 0).sum(),
+        lambda positive: torch.where(positive, 1, 0).masked_fill(positive, 2**24 + 1),
+        lambda positive: functional.pad(torch.where(positive, 1, 0), (1, 1), value=2**24 + 1),
+        lambda positive: torch.where(positive, 2**24, 0) == 2**24 + 1,
+    ],
+)
+def test_integers_beyond_float32_are_exact(function):
+    x = torch.ones(2, 3)
+    assert torch.equal(glass.fuse(lambda x: function(x > 0))(x), torch.vmap(function)(x > 0))
+
+
 def test_numbers_keep_the_precision_that_pytorch_gives_them():
     def function(x):
         return x <= 0.1, x == 0.1, (x > 0).sum() + 1

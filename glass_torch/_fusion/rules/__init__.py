@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from glass_torch._fusion.draft import RefusedError, Value
+from glass_torch._fusion.draft import RefusedError, Value, holds_integers
 from glass_torch._fusion.rules import gradients, linalg, movement, pointwise, reductions, segments  # noqa: F401
 from glass_torch._fusion.rules.table import RULES, UNAVAILABLE, Dtype, Rule, Typed
 from glass_torch._fusion.traced import Traced
@@ -19,17 +19,7 @@ if TYPE_CHECKING:
 __all__ = ["UNAVAILABLE", "apply", "has_rule"]
 
 # With integers, these give none that is larger than those that they are given, or than a number of steps.
-_KEEP_INTEGERS_SMALL = {
-    "where",
-    "masked_fill",
-    "maximum",
-    "minimum",
-    "amax",
-    "amin",
-    "argmax",
-    "argmin",
-    "sum",
-}
+_KEEP_INTEGERS_SMALL = {"where", "masked_fill", "maximum", "minimum", "amax", "amin", "argmax", "argmin"}
 _MOVES_TOO = {
     "clone",
     "flip",
@@ -77,6 +67,13 @@ def apply(tracer: Tracer, operator: Any, args: Any, kwargs: dict[str, Any]) -> A
     dtype = _dtype_of(
         operator, args, kwargs, rule.dtype, [each for each in tensors if isinstance(each, Traced)]
     )
+    if any(
+        holds_integers(each)
+        for each in (dtype, *(each.dtype for each in tensors if isinstance(each, Traced)))
+    ):
+        tracer.draft.keep_exact(
+            max((abs(each) for each in tensors if isinstance(each, int | float)), default=0)
+        )
     if name == "cat":
         named["tensors"] = [tensor for tensor in named["tensors"] if tensor.numel()]
     values = {
@@ -122,7 +119,8 @@ def _as_integers(name: str, rule: Rule, named: dict[str, Any], results: Any, dty
         raise RefusedError(f"its result is {dtype}; compute it in a floating type")
     if name in ("add", "copy", "fill", "_to_copy", "masked_fill", "constant_pad_nd"):
         results = ~~results if dtype == torch.bool else results.map("trunc")
-    if dtype == torch.bool or only_moves or name in _KEEP_INTEGERS_SMALL or not isinstance(results, Value):
+    stays_small = name in _KEEP_INTEGERS_SMALL or (name == "sum" and named["self"].dtype == torch.bool)
+    if dtype == torch.bool or only_moves or stays_small or not isinstance(results, Value):
         return results
     results.draft.in_float64 = True
     # An integer has no -0.
