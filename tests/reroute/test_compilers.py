@@ -5,6 +5,7 @@ from functools import partial
 import pytest
 import torch
 from torch import linalg
+from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
@@ -136,3 +137,17 @@ def test_a_graph_leaves_alone_a_size_that_depends_on_data(log):
     (A,) = draw([(9, 3, 3)], "cpu")
     assert_close(rewritten_graph(function)(A), function(A))
     log.assert_declined("depends on data")
+
+
+@pytest.mark.skipif(torch.version.cuda is None, reason="needs PyTorch for CUDA, but no GPU")
+def test_a_traced_svd_has_the_strides_of_cusolver():
+    with FakeTensorMode():
+        U, _, Vh = torch.ops.glass._svd_as_torch(torch.empty(5, 3, 4, device="cuda"), True)
+    assert (U.stride(), Vh.stride()) == ((9, 1, 3), (16, 4, 1))
+
+
+def test_inductor_expects_the_strides_that_svd_gives(device, every_shape):
+    (A,) = draw([(5, 3, 3)], device)
+    U, S, Vh = torch.compile(lambda A: linalg.svd(A), backend="glass")(A)
+    assert_close(U * S.unsqueeze(-2) @ Vh, A)
+    assert Vh.stride() == linalg.svd(A).Vh.stride()

@@ -150,7 +150,9 @@ void run_task_with_aten(SpectralTask task, const SpectralOperands& given) {
 }
 
 bool goes_to_cusolver(const Tensor& A) {
-  return A.is_cuda() && at::globalContext().linalgPreferredBackend() != at::LinalgBackend::Magma;
+  // While a kernel runs on a fake tensor, only its keys tell its device.
+  return A.key_set().has_backend(c10::BackendComponent::CUDABit) &&
+         at::globalContext().linalgPreferredBackend() != at::LinalgBackend::Magma;
 }
 
 }  // namespace glass::binding
