@@ -98,13 +98,18 @@ void* load_on_host(const Source& source) try {
   const TemporaryFolder folder;
   // The loader knows a library by its path, which a later folder may have again.
   const fs::path library = folder.path / (key + ".so");
+  const auto load = [&] { return dlopen(library.c_str(), RTLD_NOW | RTLD_LOCAL); };
+  void* handle = nullptr;
   if (const std::optional<std::string> entry = read_cached(key)) {
     write_file(library, *entry);
-  } else {
+    handle = load();
+  }
+  // An entry from a machine with other system libraries may not load.
+  if (handle == nullptr) {
     compile_into(library, line, source.code);
     if (fs::exists(library)) write_cached(key, read_file(library));
+    handle = load();
   }
-  void* const handle = dlopen(library.c_str(), RTLD_NOW | RTLD_LOCAL);
   void* const function = handle != nullptr ? dlsym(handle, source.name.c_str()) : nullptr;
   if (function == nullptr) throw CompileError(dlerror());
   return function;

@@ -2,6 +2,7 @@
 
 import functools
 import gc
+import hashlib
 import subprocess
 import sys
 import weakref
@@ -78,6 +79,14 @@ def test_as_a_decorator(unfused):
 def test_bad_arguments(in_dims, out_dims, arguments, error, message):
     with pytest.raises(error, match=message):
         glass.fuse(torch.add, in_dims, out_dims)(*arguments)
+
+
+@pytest.mark.parametrize("freed", [0, 1])
+def test_freed_storage_is_refused(freed, device):
+    operands = draw((2, 3), (2, 3), device=device)
+    operands[freed].untyped_storage().resize_(0)
+    with pytest.raises(RuntimeError, match="storage has been freed"):
+        glass.fuse(torch.add)(*operands)
 
 
 class Doubled(torch.autograd.Function):
@@ -280,6 +289,20 @@ def test_threads_may_make_the_first_call_together(device):
     with ThreadPoolExecutor(4) as pool:
         for result in pool.map(fused, [x] * 8):
             assert_close(result, (x.sinh() * x).sum(1))
+
+
+def test_a_cached_library_that_does_not_load_is_compiled_again(tmp_path, monkeypatch):
+    monkeypatch.setenv("GLASS_CACHE_DIR", str(tmp_path))
+    script = "import torch, glass_torch; assert glass_torch.fuse(torch.neg)(torch.ones(1)).item() == -1"
+    command = [sys.executable, "-W", "error:glass_torch", "-c", script]
+    subprocess.run(command, check=True)
+    (entry,) = (tmp_path / "kernels").iterdir()
+    # An entry starts with the digest of its key and its value.
+    foreign = b"not a library"
+    digest = hashlib.sha1(entry.name.removeprefix("glass-").encode() + foreign).hexdigest()
+    entry.write_bytes(digest.encode() + foreign)
+    subprocess.run(command, check=True)
+    assert b"ELF" in entry.read_bytes()
 
 
 def test_without_a_compiler_there_is_one_warning_and_dynamo_is_never_imported(tmp_path):

@@ -113,7 +113,8 @@ Compiled::Compiled(const fusion::Program& program, const fusion::Target& target)
       loaded_.push_back(std::make_shared<Loaded>());
     }
     compile_kernels(target.device);
-    if (selection_.kernels.empty()) failure_ = "one step of it needs more shared memory than the GPU has";
+    if (selection_.kernels.empty())
+      failure_ = "one step of it needs more shared memory or more tensors than a kernel can have";
   } catch (const jit::CompileError& error) {
     failure_ = error.what();
   }

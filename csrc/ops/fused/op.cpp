@@ -81,7 +81,7 @@ Tensors redispatch_fused(c10::DispatchKeySet keys, at::TensorList operands, std:
 Tensors run_fused(at::TensorList operands, std::string_view text) try {
   const Fused& fused = Fused::of(text);
   const OpenSizes sizes(fused.program, operands);
-  check_tensor("operand 0", operands[0], kScalar);
+  for (const Tensor& operand : operands) check_tensor("an operand", operand, kScalar);
   if (only_traces_shape(operands[0])) {
     Tensors results;
     for (const fusion::Operand& output : fused.program.outputs)
