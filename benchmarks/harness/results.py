@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from benchmarks.harness.case import Case
+from benchmarks.harness.upgrade import Json, upgraded
 
 STORED = Path(__file__).resolve().parents[1] / "results"
 # Two times within this ratio of each other count as a tie.
@@ -84,5 +85,9 @@ class Run:
     @classmethod
     def load(cls, path: Path) -> "Run":
         data = json.loads(path.read_text())
+        return cls.from_json(data if "suite" in data else upgraded(data))
+
+    @classmethod
+    def from_json(cls, data: Json) -> "Run":
         results = [Result(**result | {"case": Case.parse(result["case"])}) for result in data["results"]]
         return cls(data["suite"], data["command"], Environment(**data["environment"]), results)

@@ -52,7 +52,8 @@ def main(argv: list[str]) -> None:
     )
     print(f"\n{speedups(command.record(environment, results))}", flush=True)
     for name in arguments.workload if arguments.profile else ():
-        step = glass_torch.accelerate()(_build(name, "large", device))
+        step = _calls(_build(name, "large", device), arguments.compiled)["glass"]
+        step()
         print(f"\n{name}\n{profile(step, device, by_operator=True)}")
 
 
@@ -61,18 +62,22 @@ def _build(name: str, size: str, device: torch.device) -> Step:
     return WORKLOADS[name].build(WORKLOADS[name].batch(size, device), device)
 
 
+def _calls(step: Step, compiled: bool) -> dict[str, Callable[[], list[Tensor]]]:
+    if not compiled:
+        return {"eager": step, "glass": glass_torch.accelerate()(step)}
+    torch.compiler.reset()
+    return {
+        backend: dataclasses.replace(
+            step, forward=torch.compile(step.forward, backend=backend, dynamic=False)
+        )
+        for backend in ("inductor", "glass")
+    }
+
+
 def _measure(name: str, size: str, device: torch.device, compiled: bool) -> Result:
     """The plain step and ours take turns, so that a drift in the host's speed affects both."""
     step = _build(name, size, device)
-    calls: dict[str, Callable[[], list[Tensor]]] = {"eager": step, "glass": glass_torch.accelerate()(step)}
-    if compiled:
-        torch.compiler.reset()
-        calls = {
-            key: dataclasses.replace(
-                step, forward=torch.compile(step.forward, backend=backend, dynamic=False)
-            )
-            for key, backend in {"inductor": "inductor", "glass": "glass"}.items()
-        }
+    calls = _calls(step, compiled)
     check(step.comparable(calls["glass"]()), step.comparable((step.reference or step)()))
 
     samples: dict[str, list[float]] = {key: [] for key in calls}

@@ -43,6 +43,8 @@ def _mean_speedup(run: Run, size: str) -> float:
 
 
 def _headline(run: Run) -> str:
+    if _is_compiled(run) or not all(map(run.group, SIZES)):
+        return ""
     large, small = (_mean_speedup(run, size) for size in SIZES)
     return (
         f"A whole program gains less than an operator. Over [{len(run.group('large'))} workloads of public "
@@ -52,7 +54,7 @@ def _headline(run: Run) -> str:
 
 
 BLOCKS = {
-    "library headline": lambda run: "" if _is_compiled(run) else _headline(run),
+    "library headline": _headline,
     "library tables": with_origin(lambda run: "" if _is_compiled(run) else speedups(run)),
     "compiled library table": with_origin(lambda run: speedups(run) if _is_compiled(run) else ""),
 }

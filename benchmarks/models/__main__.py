@@ -10,6 +10,7 @@ from benchmarks.harness import pool
 from benchmarks.harness.case import Case
 from benchmarks.harness.command import Command, describe
 from benchmarks.harness.results import Result
+from benchmarks.harness.upgrade import variant_of
 from benchmarks.harness.worker import Worker, WorkerError
 from benchmarks.models.jobs import EXAMPLES, SLOW_US, VARIANTS, applies, measure, prepare, profile
 from benchmarks.models.report import tables
@@ -25,8 +26,12 @@ def main(argv: list[str]) -> int:
     add = command.add_argument
     add("--example", nargs="+", choices=EXAMPLES, default=list(EXAMPLES), help="default: all")
     add("--size", nargs="+", choices=["small", "large"], default=["small", "large"], help="default: both")
-    add("--variant", nargs="+", type=_variant, choices=VARIANTS, default=list(VARIANTS), help="default: all")
-    add("--profile", nargs="+", type=_variant, choices=VARIANTS, default=[], help="list the slowest kernels")
+    add(
+        "--variant", nargs="+", type=variant_of, choices=VARIANTS, default=list(VARIANTS), help="default: all"
+    )
+    add(
+        "--profile", nargs="+", type=variant_of, choices=VARIANTS, default=[], help="list the slowest kernels"
+    )
     arguments = command.parse(argv)
     device = arguments.device
 
@@ -48,11 +53,6 @@ def main(argv: list[str]) -> int:
             if job.implementation in arguments.profile:
                 print(f"\n{job.case} {job.implementation}\n{holders[job].call(profile, job)}")
     return int(any(result.errors for result in run.results))
-
-
-def _variant(name: str) -> str:
-    """The command line also accepts "twin" for "baseline"."""
-    return name.replace("twin", "baseline")
 
 
 def _prepare(worker: Worker, job: pool.Job) -> None:

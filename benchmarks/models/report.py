@@ -103,9 +103,9 @@ def tables(run: Run) -> str:
 
 def _headline(run: Run) -> str:
     results = [each for each in _having(run, ["fused"]) if each.group == "large"]
-    if not results:
-        return ""
     gains = [_speedup(each, "fused", "glass") for each in results]
+    if not gains or any(map(math.isnan, gains)):
+        return ""
     return (
         f"Over [{len(results)} models](docs/fusion.md#speed), forward and backward at a large batch, a fused "
         f"function is **{statistics.geometric_mean(gains):.1f} times** as fast as\nthe same function on our "

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.harness import report
-from benchmarks.harness.case import Case
-from benchmarks.harness.results import STORED, Environment, Result, Run
+from benchmarks.harness.results import STORED, Run
+from benchmarks.harness.upgrade import of_scopes
 from benchmarks.scopes.report import tables
 
 HERE = Path(__file__).parent
@@ -38,13 +38,7 @@ def as_run(output: dict[str, Any], command: str) -> Run:
     """Converts what main.cu prints. One wrong result ends the program, so that no time is published."""
     if wrong := [row for row in output["results"] if not row["correct"]]:
         sys.exit("Wrong results:\n" + "\n".join(map(str, wrong)))
-    results: dict[Case, Result] = {}
-    for row in output["results"]:
-        case = Case(row["routine"], "f32", row["batch"], (row["n"], row["n"]))
-        result = results.setdefault(case, Result(case, floor_us=row["floor_microseconds"]))
-        result.times_us[f"{row['scope']}, {row['access']}"] = row["microseconds"]
-    environment = Environment(output["device"], output["cuda"], round(output["terabytes_per_second"] * 1e12))
-    return Run("scopes", command, environment, list(results.values()))
+    return Run.from_json(of_scopes(output, command))
 
 
 def main() -> None:

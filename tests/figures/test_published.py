@@ -1,10 +1,13 @@
 """The published figures are those of the stored runs, and the reports hide no loss or failure."""
 
+from pathlib import Path
+
 import pytest
 
 from benchmarks.harness import report
 from benchmarks.harness.case import Case
 from benchmarks.harness.results import STORED, Environment, Result, Run
+from benchmarks.libraries import report as libraries
 from benchmarks.models import report as models
 from benchmarks.operators import report as operators
 from benchmarks.operators.workload import TARGETS, floor_bytes
@@ -30,6 +33,32 @@ def test_stored_floors_and_targets_are_the_current_ones():
     for result in run.group(None):
         floor_us = floor_bytes(result.case) / run.environment.bandwidth_bytes_per_s * 1e6
         assert (result.floor_us, result.target_over_floor) == (pytest.approx(floor_us), TARGETS[result.case])
+
+
+@pytest.mark.parametrize(
+    ("suite", "case", "group", "name", "time"),
+    [
+        ("operators", "transpose f32 1 7000x6000", None, "cublas", 124.532),
+        ("operators", "gemv f32 256 6x6 backward", "with backward", "eager", 497.635),
+        ("models", "kalman f32 256 backward", "small", "baseline", 12456.626),
+        ("scopes", "gemv f32 1 3x3", None, "thread, staged", 88.61),
+    ],
+)
+def test_a_run_that_0_1_saved_is_loaded(suite, case, group, name, time):
+    run = Run.load(Path(__file__).with_name("saved_by_0_1") / f"{suite}.json")
+    (result,) = (result for result in run.group(group) if str(result.case) == case)
+    assert (run.suite, run.environment.cuda_version) == (suite, "13.0")
+    assert result.times_us[name] == pytest.approx(time, abs=1e-3)
+
+
+def test_a_partial_run_has_no_headline():
+    fused = [
+        Result(Case("a", "f32", 9, (), variants), "large", times_us={"fused": 1})
+        for variants in ((), ("backward",))
+    ]
+    large = Result(Case("mixture", "f32", 9), "large", times_us={"glass": 1, "eager": 2})
+    assert models.BLOCKS["fused headline"](make_run(*fused)) == ""
+    assert libraries.BLOCKS["library headline"](make_run(large)) == ""
 
 
 def test_summary_reports_losses_misses_and_failures():
