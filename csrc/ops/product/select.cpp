@@ -274,7 +274,8 @@ ProductPlan select_outer_product(const Problem& given, const DeviceLimits& devic
   const GerProblem ger = as_ger(problem);
   const bool in_packs = suits_packs(ger), whole = stages_whole_result(ger), sliced = stages_slices(ger);
   if (suits_dense_kernel(ger, in_packs, whole || sliced))
-    return ProductPlan::run(problem, Kernel::GerDense, "the result is one aligned run, but its rows are not");
+    return ProductPlan::run(problem, Kernel::GerDense,
+                            "the result is one aligned run of short or unaligned rows");
   if (in_packs) return ProductPlan::run(problem, Kernel::GerPacks, "the result's rows are aligned packs");
   if (whole) return ProductPlan::run(problem, Kernel::GerStaged, "the results fit in shared memory");
   if (sliced) {

@@ -96,7 +96,7 @@ Plan<SegmentedGerProblem> select(const SegmentedGerProblem& problem, const Devic
   };
   if (problem.accumulate && problem.deterministic) return run(Kernel::Deterministic, kReproducible);
   if (problem.unset_matrices > 0)
-    return run(Kernel::FirstWriters, "most matrices of the result have one segment");
+    return run(Kernel::FirstWriters, "a segment of each matrix can write it, in place of zeros");
   return run(Kernel::Outer, problem.order != nullptr
                                 ? "sorted outer products are summed before they are added"
                                 : "the outer products are written or added one by one");

@@ -119,6 +119,7 @@ GLASS_GEMM_WITH_BOOL(true, GLASS_TRUE_MEANING, GLASS_TRUE_WARNING)
 }  // namespace GLASS_TRUE_NAMESPACE
 
 #undef GLASS_GEMM_WITH_BOOL
+#undef GLASS_TRUE_MEANING
 
 }  // namespace block
 }  // namespace glass

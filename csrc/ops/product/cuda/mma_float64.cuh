@@ -31,8 +31,6 @@ GLASS_DEVICE void multiply_pieces([[maybe_unused]] double (&sums)[4], [[maybe_un
 template <>
 class WarpBlock<double> {
  public:
-  static constexpr int kThreads = kWarpSize;
-
   GLASS_DEVICE WarpBlock(const Factors& factors, uint32_t index) {
     const auto [down, across] = factors.blocks_across.divide(index);
     // A lane's two rows are adjacent, which spreads the loads of a padded row-major A over all banks.
