@@ -4,6 +4,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import replace
+from importlib import metadata
 from threading import Semaphore
 
 from benchmarks.harness import pool
@@ -44,10 +45,13 @@ def main(argv: list[str]) -> int:
                 groups.append((size, [pool.Job(case, variant, device) for variant in variants]))
     jobs = [job for _, group in groups for job in group]
     compiled_first = sorted(jobs, key=lambda job: not VARIANTS[job.implementation].compiled)
+    environment = describe(device)
+    if any(job.implementation == "jax" for job in jobs):
+        environment.versions["JAX"] = metadata.version("jax")
 
     with pool.fresh_cache(), pool.prepared(compiled_first, _prepare) as holders:
         results = (result for size, group in groups for result in _measure(size, group, holders))
-        run = command.record(describe(device), results)
+        run = command.record(environment, results)
         print(f"\n{tables(run)}", flush=True)
         for job in jobs:
             if job.implementation in arguments.profile:
