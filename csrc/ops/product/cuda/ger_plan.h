@@ -11,9 +11,9 @@ namespace glass::gpu {
 // Rows for each thread of a direct kernel: enough bytes in flight, and enough work to pay for its indices.
 inline constexpr int kGerRowsInPacks = 4, kGerRowsInElements = 8;
 
-// An addend doubles a row's bytes, so a thread needs half as many rows. In 16 bits, converting them makes
-// instructions the limit, so it takes more. Each gains 4 to 6% on an H200.
-constexpr int ger_rows_with_addend(int element_bytes) { return element_bytes == 2 ? 8 : 2; }
+// An addend doubles a row's bytes, so a thread needs half as many rows, which gains up to 5% on an H200.
+// In 16 bits instructions are the limit, and fewer rows would add to them.
+constexpr int ger_rows_with_addend(int element_bytes) { return element_bytes == 2 ? kGerRowsInPacks : 2; }
 
 struct StagedGerPlan {
   LaunchSize launch;
