@@ -26,7 +26,7 @@ GLASS_HOST_DEVICE OneOf<Callable> one_of(Callable& all, int b) {
   return {all, b};
 }
 
-// Calls `alone(b)` on a lane for each matrix, or else `together(b, lanes)` on all lanes for each in turn.
+// Calls `alone(b, lane)` on a lane for each matrix, or else `together(b, lanes)` on all lanes for each.
 template <int kCount, int kM, int kN, class Team, class Alone, class Together>
 GLASS_HOST_DEVICE void for_each_matrix(const Team& team, Alone&& alone, Together&& together) {
   if constexpr (is_factored_by_one_lane(Team::kLanes, kM, kN)) {

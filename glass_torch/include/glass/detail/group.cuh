@@ -1,5 +1,5 @@
 // Each public routine is defined once, with a last parameter `Group group = {}` that says who runs it.
-// Its run-time-size overload holds the logic. The compile-time ones pass constants, which inlining folds.
+// A run-time-size overload, if any, holds the logic, and the others pass constants for inlining to fold.
 #pragma once
 
 #include "config.cuh"
