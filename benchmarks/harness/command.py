@@ -40,7 +40,8 @@ class Command(argparse.ArgumentParser):
     def record(self, environment: Environment, results: Iterable[Result], quiet: bool = False) -> Run:
         """Prints and saves the results as they arrive, so that a run that is cut short keeps them."""
         run, path, next_save = Run(self.suite, self._line, environment), self._arguments.json, 0.0
-        print(environment, flush=True)
+        if not quiet:
+            print(environment, flush=True)
         try:
             for result in results:
                 run.results.append(result)

@@ -35,7 +35,7 @@ def main(argv: list[str]) -> None:
     add = command.add_argument
     add("--workload", nargs="+", choices=WORKLOADS, default=list(WORKLOADS), help="default: all")
     add("--size", nargs="+", choices=SIZES, default=list(SIZES), help="default: both")
-    add("--profile", action="store_true", help="list the slowest operators at the large batch")
+    add("--profile", action="store_true", help="list the slowest operators or compiled kernels")
     add("--compiled", action="store_true", help='time torch.compile with Inductor and with backend="glass"')
     arguments = command.parse(argv)
     device, environment = arguments.device, describe(arguments.device)
@@ -54,7 +54,7 @@ def main(argv: list[str]) -> None:
     for name in arguments.workload if arguments.profile else ():
         step = _calls(_build(name, "large", device), arguments.compiled)["glass"]
         step()
-        print(f"\n{name}\n{profile(step, device, by_operator=True)}")
+        print(f"\n{name}\n{profile(step, device, by_operator=not arguments.compiled)}")
 
 
 def _build(name: str, size: str, device: torch.device) -> Step:

@@ -1,16 +1,22 @@
 """Measures what rerouting and the lowering for Inductor gain, and what accelerate() costs.
 
-rerouting  a call outside accelerate() (eager) and inside it (glass), by the wall clock; a call that the
-           table would leave to PyTorch is forced through our operator, and marked as forced
+It prints one line of JSON for each point. Times are in microseconds.
+
+rerouting  a call outside accelerate() and inside it, by the wall clock; a call that the table would leave
+           to PyTorch is forced through our operator
 overhead   what accelerate() adds to a call that stays with PyTorch
 fusion     compiled models whose product is opaque, lowered for Inductor to fuse, or plain PyTorch
 """
 
+import json
 import math
 import sys
+from collections.abc import Iterator
 
 from benchmarks.harness.command import Command, describe
+from benchmarks.harness.results import Result
 from benchmarks.rewrites import fusion, rerouting
+from benchmarks.rewrites.lines import LINES
 
 _DTYPES = ["f32", "f64", "bf16", "f16"]
 
@@ -18,7 +24,7 @@ _DTYPES = ["f32", "f64", "bf16", "f16"]
 def main(argv: list[str]) -> None:
     command = Command("rewrites", __doc__)
     add = command.add_argument
-    add("question", choices=["rerouting", "overhead", "fusion"])
+    add("question", choices=LINES)
     add("--dtype", nargs="+", choices=_DTYPES, default=_DTYPES)
     add("--only", nargs="+", default=[""], metavar="TEXT", help="the cases whose name contains TEXT")
     add("--rerouted", action="store_true", help="only the points that the table lets through")
@@ -39,7 +45,13 @@ def main(argv: list[str]) -> None:
     else:
         cases = [case for case in fusion.CASES if case.dtype in arguments.dtype and is_wanted(case.name)]
         results = fusion.measure(device, cases, arguments.variant, arguments.processes, arguments.seconds)
-    command.record(describe(device), results)
+
+    def printed() -> Iterator[Result]:
+        for result in results:
+            print(json.dumps(LINES[arguments.question](result)), flush=True)
+            yield result
+
+    command.record(describe(device), printed(), quiet=True)
 
 
 if __name__ == "__main__":

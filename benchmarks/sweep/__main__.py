@@ -66,6 +66,7 @@ def main(argv: list[str]) -> int:
     else:
         with closing(Worker(arguments.timeout)) as worker:
             environment = describe(arguments.device, worker.call(clock.copy_bandwidth, arguments.device))
+            print(environment, flush=True)
             run = command.record(environment, _measure(worker, arguments), quiet=True)
     print(*findings(run.results), sep="\n", flush=True)
     if arguments.chart:

@@ -1,0 +1,39 @@
+"""The line of JSON that each question prints for a point. Scripts read these, so keys may only be added."""
+
+from collections.abc import Callable
+from typing import Any
+
+from benchmarks.harness.results import Result
+
+Line = dict[str, Any]
+
+
+def _times(result: Result, **renamed: str) -> Line:
+    """A variant that failed has its error in place of its time."""
+    outcomes = {name: round(time, 2) for name, time in result.times_us.items()} | result.errors
+    return {f"{renamed.get(name, name)}_us": outcome for name, outcome in outcomes.items()}
+
+
+def _rerouting(result: Result) -> Line:
+    case = result.case
+    point = {"form": case.name, "dtype": case.dtype, "n": case.dims[0], "batch": case.batch}
+    flags = {"backward": case.backward, "rerouted": result.group == "rerouted"}
+    return point | flags | _times(result, eager="pytorch")
+
+
+def _overhead(result: Result) -> Line:
+    return {"call": result.case.name} | _times(result, before="outside")
+
+
+def _fusion(result: Result) -> Line:
+    case = result.case
+    operator, model = case.name.split()
+    point = {"operator": operator, "model": model, "dtype": case.dtype, "size": case.shape}
+    return point | {"backward": case.backward} | _times(result)
+
+
+LINES: dict[str, Callable[[Result], Line]] = {
+    "rerouting": _rerouting,
+    "overhead": _overhead,
+    "fusion": _fusion,
+}
