@@ -118,55 +118,62 @@ __global__ void __launch_bounds__(kMaxThreads)
   }
 }
 
-// The kCount elements of a dense addend from `first` on.
+// The operands of kCount adjacent elements of a dense result.
 template <class T, int kCount>
-GLASS_DEVICE Pack<T, kCount> load_dense_run(const GerProblem& problem, int64_t first) {
-  const auto* A = static_cast<const T*>(problem.A.data);
-  return A != nullptr ? Pack<T, kCount>::load(A + first) : Pack<T, kCount>{};
-}
-
-template <class T, int kCount>
-GLASS_DEVICE void update_dense_run(const GerProblem& problem, const DenseGerPlan& plan, int64_t first,
-                                   Pack<T, kCount> values) {
-  const Update<T> update(problem);
-  const auto [line, first_col] = plan.cols.divide(first);
-  const auto [item, first_row] = plan.rows.divide(line);
-  const int64_t x_step = problem.x.batch_strides.of[0], y_step = problem.y.batch_strides.of[0];
-  const T* x = static_cast<const T*>(problem.x.data) + item * x_step;
-  const T* y = static_cast<const T*>(problem.y.data) + item * y_step;
-  auto row = static_cast<int>(first_row), col = static_cast<int>(first_col);
+struct DenseRun {
+  Pack<T, kCount> addend = {};
   T left[kCount], right[kCount];
+
+  GLASS_DEVICE void load(const GerProblem& problem, const DenseGerPlan& plan, int64_t first) {
+    if (problem.A.data != nullptr)
+      addend = Pack<T, kCount>::load(static_cast<const T*>(problem.A.data) + first);
+    const auto [line, first_col] = plan.cols.divide(first);
+    const auto [item, first_row] = plan.rows.divide(line);
+    const int64_t x_step = problem.x.batch_strides.of[0], y_step = problem.y.batch_strides.of[0];
+    const T* x = static_cast<const T*>(problem.x.data) + item * x_step;
+    const T* y = static_cast<const T*>(problem.y.data) + item * y_step;
+    auto row = static_cast<int>(first_row), col = static_cast<int>(first_col);
 #pragma unroll
-  for (int i = 0; i < kCount; ++i) {
-    left[i] = x[row], right[i] = y[col];
-    if (++col == static_cast<int>(problem.out.cols)) col = 0, ++row;
-    if (row == static_cast<int>(problem.out.rows)) row = 0, x += x_step, y += y_step;
+    for (int i = 0; i < kCount; ++i) {
+      left[i] = x[row], right[i] = y[col];
+      if (++col == static_cast<int>(problem.out.cols)) col = 0, ++row;
+      if (row == static_cast<int>(problem.out.rows)) row = 0, x += x_step, y += y_step;
+    }
   }
+
+  GLASS_DEVICE void store_result(const GerProblem& problem, int64_t first) const {
+    const Update<T> update(problem);
+    Pack<T, kCount> result;
 #pragma unroll
-  for (int i = 0; i < kCount; ++i) values[i] = update(values[i], left[i], right[i], true);
-  values.store(static_cast<T*>(problem.out.data) + first);
-}
+    for (int i = 0; i < kCount; ++i) result[i] = update(addend[i], left[i], right[i], true);
+    result.store(static_cast<T*>(problem.out.data) + first);
+  }
+};
 
 template <class T>
 __global__ void __launch_bounds__(kMaxThreads)
     ger_dense_kernel(const __grid_constant__ GerProblem problem, const __grid_constant__ DenseGerPlan plan) {
   sync_dependent_launch();
-  constexpr int kPack = kPackSize<T>;
+  constexpr int kPack = kPackSize<T>, kPacks = dense_ger_packs(sizeof(T));
   const int step = blockDim.x * kPack;
-  const int64_t first = int64_t{blockIdx.x} * step * kDenseGerPacks + threadIdx.x * kPack;
-  if (first + (kDenseGerPacks - 1) * step + kPack <= plan.elements) {
-    Pack<T> packs[kDenseGerPacks];
+  const int64_t first = int64_t{blockIdx.x} * step * kPacks + threadIdx.x * kPack;
+  const int64_t in_packs = plan.elements / kPack * kPack;
+
+  // Every load comes before the first store, so that the thread waits for the memory only once.
+  DenseRun<T, kPack> runs[kPacks];
 #pragma unroll
-    for (int i = 0; i < kDenseGerPacks; ++i) packs[i] = load_dense_run<T, kPack>(problem, first + i * step);
-#pragma unroll
-    for (int i = 0; i < kDenseGerPacks; ++i) update_dense_run(problem, plan, first + i * step, packs[i]);
-    return;
+  for (int i = 0; i < kPacks; ++i) {
+    if (first + i * step < in_packs) runs[i].load(problem, plan, first + i * step);
   }
-#pragma unroll 1
-  for (int i = 0; i < kDenseGerPacks * kPack; ++i) {
-    const int64_t element = first + i / kPack * step + i % kPack;
-    if (element < plan.elements)
-      update_dense_run(problem, plan, element, load_dense_run<T, 1>(problem, element));
+#pragma unroll
+  for (int i = 0; i < kPacks; ++i) {
+    if (first + i * step < in_packs) runs[i].store_result(problem, first + i * step);
+  }
+
+  if (const int64_t leftover = in_packs + threadIdx.x; blockIdx.x == 0 && leftover < plan.elements) {
+    DenseRun<T, 1> run;
+    run.load(problem, plan, leftover);
+    run.store_result(problem, leftover);
   }
 }
 

@@ -84,8 +84,8 @@ inline DirectGerPlan plan_direct_ger(const GerProblem& problem, int pack) {
   return plan;
 }
 
-// With one, an H200 would empty its blocks faster than it can start them.
-inline constexpr int kDenseGerPacks = 2;
+// Two packs for each thread gain up to 16% on an H200, but in 16 bits they take too many registers.
+constexpr int dense_ger_packs(int element_bytes) { return element_bytes == 2 ? 1 : 2; }
 
 struct DenseGerPlan {
   LaunchSize launch;
@@ -95,9 +95,10 @@ struct DenseGerPlan {
 
 inline DenseGerPlan plan_dense_ger(const GerProblem& problem) {
   const int64_t elements = problem.batch.count * problem.out.rows * problem.out.cols;
-  const int64_t packs = ceil_div<int64_t>(elements, kPackBytes / size_of(problem.dtype));
+  const int bytes = size_of(problem.dtype);
+  const int64_t packs = ceil_div<int64_t>(elements, kPackBytes / bytes);
   constexpr int kThreads = kMaxThreads / 2;
-  return {{ceil_div<int64_t>(packs, int64_t{kThreads} * kDenseGerPacks), kThreads, 0},
+  return {{ceil_div<int64_t>(packs, int64_t{kThreads} * dense_ger_packs(bytes)), kThreads, 0},
           elements,
           WideDivisor(problem.out.rows),
           WideDivisor(problem.out.cols)};
