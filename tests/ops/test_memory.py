@@ -23,10 +23,12 @@ WITH_A_SHARED_MATRIX = [op for op in OPERATORS if op.thin_sample]
 
 def peak_bytes(function, device):
     if device == "cuda":
-        function()  # cuBLAS allocates its workspace once
-        torch.cuda.reset_peak_memory_stats()
-        before = torch.cuda.memory_allocated()
-        function()
+        # Autograd's own thread may still hold the first call's gradients when the second begins.
+        with torch.autograd.set_multithreading_enabled(False):
+            function()  # cuBLAS allocates its workspace once
+            torch.cuda.reset_peak_memory_stats()
+            before = torch.cuda.memory_allocated()
+            function()
         return torch.cuda.max_memory_allocated() - before
     with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as recording:
         function()
