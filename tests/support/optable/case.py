@@ -157,6 +157,10 @@ class Case:
     def gradient_bounds(self):
         op, cotangents = self.op, tuple(tensor.double() for tensor in self.cotangents.values())
         _, expected = differentiate(op.expected, self.reference_arguments(), self.names, cotangents)
+        if op.solved_by and self.dtype.itemsize == 2:
+            arguments, rounded = self.reference_arguments(), as_tuple(self.bounds.expected)[0].to(self.dtype)
+            moved = arguments | op.solved_by(rounded.double(), **arguments)
+            expected |= differentiate(op.expected, moved, self.names[:1], cotangents)[1]
         if op.accuracy.has_majorant:
             positive = tuple(map(torch.abs, cotangents))
             _, magnitude = differentiate(op.expected, self._majorant_arguments(), self.names, positive)

@@ -54,12 +54,24 @@ def _solve(A, B, left=True):
     return inverse @ B if left else B @ inverse
 
 
-def _lu_solve(LU, pivots, B, left=True, adjoint=False):
+def _unfactored(LU, pivots, adjoint):
     batch = torch.broadcast_shapes(LU.shape[:-2], pivots.shape[:-1])
     P, L, U = torch.lu_unpack(LU.expand(*batch, -1, -1).contiguous(), pivots.expand(*batch, -1).contiguous())
-    inverse = torch.linalg.inv(P @ L @ U)
-    inverse = inverse.mT if adjoint else inverse
+    return (P @ L @ U).mT if adjoint else P @ L @ U
+
+
+def _lu_solve(LU, pivots, B, left=True, adjoint=False):
+    inverse = torch.linalg.inv(_unfactored(LU, pivots, adjoint))
     return inverse @ B if left else B @ inverse
+
+
+def _system_solved_by(X, A, B, left=True):
+    return {"B": _solve(torch.linalg.inv(A), X, left)}
+
+
+def _factored_system_solved_by(X, LU, pivots, B, left=True, adjoint=False):
+    A = _unfactored(LU, pivots, adjoint)
+    return {"B": A @ X if left else X @ A}
 
 
 def _slogdet(A):
@@ -191,6 +203,7 @@ SOLVE = _solver(
     _solve,
     general_systems,
     _VECTORS,
+    solved_by=_system_solved_by,
     waits_for_device=True,
 )
 SOLVE_EX = _solver(
@@ -199,12 +212,14 @@ SOLVE_EX = _solver(
     lambda A, B, left=True: (_solve(A, B, left), _no_failures(A)),
     general_systems,
     _VECTORS,
+    solved_by=_system_solved_by,
 )
 LU_SOLVE = _solver(
     "lu_solve",
     "(Tensor LU, Tensor pivots, Tensor B, *, bool left=True, bool adjoint=False) -> Tensor",
     _lu_solve,
     lu_systems,
+    solved_by=_factored_system_solved_by,
     refusals=[
         Refusal(
             "int64 pivots",

@@ -62,6 +62,9 @@ class Operator:
     # residuals(*results, **arguments): {description: (actual, expected)}, such as Q @ R and A, in float64.
     # If it is given, these pairs are compared in place of the results and those of the reference.
     residuals: Callable | None = None
+    # solved_by(X, **arguments): the arguments to replace so that the exact result is X. A 16-bit gradient
+    # reads the result as it was rounded, and with this so does the reference.
+    solved_by: Callable | None = None
     in_place_schema: str | None = None
     # A Hypothesis strategy for unbatched samples. By default, the square variants of any order.
     generated: object = None

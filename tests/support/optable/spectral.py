@@ -96,13 +96,23 @@ def _completed(Q):
     return torch.cat([Q, extra / extra.norm(dim=-2, keepdim=True)], -1)
 
 
+def _thin_svd(A):
+    """LAPACK's SVD stops 100 roundoffs short. The samples are well conditioned, so eigh does better."""
+    if A.shape[-2] < A.shape[-1]:
+        V, S, Uh = _thin_svd(A.mT)
+        return Uh.mT, S, V.mT
+    squares, V = linalg.eigh(A.mT @ A)
+    S, V = squares.flip(-1).sqrt(), V.flip(-1)
+    return A @ V / S.unsqueeze(-2), S, V.mT
+
+
 def _svd(A, full_matrices=True):
-    U, S, Vh = linalg.svd(A, full_matrices=False)
+    U, S, Vh = _thin_svd(A)
     return (_completed(U), S, _completed(Vh.mT).mT) if full_matrices else (U, S, Vh)
 
 
 def _polar(A):
-    U, S, Vh = linalg.svd(A, full_matrices=False)
+    U, S, Vh = _thin_svd(A)
     return U @ Vh, Vh.mT @ (S.unsqueeze(-1) * Vh)
 
 
