@@ -30,17 +30,17 @@ class Tool(NamedTuple):
     planted_fault: str
     # The tool's running time, relative to the others'.
     cost: int
-    follows_cublas: bool
+    follows_libraries: bool
 
 
 TOOLS = {
     # It must see PyTorch's kernels too, which write some of what ours read.
-    "initcheck": Tool([], "Uninitialized __global__ memory read", cost=6, follows_cublas=False),
-    "racecheck": Tool(OURS_ONLY, "Race reported", cost=4, follows_cublas=False),
+    "initcheck": Tool([], "Uninitialized __global__ memory read", cost=4, follows_libraries=False),
+    "racecheck": Tool(OURS_ONLY, "Race reported", cost=7, follows_libraries=False),
     "memcheck": Tool(
-        [*AND_CUBLAS, "--padding", "256"], "Invalid __global__ write", cost=3, follows_cublas=True
+        [*AND_CUBLAS, "--padding", "256"], "Invalid __global__ write", cost=3, follows_libraries=True
     ),
-    "synccheck": Tool(OURS_ONLY, "Barrier error", cost=3, follows_cublas=True),
+    "synccheck": Tool(OURS_ONLY, "Barrier error", cost=2, follows_libraries=True),
 }
 # racecheck reports a hazard within a warp as a warning, which does not change the exit code.
 CLEAN = re.compile(r"ERROR SUMMARY: 0 errors|RACECHECK SUMMARY: 0 hazards displayed \(0 errors, 0 warnings\)")
@@ -100,7 +100,7 @@ def main():
         total_cost = sum(TOOLS[tool].cost for tool in options.tool)
         for tool in options.tool:
             shards = max(options.processes * TOOLS[tool].cost // total_cost, 1)
-            own = picks + FUSED_CASES + (untraceable if TOOLS[tool].follows_cublas else [])
+            own = picks + FUSED_CASES + (untraceable if TOOLS[tool].follows_libraries else [])
             checks += [pool.submit(is_clean_under, tool, at, own[at::shards]) for at in range(shards)]
     if not options.only_fused and (missing := never_launched(kernels)):
         sys.exit(f"FAILED: no case launches {missing}")

@@ -14,6 +14,7 @@ from tests.support.optable import OPERATORS
 from tests.support.optable.case import Case
 from tests.support.optable.kernels import KERNEL_DTYPES, OURS, kernels_launched_by
 from tests.support.optable.repeats import large_batches
+from tests.support.optable.spectral import POLAR, SVD, SVDVALS
 
 # Orders just below and above a whole warp or vector load. They always run, whichever kernels they launch.
 EDGE_ORDERS = (1, 3, 31, 33)
@@ -58,28 +59,35 @@ def _survey(op_and_dtype):
     return list(zip(sizes, launched, strict=True))
 
 
+def _is_untraceable(op, size, kernels):
+    """So is cuSOLVER's SVD, for each of whose items initcheck reports a copy to the host."""
+    if op in (SVD, SVDVALS, POLAR) and size and not any("glass_spectral" in kernel for kernel in kernels):
+        return True
+    return any(UNTRACEABLE in kernel for kernel in kernels)
+
+
 def select(cases_per_kernel, processes):
-    """Returns the picks for every tool, those that also launch UNTRACEABLE, and the names of our kernels."""
+    """Returns the picks for every tool, the untraceable picks, and the names of our kernels."""
     jobs = list(itertools.product(range(len(OPERATORS)), range(len(KERNEL_DTYPES))))
     with ProcessPoolExecutor(processes, multiprocessing.get_context("spawn")) as pool:
         surveys = list(pool.map(_survey, jobs))
 
     picks, by_kernel, left_out = set(), collections.defaultdict(list), set()
-    beside_cublas = collections.defaultdict(list)
+    beside_libraries = collections.defaultdict(list)
     for job, survey in zip(jobs, surveys, strict=True):
         for candidate, (size, kernels) in enumerate(survey):
             sized = size, Pick(*job, candidate)
-            if any(UNTRACEABLE in kernel for kernel in kernels):
-                beside_cublas[job].append(sized)
+            if _is_untraceable(OPERATORS[job[0]], size, kernels):
+                beside_libraries[job].append(sized)
                 left_out |= {kernel for kernel in kernels if UNTRACEABLE not in kernel}
                 continue
             if candidate < len(EDGE_ORDERS):
                 picks.add(sized)
             for kernel in kernels:
                 by_kernel[kernel].append(sized)
-    assert left_out <= by_kernel.keys(), f"only beside {UNTRACEABLE}: {left_out - by_kernel.keys()}"
+    assert left_out <= by_kernel.keys(), f"only in untraceable cases: {left_out - by_kernel.keys()}"
     for reaching in map(sorted, by_kernel.values()):
         cheap = [(size, pick) for size, pick in reaching if size <= LARGEST_CHEAP_CASE] or reaching[:1]
         picks.update(cheap[len(cheap) * step // cases_per_kernel] for step in range(cases_per_kernel))
-    untraceable = [pick for each in beside_cublas.values() for _, pick in sorted(each)[:cases_per_kernel]]
+    untraceable = [pick for each in beside_libraries.values() for _, pick in sorted(each)[:cases_per_kernel]]
     return [pick for _, pick in sorted(picks)], untraceable, set(by_kernel)
