@@ -75,7 +75,9 @@ def det(p: Problem) -> Workload:
 @Operator("slogdet", {}, dims="square")
 def slogdet(p: Problem) -> Workload:
     """NxN: the matrix"""
-    return _of_one_matrix(p, lambda A: glass.slogdet(A).logabsdet, lambda A: linalg.slogdet(A).logabsdet, 2)
+    logs = _of_one_matrix(p, lambda A: glass.slogdet(A).logabsdet, lambda A: linalg.slogdet(A).logabsdet, 2)
+    # A logarithm's error does not shrink with it, so one near 0 cannot be checked relative to its size.
+    return logs._replace(comparable=Tensor.exp)
 
 
 @Operator("lu_factor", {}, dims="square")
