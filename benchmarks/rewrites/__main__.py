@@ -48,7 +48,10 @@ def main(argv: list[str]) -> None:
 
     def printed() -> Iterator[Result]:
         for result in results:
-            print(json.dumps(LINES[arguments.question](result)), flush=True)
+            line = LINES[arguments.question](result)
+            for variant in arguments.variant if arguments.question == "fusion" else ():
+                line.setdefault(f"{variant}_us", None)  # --seconds left it out
+            print(json.dumps(line), flush=True)
             yield result
 
     command.record(describe(device), printed(), quiet=True)

@@ -38,7 +38,7 @@ def test_suite_saves_its_times(suite, arguments, timed, device, tmp_path):
         ("overhead", "call outside_us inside_us after_us"),
         (
             "fusion --only 'gemv small' --variant opaque lowered --seconds 0",
-            "operator model dtype size backward",
+            "operator model dtype size backward opaque_us lowered_us",
         ),
     ],
     ids=["rerouting", "overhead", "fusion"],
