@@ -16,7 +16,7 @@ from tests.support.optable.kernels import KERNEL_DTYPES, OURS, kernels_launched_
 from tests.support.optable.repeats import large_batches
 from tests.support.optable.spectral import POLAR, SVD, SVDVALS
 
-# Orders just below and above a whole warp or vector load. They always run, whichever kernels they launch.
+# Orders just below and above a whole warp or vector load. They always run, under every tool that can.
 EDGE_ORDERS = (1, 3, 31, 33)
 # Elements in a case's operands. A larger case is picked only for a kernel that no other reaches.
 LARGEST_CHEAP_CASE = 300_000
@@ -59,15 +59,13 @@ def _survey(op_and_dtype):
     return list(zip(sizes, launched, strict=True))
 
 
-def _is_untraceable(op, size, kernels):
-    """So is cuSOLVER's SVD, for each of whose items initcheck reports a copy to the host."""
-    if op in (SVD, SVDVALS, POLAR) and size and not any("glass_spectral" in kernel for kernel in kernels):
-        return True
-    return any(UNTRACEABLE in kernel for kernel in kernels)
+def _reaches_cusolvers_svd(op, size, kernels):
+    """initcheck reports a copy to the host for each of its items."""
+    return op in (SVD, SVDVALS, POLAR) and size and not any("glass_spectral" in kernel for kernel in kernels)
 
 
 def select(cases_per_kernel, processes):
-    """Returns the picks for every tool, the untraceable picks, and the names of our kernels."""
+    """Returns the picks for every tool, those that reach cuSOLVER's SVD or UNTRACEABLE, and our kernels."""
     jobs = list(itertools.product(range(len(OPERATORS)), range(len(KERNEL_DTYPES))))
     with ProcessPoolExecutor(processes, multiprocessing.get_context("spawn")) as pool:
         surveys = list(pool.map(_survey, jobs))
@@ -77,8 +75,10 @@ def select(cases_per_kernel, processes):
     for job, survey in zip(jobs, surveys, strict=True):
         for candidate, (size, kernels) in enumerate(survey):
             sized = size, Pick(*job, candidate)
-            if _is_untraceable(OPERATORS[job[0]], size, kernels):
-                beside_libraries[job].append(sized)
+            in_cusolver = _reaches_cusolvers_svd(OPERATORS[job[0]], size, kernels)
+            if in_cusolver or any(UNTRACEABLE in kernel for kernel in kernels):
+                # An order at an edge has a list of its own, so that no smaller case displaces it.
+                beside_libraries[job, min(candidate, len(EDGE_ORDERS))].append(sized)
                 left_out |= {kernel for kernel in kernels if UNTRACEABLE not in kernel}
                 continue
             if candidate < len(EDGE_ORDERS):

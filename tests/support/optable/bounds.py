@@ -69,7 +69,7 @@ PRODUCT = Accuracy(growth=1, gradient_roundings=2)
 SUBSTITUTION = Accuracy(growth=8, gradient_roundings=4)
 FACTORISATION = Accuracy(growth=8, gradient_roundings=8, normwise_gradient=True)
 NORMWISE = Accuracy(growth=8, gradient_roundings=8, has_majorant=False)
-# LAPACK's singular value decomposition, which takes the largest matrices, is off by over 100 u in float64.
+# LAPACK's SVD is off by over 100 u in float64. It is svdvals's reference, and large matrices are given to it.
 SEPARATED = Accuracy(growth=32, gradient_roundings=8, has_majorant=False, divides_by_gaps=True)
 
 

@@ -4,6 +4,7 @@ import dataclasses
 import math
 
 import torch
+from hypothesis import assume
 from hypothesis import strategies as st
 
 from tests.support.optable.case import Case, expanding
@@ -132,6 +133,9 @@ def generated_cases(draw, op, in_place=False):
     for name, operand in sample.operands.items():
         own = batch if name == target else draw(broadcasting_to(batch))
         operands[name] = dataclasses.replace(operand, batch=own)
+    # solve reads such a B as vectors, which it refuses on that side.
+    if op.name in ("solve", "solve_ex") and not sample.flags["left"]:
+        assume(operands["B"].shape != operands["A"].shape[:-1])
 
     # Expanded within an item, a solver's matrix would be ill conditioned, and segments would be equal.
     in_core = all(len(index) <= MOST_EQUAL_TERMS for index in sample.indices.values())
