@@ -246,9 +246,13 @@ def test_on_two_ranks(on_both_ranks):
         any_sharded_dimension,
         failed_factorisation,
         two_meshes,
-        data_parallel_training,
     ]
     for_each(scenarios, on_both_ranks)
+
+
+@pytest.mark.slow
+def test_data_parallel_training(on_both_ranks):
+    on_both_ranks(data_parallel_training)
 
 
 @over("order", ["glass_torch, torch.distributed.tensor", "torch.distributed.tensor, glass_torch"])
