@@ -1,6 +1,6 @@
 """The line of JSON that each question prints for a point. Scripts read these, so keys may only be added."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Any
 
 from benchmarks.harness.results import Result
@@ -14,26 +14,21 @@ def _times(result: Result, **renamed: str) -> Line:
     return {f"{renamed.get(name, name)}_us": outcome for name, outcome in outcomes.items()}
 
 
-def _rerouting(result: Result) -> Line:
+def of_rerouting(result: Result) -> Line:
     case = result.case
     point = {"form": case.name, "dtype": case.dtype, "n": case.dims[0], "batch": case.batch}
     flags = {"backward": case.backward, "rerouted": result.group == "rerouted"}
     return point | flags | _times(result, eager="pytorch")
 
 
-def _overhead(result: Result) -> Line:
+def of_overhead(result: Result) -> Line:
     return {"call": result.case.name} | _times(result, before="outside")
 
 
-def _fusion(result: Result) -> Line:
+def of_fusion(result: Result, variants: Sequence[str]) -> Line:
+    """A variant that --seconds left out has a null time."""
     case = result.case
     operator, model = case.name.split()
     point = {"operator": operator, "model": model, "dtype": case.dtype, "size": case.shape}
-    return point | {"backward": case.backward} | _times(result)
-
-
-LINES: dict[str, Callable[[Result], Line]] = {
-    "rerouting": _rerouting,
-    "overhead": _overhead,
-    "fusion": _fusion,
-}
+    untimed = {f"{variant}_us": None for variant in variants}
+    return point | {"backward": case.backward} | untimed | _times(result)

@@ -23,6 +23,7 @@ def run_command(module, arguments, device, tmp_path):
         ("sweep", "--operator gemv --axis flags shared --megabytes 0.1", {"glass", "eager"}),
         ("models", "--example lqr --size small --variant twin --profile twin", {"baseline"}),
         ("libraries", "--workload mixture", {"glass", "eager"}),
+        ("rewrites", "rerouting --only baddbmm --dtype f32", {"glass", "eager"}),
     ],
 )
 def test_suite_saves_its_times(suite, arguments, timed, device, tmp_path):
