@@ -1,6 +1,5 @@
 """Each pass alone, from text to text. Its programs are then run one operator at a time."""
 
-import os
 import re
 import subprocess
 from pathlib import Path
@@ -9,20 +8,19 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-import glass_torch as glass
 from tests.fusion.support import draw, schedule
+from tests.support.host_program import build_with_csrc
 
-CSRC = Path(__file__).parents[2] / "csrc"
 PARTS = "derivatives graph primitive primitives/* simplify split terms text window"
 
 
 @pytest.fixture(scope="module")
 def after(tmp_path_factory):
-    program = tmp_path_factory.mktemp("passes") / "one_pass"
-    sources = [path for part in PARTS.split() for path in CSRC.glob(f"fusion/{part}.cpp")]
-    compiler = [os.environ.get("CXX", "c++"), "-std=c++17", f"-I{CSRC}", f"-I{glass.get_include()}"]
-    subprocess.run([*compiler, Path(__file__).with_name("one_pass.cpp"), *sources, "-o", program], check=True)
-    return lambda name, text: subprocess.check_output([program, name], input=text, text=True).splitlines()
+    sources = [f"fusion/{part}.cpp" for part in PARTS.split()]
+    driver = build_with_csrc(
+        Path(__file__).with_name("one_pass.cpp"), sources, tmp_path_factory.mktemp("passes")
+    )
+    return lambda name, text: subprocess.check_output([driver, name], input=text, text=True).splitlines()
 
 
 def program(*statements):
