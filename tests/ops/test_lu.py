@@ -5,6 +5,7 @@ import math
 import pytest
 import torch
 from torch import linalg
+from torch.profiler import ProfilerActivity, profile
 from torch.testing import assert_close
 
 import glass_torch as glass
@@ -263,3 +264,17 @@ def test_residuals_are_those_of_lapack(n, dtype, scale, device):
         )
     P, L, U = torch.lu_unpack(*(each.cpu() for each in glass.lu_factor(A.to(device))))
     assert backward_error(P @ L, U, A) <= floor
+
+
+@pytest.mark.cuda
+def test_a_larger_batch_in_aten_is_not_permuted_in_more_parts():
+    """Each part costs several launches, which would take longer than the factorisation."""
+
+    def calls(batch):
+        A = linalg.qr(random(batch, 48, 48)).Q.cuda()
+        with profile(activities=[ProfilerActivity.CPU]) as recording:
+            inverse = glass.inv_ex(A).inverse
+        assert_close(inverse, A.mT)
+        return sum(event.name == "aten::lu_unpack" for event in recording.events())
+
+    assert calls(2000) == calls(2) > 0

@@ -41,10 +41,12 @@ void check_pivots(const Tensor& pivots) {
 }
 
 // For each row of the factors, the row of the matrix that it came from, as a column. ATen gives a permutation
-// only as a dense matrix, so a large batch goes in parts.
+// only as a dense matrix, so a large batch goes in parts. A CPU's parts fit its cache. A GPU's may be as
+// large as the matrices in `like`, because each part costs several launches.
 Tensor source_rows(const Tensor& pivots, const Tensor& like) {
   constexpr int64_t kFewestElements = 1 << 18;
-  const int64_t n = pivots.size(-1), elements = std::max(pivots.numel(), kFewestElements);
+  const int64_t n = pivots.size(-1);
+  const int64_t elements = std::max({pivots.numel(), like.is_cpu() ? 0 : like.numel(), kFewestElements});
   std::vector<Tensor> parts = pivots.view({-1, n}).split(ceil_div(elements, n * n));
   for (Tensor& part : parts) {
     const Tensor unread = like.new_empty({}).expand({part.size(0), n, n});
