@@ -1,10 +1,13 @@
 """Runs measurements in a child process, so that a crash, a hang or a CUDA fault costs one case only."""
 
 import multiprocessing
+import threading
 from collections.abc import Callable
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from typing import Any, TypeVar
+
+from tqdm import tqdm
 
 _T = TypeVar("_T")
 
@@ -65,6 +68,8 @@ class Worker:
 
 
 def _serve(connection: Connection) -> None:
+    # Dynamo uses tqdm, whose own lock is a named semaphore that would outlive a killed worker.
+    tqdm.set_lock(threading.RLock())
     while True:
         function, arguments = connection.recv()
         try:
