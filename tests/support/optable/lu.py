@@ -180,6 +180,11 @@ def general_systems(n, k):
     ]
 
 
+def _is_unambiguous(sample):
+    """solve reads a B of the shape A.shape[:-1] as vectors, which it refuses unless `left` is true."""
+    return sample.flags["left"] or sample.operands["B"].shape != sample.operands["A"].shape[:-1]
+
+
 def lu_systems(n, k):
     return [
         Sample(
@@ -204,6 +209,7 @@ SOLVE = _solver(
     general_systems,
     _VECTORS,
     solved_by=_system_solved_by,
+    accepts=_is_unambiguous,
     waits_for_device=True,
 )
 SOLVE_EX = _solver(
@@ -213,6 +219,7 @@ SOLVE_EX = _solver(
     general_systems,
     _VECTORS,
     solved_by=_system_solved_by,
+    accepts=_is_unambiguous,
 )
 LU_SOLVE = _solver(
     "lu_solve",

@@ -68,6 +68,8 @@ class Operator:
     in_place_schema: str | None = None
     # A Hypothesis strategy for unbatched samples. By default, the square variants of any order.
     generated: object = None
+    # accepts(sample): false for a generated sample whose batches broadcast, but which the operator refuses.
+    accepts: Callable = lambda sample: True
     # thin_sample(n): a sample whose first operand is an n x n matrix, and whose others have few columns.
     # With it, the tests check that a shared matrix is not copied for each item of the batch.
     thin_sample: Callable | None = None

@@ -133,9 +133,8 @@ def generated_cases(draw, op, in_place=False):
     for name, operand in sample.operands.items():
         own = batch if name == target else draw(broadcasting_to(batch))
         operands[name] = dataclasses.replace(operand, batch=own)
-    # solve reads such a B as vectors, which it refuses on that side.
-    if op.name in ("solve", "solve_ex") and not sample.flags["left"]:
-        assume(operands["B"].shape != operands["A"].shape[:-1])
+    sample = dataclasses.replace(sample, operands=operands)
+    assume(op.accepts(sample))
 
     # Expanded within an item, a solver's matrix would be ill conditioned, and segments would be equal.
     in_core = all(len(index) <= MOST_EQUAL_TERMS for index in sample.indices.values())
@@ -146,5 +145,4 @@ def generated_cases(draw, op, in_place=False):
         if size > 1 and name != target
     ]
     edits = [expanding(*draw(st.sampled_from(expandable)))] if expandable and draw(sometimes(4)) else []
-    sample = dataclasses.replace(sample, operands=operands)
     return Case(op, sample, draw(st.sampled_from(DTYPES)), "cpu", *edits)
