@@ -4,12 +4,15 @@ Running the function again would cost more than its kernels do. So each path fro
 tensor or another function is recorded once, and is then followed at every call.
 """
 
+import array
 import collections
+import contextvars
 import functools
 import operator
 import sys
 import types
-from collections.abc import Callable, Iterator, Sequence
+import weakref
+from collections.abc import Callable, Iterator, Mapping, MappingView, Sequence, Set
 from typing import Any
 
 import torch
@@ -18,7 +21,8 @@ from torch import Tensor
 # Nothing that matters to a trace changes in these.
 _LIBRARIES = {"torch", "glass_torch", "numpy", *sys.stdlib_module_names} - {"__main__"}
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, range, slice, torch.dtype, torch.device)
-_SEQUENCES = (list, tuple, collections.deque)
+_SEQUENCES = (list, tuple, collections.deque, array.array, bytearray)
+_MAPPINGS = (dict, types.MappingProxyType)
 _MODELS = (torch.nn.Module, torch.distributions.Distribution, types.SimpleNamespace)
 _MOST_PATHS = 5000
 
@@ -77,7 +81,7 @@ def _identity_of(thing: Any) -> Any:
         return thing.__code__
     if isinstance(thing, _SEQUENCES):
         return type(thing), len(thing)
-    if isinstance(thing, dict | set | frozenset):
+    if isinstance(thing, (*_MAPPINGS, set, frozenset)):
         return type(thing), tuple(thing)
     if isinstance(thing, type | types.ModuleType):
         return _Identical(thing)
@@ -101,8 +105,18 @@ def _ways_on(thing: Any, names: set[str]) -> Iterator[Follow]:
         names.add(thing)
     if isinstance(thing, (Tensor, *_PLAIN)):
         return
-    if isinstance(thing, (dict, *_SEQUENCES)):
-        yield from map(operator.itemgetter, thing if isinstance(thing, dict) else range(len(thing)))
+    if isinstance(thing, _MAPPINGS):
+        yield from map(operator.itemgetter, thing)
+    elif isinstance(thing, _SEQUENCES):
+        yield from map(operator.itemgetter, range(len(thing)))
+    elif isinstance(thing, MappingView):
+        yield list
+    elif isinstance(thing, weakref.ref):
+        yield operator.methodcaller("__call__")
+    elif isinstance(thing, contextvars.ContextVar):
+        yield operator.methodcaller("get", None)
+    elif isinstance(thing, types.BuiltinMethodType):
+        yield operator.attrgetter("__self__")
     elif isinstance(thing, types.FunctionType):
         yield from _ways_from_function(thing, names)
     elif isinstance(thing, types.MethodType):
@@ -126,6 +140,9 @@ def _ways_on(thing: Any, names: set[str]) -> Iterator[Follow]:
     bases = [base for base in type(thing).__mro__ if base not in (object, torch.nn.Module)]
     is_librarys = isinstance(thing, _MODELS) and any(_is_library(base.__module__) for base in bases)
     wanted = [name for name in own if name in names or (is_librarys and not name.startswith("_"))]
+    # The same goes for a container such as a UserDict, whose items may be in any attribute.
+    if isinstance(thing, Mapping | Sequence | Set):
+        wanted = list(own)
     yield from (functools.partial(_own_attribute, name) for name in wanted)
 
 

@@ -14,6 +14,11 @@ from torch import Tensor
 
 from glass_torch._fusion.draft import Value
 
+KEPT_FROM_A_TRACE = (
+    "a tensor was kept from inside a fused function, as by a cached property; "
+    "compute such a value before the first call"
+)
+
 
 def has_permuted_strides(tensor: Tensor) -> bool:
     strides = [
@@ -57,10 +62,10 @@ class Traced(Tensor):
         return self.memory.is_laid_out_otherwise or has_permuted_strides(self.layout_of)
 
     def __repr__(self) -> str:  # type: ignore[override]
-        return f"traced({tuple(self.layout_of.shape)}, {self.layout_of.dtype})"
+        return f"traced({tuple(self.shape)}, {self.dtype})"
 
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
     @classmethod
     def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
-        raise RuntimeError("a tensor from inside a fused function was used after it was traced")
+        raise RuntimeError(KEPT_FROM_A_TRACE)

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import contextvars
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent import futures
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -19,7 +20,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from glass_torch._fusion import composites, rules
 from glass_torch._fusion.draft import STORED_DTYPES, Draft, RefusedError, Value, dense_strides, holds_integers
-from glass_torch._fusion.traced import Memory, Traced, has_permuted_strides
+from glass_torch._fusion.traced import KEPT_FROM_A_TRACE, Memory, Traced, has_permuted_strides
 
 # A larger constant is passed as an operand, and is not written into the program.
 _MOST_LITERAL_ELEMENTS, _MOST_LITERAL_EXTENT = 256, 32
@@ -31,6 +32,7 @@ _MAY_COPY = {
     *(Tensor.contiguous, Tensor.reshape, Tensor.reshape_as, Tensor.flatten, Tensor.ravel),
     *(torch.reshape, torch.flatten, torch.ravel),
 }
+_TAKES_LISTS = {torch.tensor, torch.as_tensor, torch.asarray, Tensor.new_tensor}
 _READS_NO_ELEMENT = {
     *(f"{fill}_like" for fill in ("empty", "zeros", "ones", "full")),
     *(f"new_{fill}" for fill in ("empty", "empty_strided", "zeros", "ones", "full")),
@@ -47,8 +49,8 @@ def current_tracer() -> Tracer | None:
 
 def on_new_thread(function: Callable[..., _Result], *args: Any) -> _Result:
     """A new thread has none of the caller's modes, transforms or autocast."""
-    with ThreadPoolExecutor(1) as thread:
-        return thread.submit(function, *args).result()
+    with futures.ThreadPoolExecutor(1) as thread:
+        return thread.submit(contextvars.copy_context().run, function, *args).result()
 
 
 class FusionError(RuntimeError):
@@ -92,7 +94,9 @@ class Tracer:
                 (*_LIBRARY_FOLDERS, contextlib.__file__)
             ):
                 frame = frame.f_back
-            self.draft.origin = f"{call} at {frame.f_code.co_filename}:{frame.f_lineno}"
+            # A function that is wholly PyTorch's, such as a layer, has no line of the user's.
+            is_users = frame.f_globals.get("__package__") != futures.__name__
+            self.draft.origin = f"{call} at {frame.f_code.co_filename}:{frame.f_lineno}" if is_users else call
         try:
             yield
         except RefusedError as error:
@@ -153,6 +157,8 @@ class Tracer:
             )
         if memory.value is rules.UNAVAILABLE:
             raise RefusedError("it reads factors that PyTorch keeps for its own derivatives")
+        if memory.value.draft is not self.draft:
+            raise RefusedError(KEPT_FROM_A_TRACE)
         value = memory.value.view(layout.shape, layout.stride(), int(layout.storage_offset()))
         return value.map("detach") if traced.is_detached else value
 
@@ -206,6 +212,8 @@ class Tracer:
                     if function is Tensor.numpy:
                         elements.flags.writeable = False
                     return elements
+            if function in _TAKES_LISTS and _lists_a_tensor([*args, *kwargs.values()]):
+                raise RefusedError("its list holds tensors; join them with torch.stack")
             if function in (Tensor.detach_, Tensor.data.__set__):  # type: ignore[attr-defined]
                 raise RefusedError("it changes what a tensor is; use detach(), or assign to a new name")
             # Autograd also detaches what it saves, and that must not stop a gradient.
@@ -313,6 +321,11 @@ class Tracer:
         elif target.layout_of.numel():
             self._write(target, self.read(rules.apply(self, operator, args, kwargs)))
         return target if operator._schema.returns else None
+
+
+def _lists_a_tensor(arguments: Sequence[Any]) -> bool:
+    lists = [argument for argument in arguments if isinstance(argument, list | tuple)]
+    return any(isinstance(leaf, Tensor) for leaf in tree_leaves(lists))
 
 
 def _is_called_by_user() -> bool:

@@ -1,5 +1,8 @@
 """fuse takes what torch.vmap takes, notices when a trace no longer holds, and refuses the rest at once."""
 
+import array
+import collections
+import contextvars
 import functools
 import gc
 import hashlib
@@ -7,7 +10,7 @@ import subprocess
 import sys
 import weakref
 from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
+from types import MappingProxyType, SimpleNamespace
 
 import numpy
 import pytest
@@ -106,6 +109,8 @@ REFUSED = [
     (lambda x: x * x.tolist()[0], "tolist", "needs a tensor's value"),
     (lambda x: x[x > 0], "__getitem__", "indices are not constants"),
     (lambda x: x + torch.randn(33), "torch.randn", "random"),
+    (lambda x: torch.tensor([[x[0], -x[1]], [x[1], x[0]]]), "torch.tensor", "torch.stack"),
+    (lambda x: x.new_tensor(data=(1, x[0])), "new_tensor", "torch.stack"),
     (lambda x: x.add_(1), "add_", "writes into a tensor that is an argument"),
     (lambda x: torch.sin(x, out=x.clone()), "torch.sin", "`out`"),
     (lambda x: x.outer(x) @ x, "matmul", "extent of 33"),
@@ -120,6 +125,29 @@ REFUSED = [
 def test_a_refusal_names_the_call_and_the_line(function, call, why):
     with pytest.raises(RuntimeError, match=rf"cannot fuse \S*{call}\S* at {__file__}:\d+: .*{why}"):
         glass.fuse(function)(torch.ones(2, 33))
+
+
+def test_a_refusal_within_pytorchs_own_layer_names_no_line():
+    with pytest.raises(RuntimeError, match=r"cannot fuse \S*dropout: it is random"):
+        glass.fuse(torch.nn.Dropout())(torch.ones(2, 3))
+
+
+def test_a_tensor_that_is_kept_from_a_trace_is_refused(unfused):
+    """In a later program, its name would stand for another value."""
+    weights, x = torch.ones(3), torch.ones(2, 3)
+    cached = functools.cache(lambda: weights.exp())
+    with pytest.warns(UserWarning, match="at every call"):
+        glass.fuse(lambda x: x * cached())(x)
+    for use in glass.fuse(lambda x: x.sin().cos() + cached()), lambda x: x + cached():
+        with pytest.raises(RuntimeError, match="kept from inside a fused function"):
+            use(x)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_traced_tensor_can_be_printed(capsys, unfused):
+    fused = glass.fuse(lambda x: print(x) or x * 2)
+    assert fused(torch.ones(2, 3)).eq(2).all() and fused(torch.ones(2, 3)).eq(2).all()
+    assert capsys.readouterr().out == "traced((3,), torch.float32)\n"
 
 
 def test_it_traces_once_for_all_batch_sizes_and_for_new_closures(unfused):
@@ -175,6 +203,42 @@ def test_all_that_it_closes_over_is_read_afresh(change, monkeypatch, unfused):
     assert_close(
         *(torch.autograd.grad(y.square().sum(), list(model.parameters())) for y in (actual, expected))
     )
+
+
+class Settings(collections.UserDict):
+    pass
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "make, wrap, read",
+    [
+        (lambda: Settings({0: 2}), None, None),
+        (lambda: collections.UserList([2]), None, None),
+        (lambda: array.array("d", [2]), None, None),
+        (lambda: bytearray([2]), None, None),
+        (lambda: {0: 2}, collections.ChainMap, None),
+        (lambda: {0: 2}, MappingProxyType, None),
+        (lambda: {0: 2}, dict.values, sum),
+        (lambda: {0: 2}, lambda items: items.get, lambda get: get(0)),
+        (lambda: Settings({0: 2}), weakref.ref, lambda reference: reference()[0]),
+    ],
+)
+def test_a_number_in_any_container_is_read_afresh(make, wrap, read, unfused):
+    items = make()
+    holder, read = wrap(items) if wrap else items, read or (lambda holder: holder[0])
+    fused = glass.fuse(lambda x: x * read(holder))
+    assert fused(torch.ones(1)).item() == 2
+    items[0] = 7
+    assert fused(torch.ones(1)).item() == 7
+
+
+def test_a_context_variable_is_the_callers(unfused):
+    scale = contextvars.ContextVar("scale", default=1)
+    fused = glass.fuse(lambda x: x * scale.get())
+    assert fused(torch.ones(1)).item() == 1
+    scale.set(7)
+    assert fused(torch.ones(1)).item() == 7
 
 
 def test_two_names_for_one_tensor_may_part(unfused):
