@@ -10,6 +10,10 @@ has = $(shell $(1) -c "import importlib.util as u; print('yes' if u.find_spec('$
 # $(call require,modules) installs those that are missing, so a complete environment needs no network.
 missing = $(strip $(foreach module,$(1),$(if $(call has,$(PYTHON),$(module)),,$(module))))
 require = $(if $(call missing,$(1)),$(PYTHON) -m pip install $(call missing,$(1)))
+# A new environment of Python 3.10 or 3.11 has a setuptools that is too old. Only ninja builds in parallel.
+build_tools = $(strip $(if $(call has,$(PYTHON),setuptools.command.bdist_wheel),,"setuptools>=70.1") \
+                      $(if $(shell command -v ninja),,$(call missing,ninja)))
+require_build_tools = $(if $(build_tools),$(PYTHON) -m pip install $(build_tools))
 
 ifndef PYTHON
   PYTHON := $(if $(call has,python3,torch),python3,$(VENV)/bin/python)
@@ -46,12 +50,12 @@ help: ## list these targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-8s %s\n", $$1, $$2 }' Makefile
 
 build: $(ENVIRONMENT) ## compile what has changed into glass_torch/
-	$(call require,setuptools)
+	$(require_build_tools)
 	$(PYTHON) setup.py --quiet build_ext --inplace
 
 wheel: export TORCH_CUDA_ARCH_LIST = 8.0;9.0;10.0;12.0+PTX
 wheel: $(ENVIRONMENT) ## build one wheel for all recent GPUs into dist/
-	$(call require,setuptools ninja)
+	$(require_build_tools)
 	mkdir -p build
 	$(PYTHON) -c "import torch; print('[build]\nbuild_base=build/wheel\n[egg_info]\ntag_build=+torch{}.{}.cu{}'.format( \
 	  *torch.__version__.split('.')[:2], str(torch.version.cuda).replace('.', '')))" > build/wheel.cfg
@@ -75,7 +79,8 @@ sanitize: build ## run every CUDA kernel under compute-sanitizer's four tools
 	$(PYTHON) -m tests.sanitize $(ARGS)
 
 asan: $(ENVIRONMENT) ## test the CPU backend under AddressSanitizer and UBSan
-	$(call require,setuptools hypothesis pytest)
+	$(require_build_tools)
+	$(call require,hypothesis pytest)
 	GLASS_CPU_ONLY=1 CXXFLAGS="-O1 -g1 $(HOST_SANITIZERS)" LDFLAGS="$(HOST_SANITIZERS)" \
 	  $(PYTHON) setup.py --quiet build --build-base build/asan --build-lib build/asan/lib
 	$(ASAN_ENV) $(PYTEST) -o pythonpath=build/asan/lib --capture=sys $(ASAN_TESTS) $(ARGS)

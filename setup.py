@@ -10,8 +10,12 @@ from unittest import mock
 
 import torch
 from setuptools import Extension, setup
-from setuptools.command.bdist_wheel import bdist_wheel
 from torch.utils import cpp_extension
+
+try:
+    from setuptools.command.bdist_wheel import bdist_wheel
+except ModuleNotFoundError:
+    sys.exit('glass_torch: this setuptools is too old; run pip install "setuptools>=70.1"')
 
 # A build that pip starts does not have this folder on its path.
 sys.path.insert(0, os.path.dirname(os.path.abspath(__file__)))
