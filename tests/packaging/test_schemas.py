@@ -5,6 +5,7 @@ import inspect
 
 import pytest
 import torch
+from torch.utils._pytree import tree_structure, treespec_dumps
 
 import glass_torch
 from tests.support.optable import OPERATORS
@@ -64,3 +65,39 @@ def test_check_segments_takes_what_the_operator_takes():
 def test_the_fields_of_build_info():
     fields = [field.name for field in dataclasses.fields(glass_torch.BuildInfo)]
     assert fields == ["version", "torch_version", "cuda_version", "cuda_architectures", "cpu_only_reason"]
+
+
+@pytest.mark.parametrize(
+    "name, signature",
+    [
+        ("fuse", "(function=None, in_dims=0, out_dims=0)"),
+        ("scan", "(step, init, xs, *, reverse=False)"),
+        ("explain", "(operator, /, *args, **kwargs)"),
+    ],
+)
+def test_the_signatures_of_the_other_functions(name, signature):
+    parameters = inspect.signature(getattr(glass_torch, name)).parameters.values()
+    assert str(inspect.Signature([each.replace(annotation=each.empty) for each in parameters])) == signature
+
+
+@pytest.mark.parametrize(
+    "name, result_type, fields",
+    [
+        ("cholesky_ex", "CholeskyEx", "L info"),
+        ("solve_ex", "SolveEx", "result info"),
+        ("inv_ex", "InvEx", "inverse info"),
+        ("slogdet", "Slogdet", "sign logabsdet"),
+        ("lu_factor", "LuFactor", "LU pivots"),
+        ("lu_factor_ex", "LuFactorEx", "LU pivots info"),
+        ("eigh", "Eigh", "eigenvalues eigenvectors"),
+        ("svd", "Svd", "U S Vh"),
+        ("qr", "Qr", "Q R"),
+        ("polar", "Polar", "U H"),
+    ],
+)
+def test_the_names_under_which_results_are_stored(name, result_type, fields):
+    """A pickle names the class, and an exported program names the operator."""
+    result = getattr(glass_torch, name)(*[torch.eye(2)] * (2 if name == "solve_ex" else 1))
+    assert f"{type(result).__module__}.{type(result).__name__}" == f"glass_torch._results.{result_type}"
+    assert result._fields == tuple(fields.split())
+    assert f'"glass_torch.{name}"' in treespec_dumps(tree_structure(result))
