@@ -104,12 +104,17 @@ def tables(run: Run) -> str:
 def _headline(run: Run) -> str:
     results = [each for each in _having(run, ["fused"]) if each.group == "large"]
     gains = [_speedup(each, "fused", "glass") for each in results]
-    if not gains or any(map(math.isnan, gains)):
+    over_eager = [
+        _speedup(each, "fused", "baseline", "summed") for each in results if "baseline" in each.times_us
+    ]
+    if not over_eager or any(map(math.isnan, gains + over_eager)):
         return ""
     return (
         f"Over [{len(results)} models](docs/fusion.md#speed), forward and backward at a large batch, a fused "
         f"function is **{statistics.geometric_mean(gains):.1f} times** as fast as\nthe same function on our "
-        f"operators, from {min(gains):.1f} to {max(gains):.0f} times."
+        f"operators, from {min(gains):.1f} to {max(gains):.0f} times. The {len(over_eager)} that are also "
+        f"written in plain PyTorch are **{statistics.geometric_mean(over_eager):.1f} times** as fast\n"
+        "as their best eager form."
     )
 
 
