@@ -56,8 +56,9 @@ struct Completion {
 // T, with 1 for each zero on its diagonal from which on the columns of `grad` are zero. Those columns of A
 // may depend on the others, and the earlier factors still have a derivative.
 Tensor solvable_for(const Tensor& grad, const Tensor& T) {
-  const Tensor is_used = grad.ne(0).any(-2).to(at::kInt);
-  const Tensor is_beyond = is_used.cumsum(-1).sub(is_used).eq(is_used.sum(-1, /*keepdim=*/true));
+  // ATen's cumsum of many short rows would take several times as long as the rest of the gradient.
+  const Tensor is_earlier = T.new_ones_symint({T.sym_size(-1), T.sym_size(-1)}, at::kBool).tril(-1);
+  const Tensor is_beyond = as_row(grad.eq(0).all(-2)).logical_or(is_earlier).all(-1);
   return T.add(diagonal_mask(T).logical_and(T.eq(0)).logical_and(as_row(is_beyond)));
 }
 
