@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import torch
 
+from glass_torch._explain import short_name
 from tests.headers.toolchain import ROOT, build, cuda_compiler, find_cuda_tool, run
 from tests.sanitize.fused import FUSED_CASES
 from tests.sanitize.selection import UNTRACEABLE, select
@@ -97,13 +98,13 @@ def main():
             ([], [], []) if options.only_fused else select(options.cases_per_kernel, options.processes)
         )
         print(f"{len(picks)} cases reach {len(kernels)} kernel instances, {time.monotonic() - start:.0f} s")
+        if not options.only_fused and (missing := never_launched(map(short_name, kernels))):
+            sys.exit(f"FAILED: no case launches {missing}")
         total_cost = sum(TOOLS[tool].cost for tool in options.tool)
         for tool in options.tool:
             shards = max(options.processes * TOOLS[tool].cost // total_cost, 1)
             own = picks + FUSED_CASES + (untraceable if TOOLS[tool].follows_libraries else [])
             checks += [pool.submit(is_clean_under, tool, at, own[at::shards]) for at in range(shards)]
-    if not options.only_fused and (missing := never_launched(kernels)):
-        sys.exit(f"FAILED: no case launches {missing}")
     if not all(check.result() for check in checks):
         sys.exit("FAILED: see above")
     print(f"clean under {', '.join(options.tool)}")

@@ -60,7 +60,7 @@ def _survey(op_and_dtype):
 
 
 def _reaches_cusolvers_svd(op, size, kernels):
-    """initcheck reports a copy to the host for each of its items."""
+    """initcheck reports a copy to the host that its gesvd makes for each item."""
     return op in (SVD, SVDVALS, POLAR) and size and not any("glass_spectral" in kernel for kernel in kernels)
 
 

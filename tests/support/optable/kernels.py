@@ -5,7 +5,7 @@ import re
 import torch
 from torch.profiler import ProfilerActivity, profile
 
-from glass_torch._explain import DeviceLimits, explain_on, kernel_names, short_name
+from glass_torch._explain import DeviceLimits, explain_on, kernel_names
 from tests.support.optable.case import differentiate
 from tests.support.optable.harness import deterministic_algorithms
 from tests.support.optable.results import as_tuple, cotangent_of_ones
@@ -21,10 +21,10 @@ H100 = DeviceLimits(
 
 
 def never_launched(names):
-    """The kernels that are not among `names`. Instances that differ only in element type count as one."""
+    """The kernels that are not among these short names. Instances that differ only in type count as one."""
 
     def untyped(name):
-        return re.sub(r"\b(float|double|B?Float16|Half|unsigned \w+|uint\d)\b", "T", short_name(name))
+        return re.sub(r"\b(float|double|B?Float16|Half|unsigned \w+|uint\d)\b", "T", name)
 
     return sorted(set(map(untyped, kernel_names())) - set(map(untyped, names)))
 
