@@ -61,7 +61,7 @@ def draw_sweep(run: Run, loses: Callable[[Result], bool], path: Path) -> None:
         _plot(panel, losses, "glass", marker="o", ms=3, linewidth=0, color="#d55e00", label="glass loses")
         panel.loglog(base=2)
         for axis in panel.xaxis, panel.yaxis:
-            axis.set_major_formatter("{x:g}")
+            axis.set_major_formatter("{x:,.10g}")
             axis.set_minor_formatter(NullFormatter())
     figure.supylabel(_AXIS_LABEL, fontsize="medium")
     _save(figure, run, path, ": n x n, float32")

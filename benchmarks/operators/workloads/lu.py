@@ -101,17 +101,20 @@ def cholesky_inverse(p: Problem) -> Workload:
 def lu_solve(p: Problem) -> Workload:
     """NxK: the factors' size, and the number of right-hand sides"""
 
-    def reversing(LU: Tensor) -> Tensor:
-        """One list of pivots serves the batch, so that the operands are those of `solve`."""
-        return torch.arange(p.m, 0, -1, dtype=torch.int32, device=LU.device)
+    def pivots(LU: Tensor) -> Tensor:
+        """One list serves the batch, so that the operands are those of `solve`.
+
+        No pivot of a factorisation is above its own row, and PyTorch's CUDA solve can be wrong if one is.
+        """
+        return torch.full((p.m,), p.m, dtype=torch.int32, device=LU.device)
 
     def eager(LU: Tensor, B: Tensor) -> Tensor:
         return like(
-            linalg.lu_solve(widened(LU), reversing(LU).expand(LU.shape[:-1]).contiguous(), widened(B)), B
+            linalg.lu_solve(widened(LU), pivots(LU).expand(LU.shape[:-1]).contiguous(), widened(B)), B
         )
 
     return solve(p)._replace(
         operands=lambda make: (make.well_conditioned(p.matrix_batch, p.m), make.matrix(p.batch, p.m, p.n)),
-        glass=lambda LU, B: glass.lu_solve(LU, reversing(LU), B),
+        glass=lambda LU, B: glass.lu_solve(LU, pivots(LU), B),
         eager=eager,
     )

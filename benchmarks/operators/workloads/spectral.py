@@ -130,7 +130,12 @@ def polar(p: Problem) -> Workload:
         U, S, Vh = linalg.svd(A, full_matrices=False)
         return U @ Vh, Vh.mT @ (S.unsqueeze(-1) * Vh)
 
+    def by_lapack(items: Tensor, A: Tensor) -> tuple[Tensor, ...]:
+        """From about order 20, cuSOLVER's own error is as large as the tolerance."""
+        return tuple(factor.to(A.device) for factor in by_svd(A[items].double().cpu()))
+
     written = (p.m + p.n) * p.n
-    return _workload(
+    workload = _workload(
         p, glass.polar, by_svd, written, _square_and_product, most_eager_items=_most_eager_svds(p)
     )
+    return workload._replace(reference=by_lapack)
