@@ -4,9 +4,11 @@ Running the function again would cost more than its kernels do. So each path fro
 tensor or another function is recorded once, and is then followed at every call.
 """
 
+import argparse
 import array
 import collections
 import contextvars
+import enum
 import functools
 import operator
 import sys
@@ -21,9 +23,16 @@ from torch import Tensor
 # Nothing that matters to a trace changes in these.
 _LIBRARIES = {"torch", "glass_torch", "numpy", *sys.stdlib_module_names} - {"__main__"}
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, range, slice, torch.dtype, torch.device)
-_SEQUENCES = (list, tuple, collections.deque, array.array, bytearray)
+_SEQUENCES = (list, tuple, collections.deque)
 _MAPPINGS = (dict, types.MappingProxyType)
-_MODELS = (torch.nn.Module, torch.distributions.Distribution, types.SimpleNamespace)
+_MODELS = (
+    *(torch.nn.Module, torch.distributions.Distribution, torch.distributions.Transform),
+    *(types.SimpleNamespace, argparse.Namespace),
+)
+# All that matters in these is reached through them, so an equal one may take their place.
+_TRANSPARENT = (types.MethodType, functools.partial, MappingView, *_MODELS)
+# With these, code can read an attribute that it does not name.
+_REFLECTION = {"getattr", "vars", "__dict__", "attrgetter", "asdict", "astuple"}
 _MOST_PATHS = 5000
 
 Follow = Callable[[Any], Any]
@@ -51,6 +60,13 @@ def _own_attribute(name: str, holder: Any) -> Any:
     return holder.__dict__[name]
 
 
+def _value_of(variable: contextvars.ContextVar[Any]) -> Any:
+    try:
+        return variable.get()
+    except LookupError:
+        return LookupError
+
+
 def _imported(name: str, _: Any) -> Any:
     return sys.modules[name]
 
@@ -66,10 +82,15 @@ def _attributes(thing: Any) -> Any:
     return getattr(thing, "__dict__", {})
 
 
+def _is_container(thing: Any) -> bool:
+    """Such as a UserDict, whose items may be in any of its attributes."""
+    return isinstance(thing, Mapping | Sequence | Set) and hasattr(thing, "__dict__")
+
+
 def _summary(thing: Any, names: set[str]) -> Any:
     """What must stay equal, apart from all that is reached through it."""
     if isinstance(thing, Tensor):
-        return Tensor
+        return Tensor, thing.requires_grad
     if isinstance(thing, _PLAIN):
         return type(thing), thing.hex() if isinstance(thing, float) else thing
     # A new attribute may hide one of its class.
@@ -83,12 +104,17 @@ def _identity_of(thing: Any) -> Any:
         return type(thing), len(thing)
     if isinstance(thing, (*_MAPPINGS, set, frozenset)):
         return type(thing), tuple(thing)
-    if isinstance(thing, type | types.ModuleType):
+    if isinstance(thing, type | types.ModuleType | enum.Enum):
         return _Identical(thing)
+    if isinstance(thing, types.BuiltinMethodType):
+        return thing.__qualname__
+    if isinstance(thing, array.array | bytearray):
+        return memoryview(thing).format, bytes(thing)
     if type(thing).__module__ == "numpy" and hasattr(thing, "tobytes"):
         return thing.dtype, thing.shape, thing.tobytes()
-    is_open = isinstance(thing, (types.MethodType, functools.partial, *_MODELS))
-    return type(thing) if is_open or not _is_library(type(thing).__module__) else _Identical(thing)
+    if isinstance(thing, _TRANSPARENT) or not _is_library(type(thing).__module__) or _is_container(thing):
+        return type(thing)
+    return _Identical(thing)
 
 
 class _Identical:
@@ -103,10 +129,19 @@ def _ways_on(thing: Any, names: set[str]) -> Iterator[Follow]:
     """It adds to ``names`` those of the attributes that the function may read."""
     if isinstance(thing, str):
         names.add(thing)
-    if isinstance(thing, (Tensor, *_PLAIN)):
-        return
-    if isinstance(thing, _MAPPINGS):
-        yield from map(operator.itemgetter, thing)
+    if isinstance(thing, Tensor):
+        yield from (functools.partial(_own_attribute, name) for name in vars(thing) if name in names)
+    elif not isinstance(thing, _PLAIN):
+        yield from _ways_to_contents(thing, names)
+        yield from _ways_to_attributes(thing, names)
+
+
+def _ways_to_contents(thing: Any, names: set[str]) -> Iterator[Follow]:
+    if isinstance(thing, (*_MAPPINGS, set, frozenset)):
+        if isinstance(thing, _MAPPINGS):
+            yield from map(operator.itemgetter, thing)
+        if not all(_is_library(type(key).__module__) for key in thing):
+            yield list
     elif isinstance(thing, _SEQUENCES):
         yield from map(operator.itemgetter, range(len(thing)))
     elif isinstance(thing, MappingView):
@@ -114,7 +149,7 @@ def _ways_on(thing: Any, names: set[str]) -> Iterator[Follow]:
     elif isinstance(thing, weakref.ref):
         yield operator.methodcaller("__call__")
     elif isinstance(thing, contextvars.ContextVar):
-        yield operator.methodcaller("get", None)
+        yield _value_of
     elif isinstance(thing, types.BuiltinMethodType):
         yield operator.attrgetter("__self__")
     elif isinstance(thing, types.FunctionType):
@@ -126,24 +161,30 @@ def _ways_on(thing: Any, names: set[str]) -> Iterator[Follow]:
     elif isinstance(thing, property | staticmethod | classmethod):
         yield operator.attrgetter("fget" if isinstance(thing, property) else "__func__")
 
-    own = _attributes(thing)
+
+def _ways_to_attributes(thing: Any, names: set[str]) -> Iterator[Follow]:
+    own, ancestry = _attributes(thing), type(thing).__mro__
+    is_users = not _is_library(type(thing).__module__)
+    # A library's code is not read, so any attribute of a layer that it defines may matter.
+    bases = [base for base in ancestry if base not in (object, torch.nn.Module)]
+    is_librarys = isinstance(thing, _MODELS) and any(_is_library(base.__module__) for base in bases)
+    reads_any = is_librarys or (is_users and not names.isdisjoint(_REFLECTION))
+
+    def matters(name: str) -> bool:
+        return name in names or (reads_any and not name.startswith("_")) or _is_container(thing)
+
     if isinstance(thing, type) and own:
         yield operator.attrgetter("__bases__")
         # Syntax calls these without naming them.
         names.update(
             name for name, each in own.items() if name.endswith("__") and isinstance(each, types.FunctionType)
         )
-    elif not _is_library(type(thing).__module__):
+    elif is_users:
         yield type
-        yield from map(operator.attrgetter, sorted(names.intersection(getattr(type(thing), "__slots__", ()))))
-    # A library's code is not read, so any attribute of a layer that it defines may matter.
-    bases = [base for base in type(thing).__mro__ if base not in (object, torch.nn.Module)]
-    is_librarys = isinstance(thing, _MODELS) and any(_is_library(base.__module__) for base in bases)
-    wanted = [name for name in own if name in names or (is_librarys and not name.startswith("_"))]
-    # The same goes for a container such as a UserDict, whose items may be in any attribute.
-    if isinstance(thing, Mapping | Sequence | Set):
-        wanted = list(own)
-    yield from (functools.partial(_own_attribute, name) for name in wanted)
+        members = (item for base in ancestry for item in vars(base).items())
+        slots = [name for name, each in members if isinstance(each, types.MemberDescriptorType)]
+        yield from map(operator.attrgetter, filter(matters, slots))
+    yield from (functools.partial(_own_attribute, name) for name in filter(matters, own))
 
 
 def _ways_from_function(function: types.FunctionType, names: set[str]) -> Iterator[Follow]:
@@ -213,3 +254,18 @@ class Paths:
         except (AttributeError, LookupError, ValueError):
             return None
         return reached
+
+
+class Snapshot:
+    """All that a function reaches now. Unlike with paths alone, a new tensor counts as a change."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._roots = [function]
+        self._paths = Paths(self._roots)
+        self._reached = self._paths.follow(self._roots)
+
+    def holds(self) -> bool:
+        before, now = self._reached, self._paths.follow(self._roots)
+        if before is None or now is None:
+            return before is now
+        return all(before[path] is now[path] for path in self._paths.tensors.values())

@@ -28,6 +28,7 @@ _MOST_LITERAL_ELEMENTS, _MOST_LITERAL_EXTENT = 256, 32
 _LIBRARY_FOLDERS = tuple(f"{Path(folder).parent}/" for folder in (torch.__file__, Path(__file__).parent))
 _DETACHES = {Tensor.detach, torch.detach, Tensor.data.__get__}  # type: ignore[attr-defined]
 _READS_SIZES = {Tensor.shape.__get__, Tensor.size, Tensor.__len__, Tensor.numel, torch.numel}  # type: ignore[attr-defined]
+_READS_AUTOGRAD = {getattr(Tensor, name).__get__ for name in ("requires_grad", "grad", "grad_fn", "is_leaf")}
 _MAY_COPY = {
     *(Tensor.contiguous, Tensor.reshape, Tensor.reshape_as, Tensor.flatten, Tensor.ravel),
     *(torch.reshape, torch.flatten, torch.ravel),
@@ -199,10 +200,15 @@ class Tracer:
         self.draft.in_float64 |= layout.dtype == torch.float64
 
     def call_function(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        by_user = function in _READS_SIZES and _is_called_by_user()
+        by_user = (function in _READS_SIZES or function in _READS_AUTOGRAD) and _is_called_by_user()
+        if by_user and function == Tensor.requires_grad.__get__ and not isinstance(args[0], Traced):  # type: ignore[attr-defined]
+            return function(*args)
         with self.explaining(resolve_name(function) or getattr(function, "__name__", "a call")):
             with self.paused():
                 args, kwargs = tree_map_only(Tensor, self._capture_unless_transformed, (args, kwargs))
+                # Under vmap, too, an item knows nothing of its gradient. A shared tensor does.
+                if by_user and function in _READS_AUTOGRAD and _is_shared(args[0]):
+                    raise RefusedError("it asks about a shared tensor's gradient; decide that outside")
             # Constants are worked out on the CPU, and so every traced tensor is said to be there.
             if kwargs.get("device") is not None:
                 kwargs["device"] = "cpu"
@@ -321,6 +327,12 @@ class Tracer:
         elif target.layout_of.numel():
             self._write(target, self.read(rules.apply(self, operator, args, kwargs)))
         return target if operator._schema.returns else None
+
+
+def _is_shared(tensor: Tensor) -> bool:
+    return (
+        isinstance(tensor, Traced) and tensor.memory.value is not None and not tensor.memory.value.is_batched
+    )
 
 
 def _lists_a_tensor(arguments: Sequence[Any]) -> bool:

@@ -1,8 +1,11 @@
 """fuse takes what torch.vmap takes, notices when a trace no longer holds, and refuses the rest at once."""
 
+import argparse
 import array
 import collections
 import contextvars
+import dataclasses
+import enum
 import functools
 import gc
 import hashlib
@@ -233,6 +236,67 @@ def test_a_number_in_any_container_is_read_afresh(make, wrap, read, unfused):
     assert fused(torch.ones(1)).item() == 7
 
 
+@dataclasses.dataclass(slots=True)
+class Slotted:
+    scale: float = 2
+
+
+class Derived(Slotted):
+    __slots__ = ()
+
+
+class Holder:
+    def __init__(self):
+        self.scale = 2
+
+
+def with_scale(holder):
+    holder.scale = 2
+    return holder
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "make, wrap, read",
+    [
+        (Derived, None, lambda holder: holder.scale),
+        (Slotted, None, lambda holder: dataclasses.astuple(holder)[0]),
+        (Holder, None, lambda holder: getattr(holder, "SCALE".lower())),
+        (Holder, lambda holder: {holder}, lambda members: next(iter(members)).scale),
+        (Holder, lambda holder: contextvars.ContextVar("", default=holder), lambda each: each.get().scale),
+        (lambda: argparse.Namespace(scale=2), None, lambda holder: sum(vars(holder).values())),
+        (lambda: torch.distributions.AffineTransform(0, 2), None, lambda transform: transform(1)),
+        (lambda: with_scale(torch.ones(1)), None, lambda tensor: tensor.scale),
+    ],
+)
+def test_a_number_in_any_attribute_is_read_afresh(make, wrap, read, unfused):
+    holder = make()
+    outer = wrap(holder) if wrap else holder
+    fused = glass.fuse(lambda x: x * read(outer))
+    assert fused(torch.ones(1)).item() == 2
+    holder.scale = 7
+    assert fused(torch.ones(1)).item() == 7
+
+
+def test_each_member_of_an_enum_has_its_own_trace(unfused):
+    fused = glass.fuse(lambda x, unit: x * unit.value, (0, None))
+    assert [fused(torch.ones(1), unit).item() for unit in enum.Enum("Unit", "ONE TWO")] == [1, 2]
+
+
+def test_whether_a_parameter_is_trained_is_read_afresh(unfused):
+    W = torch.nn.Parameter(torch.tensor(2.0))
+    fused = glass.fuse(lambda x: x * W if W.requires_grad else x)
+    assert fused(torch.ones(1)).item() == 2
+    W.requires_grad_(False)
+    assert fused(torch.ones(1)).item() == 1
+
+
+@pytest.mark.parametrize("ask", [lambda W: W.requires_grad, lambda W: (2 * W).grad_fn, lambda W: OFFSET.grad])
+def test_other_questions_about_a_shared_gradient_are_refused(ask):
+    with pytest.raises(RuntimeError, match="asks about a shared tensor's gradient"):
+        glass.fuse(lambda x, W: x * W if ask(W) else x, (0, None))(torch.ones(1), torch.ones(()))
+
+
 def test_a_context_variable_is_the_callers(unfused):
     scale = contextvars.ContextVar("scale", default=1)
     fused = glass.fuse(lambda x: x * scale.get())
@@ -269,10 +333,19 @@ def test_a_tensor_that_no_path_leads_to_is_still_read_afresh(unfused):
         assert [fused(torch.ones(1, 3)).sum().item() for _ in range(2)] == [3, 0]
 
 
-def test_a_trace_keeps_no_tensor_alive(unfused):
+@pytest.mark.parametrize(
+    "function_of",
+    [
+        lambda W: functools.partial(torch.mul, W),
+        lambda W: W.mul,
+        lambda W: functools.partial(lambda items, x: x * items[0], collections.UserList([W])),
+        lambda W: functools.partial(lambda values, x: x * sum(values), {0: W}.values()),
+    ],
+)
+def test_a_trace_keeps_no_tensor_alive(function_of, unfused):
     W = torch.ones(3)
     alive = weakref.ref(W)
-    glass.fuse(functools.partial(torch.mul, W))(torch.ones(2, 3))
+    glass.fuse(function_of(W))(torch.ones(2, 3))
     del W
     gc.collect()
     assert alive() is None
