@@ -64,6 +64,24 @@ def _fuse_subgraph(module: fx.GraphModule) -> Callable[..., Any]:
     return module.meta["glass_torch"]
 
 
+def _drop_unread_sizes(module: fx.GraphModule) -> list[bool]:
+    """A size that is only looked at need not be fixed. Returns whether each argument is still read."""
+    for node in reversed(module.graph.nodes):
+        is_size = isinstance(node.meta.get("example_value"), torch.Size | torch.SymInt | torch.SymBool)
+        if is_size and not node.users and node.op != "placeholder":
+            module.graph.erase_node(node)
+        elif node.target is dynamo_bypassing_wrapper:
+            wrapper, inner, *operands = node.args
+            is_read = _drop_unread_sizes(getattr(module, inner.target))
+            node.args = (
+                wrapper,
+                inner,
+                *(x if read else None for x, read in zip(operands, is_read, strict=True)),
+            )
+    module.recompile()
+    return [bool(node.users) for node in module.graph.find_nodes(op="placeholder")]
+
+
 class _Subgraph:
     def __init__(self, module: fx.GraphModule) -> None:
         graph = copy.deepcopy(module.graph)
@@ -81,13 +99,8 @@ class _Subgraph:
         output.args = (tuple(end.args[0] for end in ends),)
         for end in set(ends):
             graph.erase_node(end)
-        # A size that is only looked at need not be fixed.
-        for node in reversed(graph.nodes):
-            is_size = isinstance(node.meta.get("example_value"), torch.Size | torch.SymInt | torch.SymBool)
-            if is_size and not node.users and node.op != "placeholder":
-                graph.erase_node(node)
-        self._is_read = [bool(node.users) for node in graph.find_nodes(op="placeholder")]
         self._function = fx.GraphModule(module, graph)
+        self._is_read = _drop_unread_sizes(self._function)
 
     def __call__(self, *args: Any) -> Any:
         leaves = []

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_flatten, tree_map, tree_unflatten
 
+from glass_torch._fusion.closure import Snapshot
 from glass_torch._fusion.draft import RefusedError, Value
 from glass_torch._fusion.tracer import current_tracer
 
@@ -78,6 +79,20 @@ def open_loop(firsts: Sequence[Tensor], sequences: Sequence[Tensor]) -> tuple[li
             ],
             [tracer.wrap(row, each.dtype, "a step's x") for row, each in zip(rows, sequences, strict=True)],
         )
+
+
+def run_once(step: Step, carry: Any, x: Any) -> tuple[Any, Any]:
+    """This one call stands for every step, so none may depend on what an earlier one left behind."""
+    tracer = None if torch.compiler.is_dynamo_compiling() else current_tracer()
+    if tracer is None:
+        return step(carry, x)
+    with tracer.paused():
+        snapshot = Snapshot(step)
+    results = step(carry, x)
+    with tracer.paused("glass.scan"):
+        if not snapshot.holds():
+            raise RefusedError("its step changes a variable or an object; keep that state in the carry")
+    return results
 
 
 def reopens_for(firsts: Sequence[Tensor], nexts: Sequence[Tensor]) -> bool:

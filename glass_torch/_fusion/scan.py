@@ -9,7 +9,15 @@ from torch._higher_order_ops.wrap import dynamo_bypassing_wrapper
 from torch.utils._pytree import tree_flatten, tree_map, tree_map_only, tree_unflatten
 
 from glass_torch._fusion.graph_loop import loop_of_subgraph
-from glass_torch._fusion.loops import Step, can_open_loop, close_loop, open_loop, reopens_for, unrolled
+from glass_torch._fusion.loops import (
+    Step,
+    can_open_loop,
+    close_loop,
+    open_loop,
+    reopens_for,
+    run_once,
+    unrolled,
+)
 
 _FEWEST_STEPS_IN_LOOP, _MOST_FIRST_STEPS = 4, 4
 
@@ -41,11 +49,18 @@ def scan(step: Step, init: Any, xs: Any, *, reverse: bool = False) -> tuple[Any,
         _, y = step(init, tree_map_only(Tensor, lambda leaf: leaf.new_zeros(leaf.shape[1:]), xs))
         return init, tree_map_only(Tensor, lambda leaf: leaf.new_zeros(0, *leaf.shape), y)
     if can_open_loop():
+        # In a subgraph of its own, a step that changes Python state breaks the graph, and is then refused.
+        if torch.compiler.is_dynamo_compiling():
+            return dynamo_bypassing_wrapper(_unwrapped, _as_loop, step, init, xs, reverse)
         return _as_loop(step, init, xs, reverse)
     # Dynamo would unroll the loop. Under one of torch.func's transforms it still must.
     if torch.compiler.is_dynamo_compiling() and not torch._C._are_functorch_transforms_active():
         return _in_graph(step, init, xs, reverse, length)
     return unrolled(step, init, xs, reverse)
+
+
+def _unwrapped(function: Callable[..., Any]) -> Callable[..., Any]:
+    return function
 
 
 def _in_graph(step: Step, carry: Any, xs: Any, reverse: bool, length: int) -> tuple[Any, Any]:
@@ -111,7 +126,7 @@ def _as_loop(step: Step, init: Any, xs: Any, reverse: bool) -> tuple[Any, Any]:
         for leaf, first in zip(given, firsts, strict=True)
     ]
     carries, rows = open_loop(firsts, sequences)
-    carry, y = step(as_carry(carries), as_x(rows))
+    carry, y = run_once(step, as_carry(carries), as_x(rows))
     nexts, _, next_structure = _tensors_of(carry)
     if next_structure != structure:
         raise ValueError("scan: inside fuse, a step must return a carry with the structure of init")

@@ -1,5 +1,7 @@
 """scan, outside fuse and inside it."""
 
+import queue
+
 import pytest
 import torch
 from torch.nn import functional
@@ -75,6 +77,14 @@ def test_one_program_serves_any_number_of_steps(use):
             for steps in (3, 4, 40)
         }
     assert len(programs) == 1
+
+
+@over("use", ["scanned again", "only counted", "swapped"])
+def test_under_the_compiler(use, fresh_compiler):
+    fused, inputs = glass.fuse(USES[use]), draw((4, 6, 3), (4, 6, 3))
+    with schedule("unfused"):
+        actual = torch.compile(fused, backend="eager", fullgraph=True, dynamic=True)(*inputs)
+    torch.testing.assert_close(actual, torch.vmap(USES[use])(*inputs))
 
 
 @over("steps", [0, 1, 2])
@@ -183,9 +193,33 @@ def test_a_smoother_is_one_kernel():
 
 
 def leaks(xs):
+    seen = queue.SimpleQueue()
+    glass.scan(lambda c, x: (seen.put(x) or c, None), xs[0], xs)
+    return seen.get() * 2
+
+
+def remembers_a_tensor(xs):
+    previous = xs[0]
+
+    def step(total, x):
+        nonlocal previous
+        difference, previous = x - previous, x
+        return total + difference.square(), None
+
+    return glass.scan(step, xs[0], xs)[0]
+
+
+def counts_its_steps(xs):
     seen = []
-    glass.scan(lambda c, x: (seen.append(x) or c, None), xs[0], xs)
-    return seen[0] * 2
+    return glass.scan(lambda c, x: (seen.append(None) or c + len(seen), None), xs[0], xs)[0]
+
+
+@pytest.mark.parametrize("function", [remembers_a_tensor, counts_its_steps])
+@pytest.mark.parametrize("compiled", [False, True])
+def test_state_outside_the_carry_is_refused(function, compiled, fresh_compiler):
+    fused = glass.fuse(function)
+    with pytest.raises(RuntimeError, match="keep that state in the carry"):
+        (torch.compile(fused, backend="eager") if compiled else fused)(*draw((4, 5, 3)))
 
 
 @pytest.mark.parametrize(
