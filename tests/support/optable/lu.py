@@ -47,11 +47,15 @@ def _as_matrices(A, B):
     return B.expand(*torch.broadcast_shapes(A.shape[:-2], B.shape[:-2]), -1, -1)[None, None]
 
 
-def _solve(A, B, left=True):
+def _times(A, B, left):
+    """It reads B as vectors wherever solve does."""
     if left and (B.dim() == 1 or B.shape == A.shape[:-1]):
-        return _solve(A, _as_matrices(A, B.unsqueeze(-1)))[0, 0, ..., 0]
-    inverse = torch.linalg.inv(A)
-    return inverse @ B if left else B @ inverse
+        return (A @ _as_matrices(A, B.unsqueeze(-1)))[0, 0, ..., 0]
+    return A @ B if left else B @ A
+
+
+def _solve(A, B, left=True):
+    return _times(torch.linalg.inv(A), B, left)
 
 
 def _unfactored(LU, pivots, adjoint):
@@ -66,7 +70,7 @@ def _lu_solve(LU, pivots, B, left=True, adjoint=False):
 
 
 def _system_solved_by(X, A, B, left=True):
-    return {"B": _solve(torch.linalg.inv(A), X, left)}
+    return {"B": _times(A, X, left)}
 
 
 def _factored_system_solved_by(X, LU, pivots, B, left=True, adjoint=False):
