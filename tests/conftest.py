@@ -13,19 +13,18 @@ os.environ.setdefault("AOT_INDUCTOR_COMPILE_WRAPPER_OPT_LEVEL", "O0")
 pytest.register_assert_rewrite("tests.support.optable.case")
 
 
-def _can_use_cuda():
-    if not torch.cuda.is_available():
-        return False
+def _is_cuda_build():
     import glass_torch
 
     return glass_torch.build_info().cuda_version is not None
 
 
-HAS_CUDA = _can_use_cuda()
+HAS_CUDA = torch.cuda.is_available() and _is_cuda_build()
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "cuda: needs a GPU and a CUDA build")
+    config.addinivalue_line("markers", "gpu_build: needs a CUDA build, but no GPU")
     config.addinivalue_line("markers", "slow: takes many seconds, so parallel runs start it first")
 
 
@@ -49,6 +48,8 @@ def pytest_generate_tests(metafunc):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda") and not HAS_CUDA:
         pytest.skip("needs a GPU and a CUDA build")
+    if item.get_closest_marker("gpu_build") and not _is_cuda_build():
+        pytest.skip("needs a CUDA build")
 
 
 @pytest.fixture

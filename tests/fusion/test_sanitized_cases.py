@@ -7,7 +7,6 @@ import pytest
 from torch.utils._pytree import tree_leaves
 
 import examples
-import glass_torch as glass
 from glass_torch._explain import explain_on
 from tests.fusion.support import schedule
 from tests.sanitize.fused import EXAMPLES, FUSED_CASES, function_and_inputs, launch_fused
@@ -26,7 +25,7 @@ def test_results_and_gradients_are_finite(how, which, device):
     assert len(written) > 1 and all(tensor.isfinite().all() for tensor in written)
 
 
-@pytest.mark.skipif(glass.build_info().cuda_version is None, reason="needs a CUDA build")
+@pytest.mark.gpu_build
 @pytest.mark.parametrize("how, which", [case for case in FUSED_CASES if case[0] != "chosen"])
 def test_both_passes_have_the_schedule(how, which):
     function, inputs = function_and_inputs(how, which, "cpu")

@@ -186,7 +186,7 @@ def test_only_the_carry_is_saved():
     assert saved == [(4, 50, 3), (50, 4, 3)]
 
 
-@pytest.mark.skipif(glass.build_info().cuda_version is None, reason="needs a CUDA build")
+@pytest.mark.gpu_build
 def test_a_smoother_is_one_kernel():
     plan = explain_on(H100, glass.fuse(USES["scanned again"]), *draw((64, 1000, 3), (64, 1000, 3)))
     assert [step.kernel for step in plan.steps] == ["glass_fused_thread_kernel"]

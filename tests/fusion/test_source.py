@@ -13,7 +13,7 @@ from tests.fusion.support import program_of
 from tests.support.optable.harness import over
 from tests.support.optable.kernels import H100
 
-pytestmark = pytest.mark.skipif(glass.build_info().cuda_version is None, reason="needs a CUDA build")
+pytestmark = pytest.mark.gpu_build
 
 
 def example(name):

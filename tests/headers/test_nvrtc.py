@@ -5,7 +5,6 @@ import ctypes
 import pytest
 import torch
 
-import glass_torch
 from tests.headers.toolchain import INCLUDE
 
 KERNEL = """
@@ -19,7 +18,7 @@ extern "C" __global__ void kernel(float* A, float* x, double* B) {
 """
 
 
-@pytest.mark.skipif(glass_torch.build_info().cuda_version is None, reason="needs a CUDA build")
+@pytest.mark.gpu_build
 def test_every_header_compiles():
     nvrtc = ctypes.CDLL(f"libnvrtc.so.{torch.version.cuda.partition('.')[0]}")
     headers = ["glass.cuh", *(f"glass/detail/{path.name}" for path in INCLUDE.glob("glass/detail/*.cuh"))]

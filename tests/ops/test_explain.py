@@ -8,7 +8,6 @@ from glass_torch._explain import DeviceLimits, explain_on
 from tests.ops.routes_table import TABLE
 from tests.support.optable.kernels import CPU, H100
 
-needs_cuda_build = pytest.mark.skipif(glass.build_info().cuda_version is None, reason="needs a CUDA build")
 MANY = 100_000
 
 
@@ -144,7 +143,7 @@ def over_routes(routes):
     )
 
 
-@needs_cuda_build
+@pytest.mark.gpu_build
 @over_routes(ON_H100)
 def test_routes_on_an_h100(expected, operator, operands):
     assert route(H100, operator, operands) == expected
@@ -155,7 +154,7 @@ def test_routes_on_the_cpu(expected, operator, operands):
     assert route(CPU, operator, operands) == expected
 
 
-@needs_cuda_build
+@pytest.mark.gpu_build
 @pytest.mark.parametrize(
     "strategy, operand",
     [
@@ -170,14 +169,14 @@ def test_matmul_strategies(strategy, operand):
     assert strategy in step.kernel
 
 
-@needs_cuda_build
+@pytest.mark.gpu_build
 def test_a_product_is_halved_for_a_gpu_with_little_shared_memory():
     t4, A = DeviceLimits(40, 64 << 10, 75, 75), f64(1000, 64, 64)
     steps = explain_on(t4, glass.matmul, A, A).steps
     assert len(steps) > 1 and all(step.shared_bytes <= t4.shared_bytes_per_block for step in steps)
 
 
-@needs_cuda_build
+@pytest.mark.gpu_build
 @pytest.mark.parametrize("capability", [75, 80, 86, 87, 89, 90, 100, 103, 120])
 def test_float64_goes_to_tensor_cores_only_where_they_are_faster(capability):
     A = f64(1000, 16, 16)
@@ -188,7 +187,7 @@ def test_float64_goes_to_tensor_cores_only_where_they_are_faster(capability):
     assert (step.kernel == on_tensor_cores.kernel) == (capability in (80, 90, 100))
 
 
-@needs_cuda_build
+@pytest.mark.gpu_build
 def test_a_plan_prints_its_kernel_size_and_reason():
     assert str(explain_on(H100, glass.transpose, f32(640, 640))) == (
         "transpose_tiled_kernel<unsigned int>: 100 x 256 threads, 18,720 shared bytes\n"
@@ -196,7 +195,7 @@ def test_a_plan_prints_its_kernel_size_and_reason():
     )
 
 
-@needs_cuda_build
+@pytest.mark.gpu_build
 def test_the_documented_routes_are_the_librarys():
     assert TABLE.is_current(), "run `python -m tests.ops.routes_table`"
 

@@ -16,7 +16,7 @@ from glass_torch._explain import explain_on
 from tests.support.optable.harness import over
 from tests.support.optable.kernels import H100
 
-pytestmark = pytest.mark.skipif(glass.build_info().cuda_version is None, reason="needs a CUDA build")
+pytestmark = pytest.mark.gpu_build
 SOURCE = '#include <glass/detail/lu.cuh>\nextern "C" __global__ void tiny_kernel(float* x) { *x = 1; }'
 
 

@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 import torch
 
-from glass_torch import build_info
 from glass_torch._explain import kernel_names, limits_of, short_name
 from tests.support.optable import OPERATORS
 from tests.support.optable.harness import cases, over
@@ -20,16 +19,14 @@ from tests.support.optable.kernels import (
 )
 from tests.support.optable.repeats import large_batches
 
-needs_cuda_build = pytest.mark.skipif(build_info().cuda_version is None, reason="needs a CUDA build")
 
-
-@needs_cuda_build
+@pytest.mark.gpu_build
 def test_an_instance_that_is_never_launched_is_noticed():
     others = {name for name in kernel_names() if "ByTensorCores" not in name}
     assert never_launched(others) == ["matmul_staged_kernel<T, ByTensorCores>"]
 
 
-@needs_cuda_build
+@pytest.mark.gpu_build
 @pytest.mark.slow
 def test_the_samples_launch_every_kernel():
     planned = set()
