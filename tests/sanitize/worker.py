@@ -2,6 +2,7 @@
 
 import json
 import sys
+import time
 
 import torch
 
@@ -24,6 +25,8 @@ def main():
         torch.cuda.synchronize()
     assert torch.cuda.max_memory_reserved() == 0, "the caching allocator would hide stray accesses"
     print(FINISHED, flush=True)
+    # Autograd's thread takes the GIL to free tensors, and aborts the process if Python is exiting by then.
+    time.sleep(1)
 
 
 if __name__ == "__main__":
