@@ -172,9 +172,12 @@ class Case:
         }
 
     def _gradient_magnitude(self, name, gradient):
-        """A broadcast operand's gradient is a sum, whose errors of random sign grow as a square root."""
-        batch = self.sample.operands[name].batch
+        """A gradient sums over broadcast items and right-hand sides. Its errors grow as a square root."""
+        operands = self.sample.operands
+        batch = operands[name].batch
         terms = math.prod(self.sample.batch) / max(math.prod(batch), 1)
+        if name != "B" and "B" in operands:
+            terms *= math.prod(operands["B"].core) / max(operands[name].core[-1], 1)
         return item_magnitude(gradient, len(batch)).clamp(min=math.sqrt(terms))
 
     def check_result(self, results, items=...):
