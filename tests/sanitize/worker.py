@@ -25,7 +25,8 @@ def main():
         torch.cuda.synchronize()
     assert torch.cuda.max_memory_reserved() == 0, "the caching allocator would hide stray accesses"
     print(FINISHED, flush=True)
-    # Autograd's thread takes the GIL to free tensors, and aborts the process if Python is exiting by then.
+    # Autograd's thread takes the GIL to free tensors, and aborts the process if Python is exiting by then
+    # (pytorch/pytorch#190489).
     time.sleep(1)
 
 
