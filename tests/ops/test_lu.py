@@ -9,7 +9,9 @@ from torch.profiler import ProfilerActivity, profile
 from torch.testing import assert_close
 
 import glass_torch as glass
+from tests.support.optable.case import Case
 from tests.support.optable.harness import over
+from tests.support.optable.lu import LU_SOLVE, SOLVE
 
 # One for each of a thread, 16 lanes, 8 lanes, 32 lanes and ATen.
 ORDERS = (3, 15, 17, 23, 33)
@@ -242,6 +244,13 @@ def test_b_is_read_as_pytorch_reads_it(shape, device):
 def test_the_inverse_of_a_cholesky_factor_is_exactly_symmetric(n, device):
     X = glass.cholesky_inverse((random(9, n, n, dtype=torch.float32) / n + torch.eye(n)).to(device))
     assert torch.equal(X, X.mT)
+
+
+@over("op", (SOLVE, LU_SOLVE))
+@over("k", (624, 3904))
+def test_a_gradient_of_order_one_whose_sum_over_right_hand_sides_cancels(op, k, device):
+    """In a batch this large, some of the sums are near zero."""
+    Case(op, op.variants(1, k - 1)[0].batched(500), torch.float32, device).check_forward_and_backward()
 
 
 def backward_error(A, X, B):

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from tests.support.optable.bounds import NORMWISE
-from tests.support.optable.case import Case
+from tests.support.optable.case import Case, differentiate
 from tests.support.optable.harness import cases, for_each, over
 from tests.support.optable.results import map_results
 from tests.support.optable.row import Operator
@@ -47,6 +47,7 @@ LU_FACTOR = aten_row("lu_factor_ex", torch.linalg.lu_factor_ex, one_matrix)
 LU_SOLVE = aten_row(
     "lu_solve", lu_solve, lambda n, k: {"LU": Dominant((n, n)), "pivots": Pivots((n,)), "B": Dense((n, k))}
 )
+SOLVE = aten_row("solve", torch.linalg.solve, lambda n, k: {"A": Dominant((n, n)), "B": Dense((n, k))})
 
 
 @over("op", [QR, LU_FACTOR, LU_SOLVE])
@@ -76,3 +77,13 @@ def test_a_gradient_that_leaves_out_the_second_result_fails():
     QR(A=A)[0].backward(case.cotangent()[0])
     with pytest.raises(AssertionError, match="gradient of A"):
         case.check_gradients({"A": A.grad})
+
+
+def test_the_gradient_of_one_number_may_cancel_but_not_lose_a_term():
+    case = Case(SOLVE, SOLVE.variants(1, 3903)[0].batched(1000), torch.float32, "cpu")
+    case.check_forward_and_backward()
+    cotangent = case.cotangent().clone()
+    cotangent[0, 0, -1] = 0
+    _, gradients = differentiate(SOLVE, case.arguments(), ["A"], cotangent)
+    with pytest.raises(AssertionError, match="gradient of A"):
+        case.check_gradients(gradients)

@@ -172,13 +172,13 @@ class Case:
         }
 
     def _gradient_magnitude(self, name, gradient):
-        """A gradient sums over broadcast items and right-hand sides. Its errors grow as a square root."""
-        operands = self.sample.operands
-        batch = operands[name].batch
-        terms = math.prod(self.sample.batch) / max(math.prod(batch), 1)
-        if name != "B" and "B" in operands:
-            terms *= math.prod(operands["B"].core) / max(operands[name].core[-1], 1)
-        return item_magnitude(gradient, len(batch)).clamp(min=math.sqrt(terms))
+        """A broadcast operand's gradient is a sum, whose errors of random sign grow as a square root."""
+        operand, terms = self.sample.operands[name], math.prod(self.sample.batch)
+        if math.prod(operand.core) == 1:
+            # It sums over the whole result, and if that cancels, no other element shows the terms' size.
+            terms = as_tuple(self.bounds.expected)[0].numel()
+        terms /= max(math.prod(operand.batch), 1)
+        return item_magnitude(gradient, len(operand.batch)).clamp(min=math.sqrt(terms))
 
     def check_result(self, results, items=...):
         for result in as_tuple(results):
