@@ -42,16 +42,17 @@ class Shuffled(Dense):
         return matrix[..., :rows, :cols].take_along_dim(order, -2).contiguous()
 
 
-def _as_matrices(A, B):
-    """With two more dimensions than A, B cannot be taken for vectors."""
-    return B.expand(*torch.broadcast_shapes(A.shape[:-2], B.shape[:-2]), -1, -1)[None, None]
+def _product(A, B, left):
+    """Unless A is expanded, matmul folds the batch, and A's gradient is one sum too long to be accurate."""
+    A = A.expand(*torch.broadcast_shapes(A.shape[:-2], B.shape[:-2]), -1, -1)
+    return A @ B if left else B @ A
 
 
 def _times(A, B, left):
     """It reads B as vectors wherever solve does."""
     if left and (B.dim() == 1 or B.shape == A.shape[:-1]):
-        return (A @ _as_matrices(A, B.unsqueeze(-1)))[0, 0, ..., 0]
-    return A @ B if left else B @ A
+        return _product(A, B.unsqueeze(-1), left).squeeze(-1)
+    return _product(A, B, left)
 
 
 def _solve(A, B, left=True):
@@ -65,8 +66,7 @@ def _unfactored(LU, pivots, adjoint):
 
 
 def _lu_solve(LU, pivots, B, left=True, adjoint=False):
-    inverse = torch.linalg.inv(_unfactored(LU, pivots, adjoint))
-    return inverse @ B if left else B @ inverse
+    return _product(torch.linalg.inv(_unfactored(LU, pivots, adjoint)), B, left)
 
 
 def _system_solved_by(X, A, B, left=True):
@@ -74,8 +74,7 @@ def _system_solved_by(X, A, B, left=True):
 
 
 def _factored_system_solved_by(X, LU, pivots, B, left=True, adjoint=False):
-    A = _unfactored(LU, pivots, adjoint)
-    return {"B": A @ X if left else X @ A}
+    return {"B": _product(_unfactored(LU, pivots, adjoint), X, left)}
 
 
 def _slogdet(A):
