@@ -98,6 +98,29 @@ def test_small_terms_add_up_beside_a_large_one(dtype):
     for_each(((48, 1), (64, 3), (64, 40), (128, 5), (256, 1)), check)
 
 
+@over("dtype", [torch.float32, torch.float64])
+@over("results, terms", [(18, 3291), (64, 16_384), (1, 500_000)])
+def test_a_long_sum_of_equal_terms_does_not_drift(results, terms, dtype):
+    """Equal terms round the same way, so added one by one their errors grow with their number."""
+    tenths = torch.full((results, terms, 2), 0.1, dtype=dtype)
+    ones = torch.ones_like(tenths)
+    shared = torch.ones(results, 1, 2, 2, dtype=dtype, requires_grad=True)
+    sums = {
+        "matmul": glass_torch.matmul(tenths.mT, ones),
+        "gemv": glass_torch.gemv(tenths.mT, ones[..., 0]),
+        "a gradient": torch.autograd.grad(glass_torch.gemv(shared, ones), shared, tenths)[0],
+    }
+    for name, actual in sums.items():
+        error = (actual.double() / (tenths[0, 0, 0].item() * terms) - 1).abs().max()
+        assert error <= PRODUCT.relative_error(dtype, terms), f"{name} is off by {error:.3g}"
+
+
+@over("terms", [65, 128, 129, 130, 257, 3291])
+def test_a_sum_that_is_halved_counts_each_term_once(terms):
+    integers = torch.arange(3 * terms * 2, dtype=torch.float64).view(3, terms, 2)
+    assert torch.equal(glass_torch.matmul(integers.mT, integers), integers.mT @ integers)
+
+
 def check_every_operator():
     for op in OPERATORS:
         samples = op.groups["few_medium"][::3] + op.groups["hundreds"][::2] + EDGES.get(op, [])[::2]

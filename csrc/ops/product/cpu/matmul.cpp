@@ -146,8 +146,27 @@ int64_t item_work(const ProductProblem& problem) {
   return problem.A.rows * problem.A.cols + (problem.A.rows + problem.B.rows) * problem.B.cols;
 }
 
-// Terms are added up in double precision, so that millions of them lose nothing. A task is a slice of a
-// result's terms.
+// sums = the products of items [begin, end), added in double precision. That is no gain for float64, so long
+// runs are also halved, and rounding errors grow with the logarithm of their length.
+template <class T>
+void sum_by_halves(const Multiplier<T>& multiplier, int64_t begin, int64_t end, int64_t size, double* sums) {
+  constexpr int64_t kLongestRun = 64;
+  if (end - begin <= kLongestRun) {
+    std::fill_n(sums, size, 0.0);
+    for (int64_t item = begin; item < end; ++item) {
+      multiplier.multiply(item);
+      for (int64_t k = 0; k < size; ++k) sums[k] += multiplier.product()[k];
+    }
+    return;
+  }
+  const int64_t middle = begin + round_up((end - begin) / 2, kLongestRun);
+  const Scratch<double> rest(size);
+  sum_by_halves(multiplier, begin, middle, size, sums);
+  sum_by_halves(multiplier, middle, end, size, rest.data());
+  for (int64_t k = 0; k < size; ++k) sums[k] += rest[k];
+}
+
+// A task is a slice of a result's terms.
 template <class T>
 void sum_products(const ProductProblem& problem) {
   const int64_t terms = problem.batch.terms, results = problem.batch.count / terms;
@@ -165,11 +184,8 @@ void sum_products(const ProductProblem& problem) {
     const Multiplier<T> multiplier(problem);
     const Scratch<double> sums(size);
     for_each_pair(begin, end, slices, [&](int64_t result, int64_t slice) {
-      std::fill_n(sums.data(), size, 0.0);
-      for (int64_t term = slice * length; term < std::min((slice + 1) * length, terms); ++term) {
-        multiplier.multiply(result * terms + term);
-        for (int64_t k = 0; k < size; ++k) sums[k] += multiplier.product()[k];
-      }
+      const int64_t first = result * terms, last = std::min((slice + 1) * length, terms);
+      sum_by_halves(multiplier, first + slice * length, first + last, size, sums.data());
       if (slices == 1) return write(multiplier, result, sums.data());
       std::copy_n(sums.data(), size, &partial_sums[(result * slices + slice) * size]);
     });
